@@ -1,0 +1,150 @@
+"""The elementwise functions in NumPy and SciPy, for running emitted source uncompiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+__all__ = [
+    "absolute",
+    "absorbing_multiply",
+    "add",
+    "ceil",
+    "copysign",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "libm",
+    "log",
+    "log1p",
+    "logical_not",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "power",
+    "remainder",
+    "right_shift",
+    "rint",
+    "sigmoid",
+    "sign",
+    "signbit",
+    "sin",
+    "sqrt",
+    "subtract",
+    "tanh",
+    "trunc",
+]
+
+Elementwise = Callable[..., Any]
+
+# The C functions that NumPy and SciPy know by another name.
+_RENAMED = {
+    "acos": "arccos",
+    "acosh": "arccosh",
+    "asin": "arcsin",
+    "asinh": "arcsinh",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "atanh": "arctanh",
+    "lgamma": "gammaln",
+    "pow": "power",
+    "tgamma": "gamma",
+}
+
+
+def _operand_dtype(operands: tuple[Any, ...]) -> np.dtype[Any]:
+    """A tile decides the dtype, then a NumPy scalar, then a Python literal."""
+    tiles = [operand for operand in operands if np.ndim(operand) > 0]
+    return np.result_type(*(tiles or operands))
+
+
+def _elementwise(function: Elementwise, result_dtype: type | None = None) -> Elementwise:
+    """Make `function` keep its operands' dtype and stay silent, as compiled code does."""
+
+    def apply(*operands: Any) -> Any:
+        dtype = _operand_dtype(operands)
+        with np.errstate(all="ignore"):
+            result = function(*(np.asarray(operand).astype(dtype) for operand in operands))
+            return np.asarray(result).astype(result_dtype or dtype, copy=False)[()]
+
+    return apply
+
+
+def _absorbing_multiply(a: Any, b: Any) -> Any:
+    return np.where((a == 0) | (b == 0), 0, a * b)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if exponent.dtype.kind == "i":
+        # NumPy raises on a negative exponent, which an unused lane may hold.
+        exponent = np.maximum(exponent, 0)
+    return np.power(base, exponent)
+
+
+def _rounding(function: Elementwise) -> Elementwise:
+    """Leave integers alone, since NumPy may round them by way of floats."""
+    return _elementwise(lambda x: function(x) if x.dtype.kind == "f" else x)
+
+
+def _sigmoid(x: Any) -> Any:
+    # scipy.special.expit flushes subnormal results to zero.
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def libm(name: str, arity: int = 1) -> Elementwise:
+    """Return the twin of the C maths function `name`, which takes `arity` operands."""
+    twin = _RENAMED.get(name, name)
+    function = getattr(np, twin, None) or getattr(special, twin, None)
+    if not isinstance(function, np.ufunc) or function.nin != arity:
+        raise ValueError(f"NumPy and SciPy have no twin of C's {name} with {arity} operand(s)")
+    return _elementwise(function)
+
+
+absolute = _elementwise(np.absolute)
+absorbing_multiply = _elementwise(_absorbing_multiply)
+add = _elementwise(np.add)
+ceil = _rounding(np.ceil)
+copysign = _elementwise(np.copysign)
+cos = _elementwise(np.cos)
+erf = _elementwise(special.erf)
+exp = _elementwise(np.exp)
+expm1 = _elementwise(np.expm1)
+floor = _rounding(np.floor)
+floor_divide = _elementwise(np.floor_divide)
+fmod = _elementwise(np.fmod)
+invert = _elementwise(np.invert)
+isfinite = _elementwise(np.isfinite, np.bool_)
+isinf = _elementwise(np.isinf, np.bool_)
+isnan = _elementwise(np.isnan, np.bool_)
+left_shift = _elementwise(np.left_shift)
+log = _elementwise(np.log)
+log1p = _elementwise(np.log1p)
+logical_not = _elementwise(np.logical_not, np.bool_)
+maximum = _elementwise(np.maximum)
+minimum = _elementwise(np.minimum)
+multiply = _elementwise(np.multiply)
+negative = _elementwise(np.negative)
+power = _elementwise(_power)
+remainder = _elementwise(np.remainder)
+right_shift = _elementwise(np.right_shift)
+rint = _rounding(np.rint)
+sigmoid = _elementwise(_sigmoid)
+sign = _elementwise(np.sign)
+signbit = _elementwise(np.signbit, np.bool_)
+sin = _elementwise(np.sin)
+sqrt = _elementwise(np.sqrt)
+subtract = _elementwise(np.subtract)
+tanh = _elementwise(np.tanh)
+trunc = _rounding(np.trunc)
