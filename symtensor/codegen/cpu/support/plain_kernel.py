@@ -1,0 +1,50 @@
+"""Uncompiled twins of the names in kernel.py, for running emitted source as ordinary Python."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .status import FIRST_DETAIL, FLAG, MAX_DETAILS, STOP, STOPPED, Status
+
+__all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "reserve", "stop_requested"]
+
+Read = NDArray
+Write = NDArray
+
+
+def kernel(function: Callable[..., int]) -> Callable[..., int]:
+    """Run `function` as it is, but as silent about floating-point faults as compiled code."""
+
+    @functools.wraps(function)
+    def quiet(*arguments: Any) -> int:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+
+    return quiet
+
+
+def fail(status: Status, site: int, *details: int) -> int:
+    """Record the numbers that the message of failure `site` needs, and return `site`."""
+    if len(details) > MAX_DETAILS:
+        raise TypeError(f"fail records at most {MAX_DETAILS} numbers")
+    for position, detail in enumerate(details, FIRST_DETAIL):
+        status[position] = np.asarray(detail).astype(np.int64)
+    return site
+
+
+def stop_requested(status: Status) -> bool:
+    """Say whether the kernel should return STOPPED now."""
+    return bool(status[FLAG] == STOP)
+
+
+def reserve(buffer: NDArray[Any], count: int) -> NDArray[Any]:
+    """Return `buffer` if it has `count` elements, else a larger one with unspecified contents."""
+    if count <= buffer.size:
+        return buffer
+    try:
+        return np.empty(max(count, 2 * buffer.size), buffer.dtype)
+    except ValueError:
+        raise MemoryError(f"cannot allocate {count} elements of {buffer.dtype}") from None
