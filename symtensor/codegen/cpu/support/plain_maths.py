@@ -57,7 +57,6 @@ _RENAMED = {
     "atan": "arctan",
     "atan2": "arctan2",
     "atanh": "arctanh",
-    "lgamma": "gammaln",
     "pow": "power",
     "tgamma": "gamma",
 }
@@ -105,6 +104,9 @@ def _sigmoid(x: Any) -> Any:
 
 def libm(name: str, arity: int = 1) -> Elementwise:
     """Return the twin of the C maths function `name`, which takes `arity` operands."""
+    if (name, arity) == ("lgamma", 1):
+        # SciPy gives -inf at -inf, where C gives inf.
+        return _elementwise(lambda x: special.gammaln(np.where(np.isinf(x), np.abs(x), x)))
     twin = _RENAMED.get(name, name)
     function = getattr(np, twin, None) or getattr(special, twin, None)
     if not isinstance(function, np.ufunc) or function.nin != arity:
