@@ -1,0 +1,90 @@
+"""Calls to SciPy's BLAS and LAPACK by symbol name, which keeps kernels cacheable on disk."""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba.core import cgutils
+from numba.extending import get_cython_function_address
+
+from .routines import INT32, Code, Int, Matrix
+
+INT_LIMIT = 2**31  # BLAS takes 32-bit sizes
+
+_ROUTINES = {
+    "scipy.linalg.cython_blas": ("gemm", "gemv", "trsm", "trsv"),
+    "scipy.linalg.cython_lapack": ("getrf", "getrs", "potrf"),
+}
+_PREFIXES = {4: "s", 8: "d"}
+
+
+def _register_symbols() -> None:
+    for module, names in _ROUTINES.items():
+        for routine in (prefix + name for name in names for prefix in _PREFIXES.values()):
+            binding.add_symbol(f"symtensor_{routine}", get_cython_function_address(module, routine))
+
+
+_register_symbols()
+
+
+def call(code: Code, name: str, *arguments: Any) -> None:
+    """Call a routine, such as "gemm". Letters, integers and floats go by reference."""
+    builder = code.builder
+    addresses = []
+    for argument in arguments:
+        if isinstance(argument, str):
+            argument = ord(argument)
+        if isinstance(argument, int | Int):
+            # On a little-endian machine a letter is the first byte of its code.
+            value = builder.trunc(code.integer(argument).value, INT32)
+            argument = cgutils.alloca_once_value(builder, value)
+        elif isinstance(argument, float):
+            argument = cgutils.alloca_once_value(builder, code.element(argument))
+        addresses.append(builder.bitcast(argument, cgutils.voidptr_t))
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(addresses))
+    symbol = f"symtensor_{_PREFIXES[code.itemsize]}{name}"
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), addresses)
+
+
+def _layout(matrix: Matrix, rows: Int, columns: Int) -> tuple[Int, Int]:
+    """Return whether a matrix is row-major, and a leading dimension that BLAS accepts.
+
+    The stride of an axis of size 1 may be anything, so it is never passed on.
+    """
+    row_major = matrix.column_stride.equals(1) | columns.equals(1)
+    between_rows = rows.equals(1).choose(columns, matrix.row_stride)
+    return row_major, row_major.choose(between_rows, matrix.column_stride)
+
+
+def accepts(out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> Int:
+    """Return whether BLAS can express a product of sizes above 0."""
+    accepted = (m < INT_LIMIT) & (n < INT_LIMIT) & (k < INT_LIMIT)
+    for matrix, rows, columns in ((out, m, n), (a, m, k), (b, k, n)):
+        row_major, leading = _layout(matrix, rows, columns)
+        accepted &= (leading >= row_major.choose(columns, rows)) & (leading < INT_LIMIT)
+    return accepted
+
+
+def blas_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
+    """Build out = a @ b, for operands that BLAS `accepts`."""
+
+    def times_vector(y: Matrix, matrix: Matrix, x: Matrix, rows: Int) -> None:
+        row_major, leading = _layout(matrix, rows, k)
+        transpose = row_major.choose(ord("T"), ord("N"))
+        shape = row_major.choose(k, rows), row_major.choose(rows, k)
+        x_step, y_step = k.equals(1).choose(1, x.row_stride), rows.equals(1).choose(1, y.row_stride)
+        vectors = x.pointer, x_step, 0.0, y.pointer, y_step
+        call(code, "gemv", transpose, *shape, 1.0, matrix.pointer, leading, *vectors)
+
+    def times_matrix() -> None:
+        # BLAS is column-major, so it is asked for out.T = b.T @ a.T.
+        a_row_major, a_leading = _layout(a, m, k)
+        b_row_major, b_leading = _layout(b, k, n)
+        transposes = [flag.choose(ord("N"), ord("T")) for flag in (b_row_major, a_row_major)]
+        factors = b.pointer, b_leading, a.pointer, a_leading
+        call(code, "gemm", *transposes, n, m, k, 1.0, *factors, 0.0, out.pointer, out.row_stride)
+
+    def with_several_columns() -> None:
+        flipped = out.transposed(), b.transposed(), a.transposed()
+        code.branch(m.equals(1), lambda: times_vector(*flipped, n), times_matrix)
+
+    code.branch(n.equals(1), lambda: times_vector(out, a, b, m), with_several_columns)

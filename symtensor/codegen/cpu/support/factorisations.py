@@ -1,0 +1,188 @@
+"""LU and Cholesky factorisations and triangular solves, in place, through LAPACK.
+
+A matrix is the pair (buffer, offset), contiguous and row-major. LAPACK sees its transpose.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.core.types.containers import BaseTuple
+from numba.extending import intrinsic
+
+from . import blas
+from .routines import INT32, INT64, Code, Int, Matrix, are_integers, float_dtype, is_buffer
+
+__all__ = [
+    "cholesky_factor",
+    "lu_factor",
+    "lu_logabsdet",
+    "lu_sign",
+    "lu_solve",
+    "triangular_solve",
+]
+
+_PIVOTS_DTYPE = types.int32
+_ROWS_AT_ONCE = 2**16  # right-hand sides for each call, which keeps their count within 32 bits
+
+
+def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an intrinsic's code generator from `build(code, *unpacked arguments)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        code = Code(context, builder, signature.args[0][0].dtype)
+        arguments = []
+        for numba_type, value in zip(signature.args, values, strict=True):
+            if isinstance(numba_type, BaseTuple):
+                arguments.append(code.located(numba_type, value)[0])
+            elif isinstance(numba_type, types.Array):
+                arguments.append(code.data(numba_type, value))
+            else:
+                arguments.append(code.argument(numba_type, value))
+        result = build(code, *arguments)
+        return context.get_dummy_value() if result is None else result
+
+    return generate
+
+
+def _are_pivots(pivots: Any) -> bool:
+    return is_buffer(pivots) and pivots.dtype == _PIVOTS_DTYPE
+
+
+def _rows(code: Code, pointer: Any, n: Int) -> Matrix:
+    return Matrix(pointer, n, code.integer(1))
+
+
+def _above_diagonal(code: Code, n: Int) -> Iterator[tuple[Int, Int]]:
+    for row in code.loop(0, n):
+        for column in code.loop(row + 1, n):
+            yield row, column
+
+
+def _has_zero_on_diagonal(code: Code, a: Any, n: Int) -> Any:
+    builder, found = code.builder, [cgutils.false_bit]
+    for i in code.carrying_loop(0, n, 1, found):
+        entry = builder.load(_rows(code, a, n).at(i, i))
+        found[0] = builder.or_(found[0], builder.fcmp_ordered("==", entry, code.element(0)))
+    return found[0]
+
+
+def _lapack(code: Code, name: str, *arguments: Any) -> Any:
+    """Call a LAPACK routine, and return whether it reports a failure."""
+    info = cgutils.alloca_once_value(code.builder, INT32(0))
+    blas.call(code, name, *arguments, info)
+    return code.builder.icmp_signed("!=", code.builder.load(info), INT32(0))
+
+
+def _row_groups(code: Code, b: Any, n: Int, k: Int) -> Iterator[tuple[Any, Int]]:
+    for first in code.loop(0, n.equals(0).choose(0, k), _ROWS_AT_ONCE):
+        yield _rows(code, b, n).at(first, 0), (k - first).at_most(_ROWS_AT_ONCE)
+
+
+def _build_lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> Any:
+    # Factoring the transpose would pivot on columns, and disagree with NumPy on what is singular.
+    builder, matrix = code.builder, _rows(code, a, n)
+    for row, column in _above_diagonal(code, n):
+        above, below = matrix.at(row, column), matrix.at(column, row)
+        from_above, from_below = builder.load(above), builder.load(below)
+        builder.store(from_below, above)
+        builder.store(from_above, below)
+    return _lapack(code, "getrf", n, n, a, n.at_least(1), pivots)
+
+
+def _build_lu_solve(code: Code, a: Any, pivots: Any, b: Any, n: Int, k: Int) -> None:
+    for rows, count in _row_groups(code, b, n, k):
+        _lapack(code, "getrs", "N", n, count, a, n, pivots, rows, n)
+
+
+def _build_lu_logabsdet(code: Code, a: Any, n: Int) -> Any:
+    builder, total = code.builder, [code.element(0)]
+    absolute = builder.module.declare_intrinsic("llvm.fabs", [code.element])
+    log = builder.module.declare_intrinsic("llvm.log", [code.element])
+    for i in code.carrying_loop(0, n, 1, total):
+        magnitude = builder.call(absolute, [builder.load(_rows(code, a, n).at(i, i))])
+        total[0] = builder.fadd(total[0], builder.call(log, [magnitude]))
+    return builder.select(_has_zero_on_diagonal(code, a, n), code.element(float("-inf")), total[0])
+
+
+def _build_lu_sign(code: Code, a: Any, pivots: Any, n: Int) -> Any:
+    builder, flipped = code.builder, [cgutils.false_bit]
+    for i in code.carrying_loop(0, n, 1, flipped):
+        pivot = builder.sext(builder.load(builder.gep(pivots, [i.value])), INT64)
+        swapped = builder.icmp_signed("!=", pivot, (i + 1).value)  # LAPACK counts from 1
+        entry = builder.load(_rows(code, a, n).at(i, i))
+        negative = builder.fcmp_ordered("<", entry, code.element(0))
+        flipped[0] = builder.xor(flipped[0], builder.xor(swapped, negative))
+    sign = builder.select(flipped[0], code.element(-1), code.element(1))
+    return builder.select(_has_zero_on_diagonal(code, a, n), code.element(0), sign)
+
+
+def _build_cholesky_factor(code: Code, a: Any, n: Int) -> Any:
+    for row, column in _above_diagonal(code, n):
+        code.builder.store(code.element(0), _rows(code, a, n).at(row, column))
+    return _lapack(code, "potrf", "U", n, a, n.at_least(1))
+
+
+def _build_triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: Int) -> Any:
+    triangle = lower.equals(0).choose(ord("L"), ord("U"))
+
+    def solve(rows: Any, count: Int) -> None:
+        code.branch(
+            count.equals(1),
+            lambda: blas.call(code, "trsv", triangle, "T", "N", n, a, n, rows, 1),
+            lambda: blas.call(code, "trsm", "L", triangle, "T", "N", n, count, 1.0, a, n, rows, n),
+        )
+
+    singular = _has_zero_on_diagonal(code, a, n)
+    with code.builder.if_then(code.builder.not_(singular)):
+        for rows, count in _row_groups(code, b, n, k):
+            solve(rows, count)
+    return singular
+
+
+@intrinsic
+def lu_factor(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
+    """Overwrite `a` with its LU factors, and return whether it is singular."""
+    if float_dtype([a], 2) and _are_pivots(pivots) and are_integers(n):
+        return types.boolean(a, pivots, n), _lowering(_build_lu_factor)
+    return None
+
+
+@intrinsic
+def lu_solve(typing_context: Any, a: Any, pivots: Any, b: Any, n: Any, k: Any) -> Any:
+    """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
+    if float_dtype([a, b], 2) and _are_pivots(pivots) and are_integers(n, k):
+        return types.none(a, pivots, b, n, k), _lowering(_build_lu_solve)
+    return None
+
+
+@intrinsic
+def lu_logabsdet(typing_context: Any, a: Any, n: Any) -> Any:
+    """Return log |det a| after `lu_factor`, which is -inf for a singular matrix."""
+    if (dtype := float_dtype([a], 2)) and are_integers(n):
+        return dtype(a, n), _lowering(_build_lu_logabsdet)
+    return None
+
+
+@intrinsic
+def lu_sign(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
+    """Return the sign of det a after `lu_factor`, which is 0 for a singular matrix."""
+    if (dtype := float_dtype([a], 2)) and _are_pivots(pivots) and are_integers(n):
+        return dtype(a, pivots, n), _lowering(_build_lu_sign)
+    return None
+
+
+@intrinsic
+def cholesky_factor(typing_context: Any, a: Any, n: Any) -> Any:
+    """Overwrite `a` with its lower Cholesky factor, and return whether it has none."""
+    if float_dtype([a], 2) and are_integers(n):
+        return types.boolean(a, n), _lowering(_build_cholesky_factor)
+    return None
+
+
+@intrinsic
+def triangular_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, lower: Any) -> Any:
+    """Solve as `lu_solve` does with one triangle of `a`, and return whether that is singular."""
+    if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(lower, types.Boolean):
+        return types.boolean(a, b, n, k, lower), _lowering(_build_triangular_solve)
+    return None

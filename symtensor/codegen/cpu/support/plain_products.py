@@ -1,0 +1,104 @@
+"""Products and factorisations of matrices in flat buffers, in NumPy and SciPy alone.
+
+These are the uncompiled twins of `products.py` and `factorisations.py`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+from scipy.linalg import get_lapack_funcs
+
+__all__ = [
+    "cholesky_factor",
+    "lu_factor",
+    "lu_logabsdet",
+    "lu_sign",
+    "lu_solve",
+    "product",
+    "serial_product",
+    "triangular_solve",
+]
+
+Buffer = NDArray[Any]
+Strided = tuple[Buffer, int, int, int]
+Contiguous = tuple[Buffer, int]
+
+
+def _strided_view(matrix: Strided, rows: int, columns: int) -> Buffer:
+    buffer, offset, row_stride, column_stride = matrix
+    strides = (row_stride * buffer.itemsize, column_stride * buffer.itemsize)
+    return as_strided(buffer[offset:], (rows, columns), strides)
+
+
+def _contiguous_view(matrix: Contiguous, rows: int, columns: int) -> Buffer:
+    buffer, offset = matrix
+    return buffer[offset : offset + rows * columns].reshape(rows, columns)
+
+
+def product(out: Strided, a: Strided, b: Strided, m: int, n: int, k: int) -> None:
+    """Write a[m, k] @ b[k, n] to `out`. Each is (buffer, offset, row stride, column stride)."""
+    with np.errstate(all="ignore"):
+        _strided_view(out, m, n)[...] = _strided_view(a, m, k) @ _strided_view(b, k, n)
+
+
+def serial_product(out: Strided, a: Strided, b: Strided, m: int, n: int, k: int) -> None:
+    """Do what `product` does. Only the compiled twin keeps to the calling thread."""
+    product(out, a, b, m, n, k)
+
+
+def lu_factor(a: Contiguous, pivots: Buffer, n: int) -> bool:
+    """Overwrite `a` with its LU factors, and return whether it is singular."""
+    if n == 0:
+        return False
+    matrix = _contiguous_view(a, n, n)
+    matrix[...], pivots[:n], info = get_lapack_funcs("getrf", (matrix,))(matrix)
+    return bool(info > 0)
+
+
+def lu_solve(a: Contiguous, pivots: Buffer, b: Contiguous, n: int, k: int) -> None:
+    """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
+    if n == 0 or k == 0:
+        return
+    factors, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
+    solution, _ = get_lapack_funcs("getrs", (factors,))(factors, pivots[:n], rows.T)
+    rows[...] = solution.T
+
+
+def lu_logabsdet(a: Contiguous, n: int) -> Any:
+    """Return log |det a| after `lu_factor`, which is -inf for a singular matrix."""
+    diagonal = _contiguous_view(a, n, n).diagonal()
+    if (diagonal == 0).any():
+        return diagonal.dtype.type(-np.inf)
+    return np.log(np.abs(diagonal)).sum()
+
+
+def lu_sign(a: Contiguous, pivots: Buffer, n: int) -> Any:
+    """Return the sign of det a after `lu_factor`, which is 0 for a singular matrix."""
+    diagonal = _contiguous_view(a, n, n).diagonal()
+    if (diagonal == 0).any():
+        return diagonal.dtype.type(0)
+    flips = np.count_nonzero(pivots[:n] != np.arange(n)) + np.count_nonzero(diagonal < 0)
+    return diagonal.dtype.type(-1 if flips % 2 else 1)
+
+
+def cholesky_factor(a: Contiguous, n: int) -> bool:
+    """Overwrite `a` with its lower Cholesky factor, and return whether it has none."""
+    matrix = _contiguous_view(a, n, n)
+    try:
+        matrix[...] = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+def triangular_solve(a: Contiguous, b: Contiguous, n: int, k: int, lower: bool) -> bool:
+    """Solve as `lu_solve` does with one triangle of `a`, and return whether that is singular."""
+    matrix, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
+    if (matrix.diagonal() == 0).any():
+        return True
+    if rows.size:
+        solution, _ = get_lapack_funcs("trtrs", (matrix,))(matrix, rows.T, lower=lower)
+        rows[...] = solution.T
+    return False
