@@ -76,10 +76,9 @@ def _window(builder: ir.IRBuilder, vector: ir.Value, start: int, count: int) -> 
     """Take `count` lanes from `start` on. Lanes past the end are unspecified."""
     if start == 0 and count == vector.type.count:
         return vector
-    lanes = range(start, start + count)
-    picks = [INDEX(lane if lane < vector.type.count else ir.Undefined) for lane in lanes]
+    picks = [min(lane, vector.type.count) for lane in range(start, start + count)]
     mask = ir.Constant(ir.VectorType(INDEX, count), picks)
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, ir.Constant(vector.type, ir.Undefined), mask)
 
 
 def _join(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:

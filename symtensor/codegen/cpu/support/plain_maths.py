@@ -84,6 +84,13 @@ def _absorbing_multiply(a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), 0, a * b)
 
 
+def _lgamma(x: Any) -> Any:
+    # SciPy differs from C at subnormals and at -inf.
+    size = np.abs(x)
+    extreme = (size < np.finfo(x.dtype).smallest_normal) | np.isinf(x)
+    return np.where(extreme, np.abs(np.log(size)), special.gammaln(x))
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if exponent.dtype.kind == "i":
         # NumPy raises on a negative exponent, which an unused lane may hold.
@@ -105,8 +112,7 @@ def _sigmoid(x: Any) -> Any:
 def libm(name: str, arity: int = 1) -> Elementwise:
     """Return the twin of the C maths function `name`, which takes `arity` operands."""
     if (name, arity) == ("lgamma", 1):
-        # SciPy gives -inf at -inf, where C gives inf.
-        return _elementwise(lambda x: special.gammaln(np.where(np.isinf(x), np.abs(x), x)))
+        return _elementwise(_lgamma)
     twin = _RENAMED.get(name, name)
     function = getattr(np, twin, None) or getattr(special, twin, None)
     if not isinstance(function, np.ufunc) or function.nin != arity:
