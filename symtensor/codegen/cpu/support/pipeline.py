@@ -1,0 +1,121 @@
+"""Takes a kernel from Python bytecode to an LLVM module, by the few numba passes it needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils, codegen, compiler, errors, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager
+from numba.core.cpu_options import FastMathOptions
+from numba.core.registry import cpu_target
+
+from .calling import OWN_ARGUMENTS, WORDS_PER_ARGUMENT, Parameter
+from .kernel_intrinsics import WORD, make_buffer
+from .lean_contexts import lean_contexts
+from .status import RAISED
+
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.GenericRewrites,  # finds the literal indices of tiles
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    typed_passes.NativeLowering,
+)
+
+
+class _Compiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[PassManager]:
+        manager = PassManager("kernel")
+        for step in _PASSES:
+            manager.add_pass(step)
+        manager.finalize()
+        return [manager]
+
+
+class _Library(codegen.JITCodeLibrary):
+    """Collects what numba lowers, without optimising or compiling it."""
+
+    module: ir.Module
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.module = module
+
+    def link(self) -> llvm.ModuleRef:
+        linked = llvm.parse_assembly(cgutils.normalize_ir_text(str(self.module)))
+        for library in dict.fromkeys(self._linking_libraries):
+            linked.link_in(library._get_module_for_linking(), preserve=True)
+        return linked
+
+
+def build_module(
+    function: Callable[..., Any], parameters: Sequence[Parameter], allocates: bool, name: str
+) -> llvm.ModuleRef:
+    """Return a module in which `name` is the entry (see calling.py) of `function`."""
+    argument_types = tuple(map(_numba_type, parameters))
+    try:
+        return _lower(function, argument_types, allocates, name, *lean_contexts())
+    except (errors.NumbaError, NotImplementedError):
+        # The kernel uses more of numba than the lean contexts know, or it has a mistake,
+        # which numba's own contexts will report.
+        pass
+    contexts = (cpu_target.typing_context, cpu_target.target_context)
+    return _lower(function, argument_types, allocates, name, *contexts)
+
+
+def _numba_type(parameter: Parameter) -> types.Type:
+    if parameter.dtype is None:
+        return types.int64
+    return types.Array(from_dtype(parameter.dtype), 1, "C", readonly=not parameter.writable)
+
+
+def _lower(
+    function: Callable[..., Any],
+    argument_types: tuple[types.Type, ...],
+    allocates: bool,
+    name: str,
+    typing_context: Any,
+    context: Any,
+) -> llvm.ModuleRef:
+    flags = compiler.Flags()
+    flags.nrt = allocates
+    flags.error_model = "numpy"
+    flags.fastmath = FastMathOptions({"contract"})
+    flags.no_compile = True
+    flags.no_cpython_wrapper = True
+    flags.no_cfunc_wrapper = True
+    library = _Library(context.codegen(), name)
+    pipeline = _Compiler(typing_context, context, library, argument_types, types.int64, flags, {})
+    lowered = pipeline.compile_extra(function)
+    body = library.module.get_global(lowered.fndesc.mangled_name)
+    body.attributes.add("alwaysinline")
+    _add_entry(context, body, lowered.fndesc, name)
+    return library.link()
+
+
+def _add_entry(context: Any, body: ir.Function, descriptor: Any, name: str) -> None:
+    frame_type = WORD.as_pointer()
+    entry = ir.Function(body.module, ir.FunctionType(WORD, [frame_type, frame_type]), name)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    own_frame, shared_frame = entry.args
+    arguments = []
+    for index, kind in enumerate(descriptor.argtypes):
+        frame = own_frame if index < OWN_ARGUMENTS else shared_frame
+        words = builder.gep(frame, [WORD(index * WORDS_PER_ARGUMENT)])
+        if isinstance(kind, types.Array):
+            data = builder.load(builder.bitcast(words, cgutils.voidptr_t.as_pointer()))
+            length = builder.load(builder.gep(words, [WORD(1)]))
+            arguments.append(make_buffer(context, builder, kind, data, length))
+        else:
+            arguments.append(builder.load(words))
+    state, outcome = context.call_conv.call_function(
+        builder, body, descriptor.restype, descriptor.argtypes, arguments
+    )
+    if descriptor.restype == types.none:  # an endless loop, with no return statement
+        outcome = WORD(0)
+    builder.ret(builder.select(state.is_error, WORD(RAISED), outcome))
