@@ -186,7 +186,7 @@ def test_exact_functions_match_numpy(lanes):
     check_exact(EXACT, DTYPES, lanes)
 
 
-@pytest.mark.parametrize("lanes", [1, 16])
+@pytest.mark.parametrize("lanes", [1, 16, 128])
 def test_extrema_propagate_nan(target, lanes):
     check_exact(["maximum", "minimum"], FLOATS, lanes)
 
@@ -344,7 +344,7 @@ def compile_transcendentals(lanes):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wide long double")
-@pytest.mark.parametrize("lanes", [None, 1, 3, 8, 21])
+@pytest.mark.parametrize("lanes", [None, 1, 3, 8, 37])
 def test_transcendentals_are_accurate(target, lanes):
     for (name, dtype), run in compile_transcendentals(lanes).items():
         x, expected = reference(name, dtype)

@@ -1,11 +1,14 @@
 """Instructions that only some processors have. Callers check first and keep a portable path."""
 
+from collections.abc import Callable
 from functools import cache
 
 from llvmlite import binding, ir
 from numba.core import codegen, config
 
 from .formula import INDEX, Term, declare, llvm_type
+
+TABLE_SIZE = 16
 
 _CURRENT_ROUNDING = INDEX(4)
 # vgetmant's control: the interval [0.75, 1.5), a positive result, and NaN for a negative operand.
@@ -29,41 +32,66 @@ def is_arm() -> bool:
 
 def scale(x: Term, exponent: Term) -> Term:
     """Return x * 2**floor(exponent), rounded once, for any exponent (AVX-512)."""
-    return _by_register("scalef", [x, exponent])
+    return _masked("scalef", [x, exponent])
 
 
 def exponent_of(x: Term) -> Term:
     """Return floor(log2(|x|)) as a float, also for subnormals, 0 and infinity (AVX-512)."""
-    return _by_register("getexp", [x])
+    return _masked("getexp", [x])
 
 
 def mantissa_of(x: Term) -> Term:
     """Scale x by a power of 2 into [0.75, 1.5): 1 for 0 and infinity, NaN below 0 (AVX-512)."""
-    return _by_register("getmant", [x], _MANTISSA_CONTROL)
+    return _masked("getmant", [x], _MANTISSA_CONTROL)
 
 
-def _by_register(operation: str, operands: list[Term], *controls: ir.Value) -> Term:
-    """Apply an AVX-512 instruction to terms of any length, one register at a time."""
+def look_up(table: list[float], index: Term) -> Term:
+    """Pick from TABLE_SIZE constants by the low bits of a float (AVX-512)."""
+    width = 64 // index.dtype.itemsize
+    register = llvm_type(index.dtype, width)
+    first, *others = (register(table[at : at + width]) for at in range(0, TABLE_SIZE, width))
+    operation = "vpermi2var.pd" if others else "permvar.sf"
+
+    def permute(picks: ir.Value) -> ir.Value:
+        arguments = [first, index.holding(picks).bits().value, *others]
+        return _call(index.builder, f"{operation}.512", arguments)
+
+    return _by_register(permute, [index], width)
+
+
+def _masked(operation: str, operands: list[Term], *controls: ir.Value) -> Term:
+    """Apply an instruction whose intrinsic takes a mask, in the narrowest register that fits."""
     first = operands[0]
-    builder, size, lanes = first.builder, first.dtype.itemsize, first.lanes or 1
-    register_bytes = next((fit for fit in (16, 32) if lanes * size <= fit), 64)
+    size = first.dtype.itemsize
+    register_bytes = next((fit for fit in (16, 32) if (first.lanes or 1) * size <= fit), 64)
     width = register_bytes // size
-    register = llvm_type(first.dtype, width)
-    name = f"llvm.x86.avx512.mask.{operation}.{'ps' if size == 4 else 'pd'}.{8 * register_bytes}"
-    trailing = [*controls, ir.Constant(register, None), ir.IntType(max(width, 8))(-1)]
+    name = f"mask.{operation}.{'ps' if size == 4 else 'pd'}.{8 * register_bytes}"
+    every_lane = ir.IntType(max(width, 8))(-1)
+    trailing = [*controls, ir.Constant(llvm_type(first.dtype, width), None), every_lane]
     if register_bytes == 64:
         trailing.append(_CURRENT_ROUNDING)
+    return _by_register(lambda *own: _call(first.builder, name, [*own, *trailing]), operands, width)
 
+
+def _call(builder: ir.IRBuilder, name: str, arguments: list[ir.Value]) -> ir.Value:
+    types = [argument.type for argument in arguments]
+    function = declare(builder.module, f"llvm.x86.avx512.{name}", types[0], *types)
+    return builder.call(function, arguments)
+
+
+def _by_register(emit: Callable[..., ir.Value], operands: list[Term], width: int) -> Term:
+    """Apply `emit` to terms of any length, `width` lanes at a time."""
+    first = operands[0]
+    builder = first.builder
     vectors = [_as_vector(operand) for operand in operands]
-    results = []
-    for start in range(0, lanes, width):
-        arguments = [_window(builder, vector, start, width) for vector in vectors] + trailing
-        function = declare(builder.module, name, register, *(each.type for each in arguments))
-        results.append(builder.call(function, arguments))
+    results = [
+        emit(*(_window(builder, vector, start, width) for vector in vectors))
+        for start in range(0, first.lanes or 1, width)
+    ]
     joined = _join(builder, results)
     if first.lanes is None:
         return first.holding(builder.extract_element(joined, INDEX(0)))
-    return first.holding(_window(builder, joined, 0, lanes))
+    return first.holding(_window(builder, joined, 0, first.lanes))
 
 
 def _as_vector(x: Term) -> ir.Value:

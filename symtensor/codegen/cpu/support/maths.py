@@ -15,7 +15,6 @@ from llvmlite import ir
 from . import instructions, transcendental
 from .formula import BOOL, DType, Term, libm, outlined, select
 
-
 PREDICATES = {"isfinite", "isinf", "isnan", "logical_not", "signbit"}
 
 
@@ -78,11 +77,14 @@ def _extremum(name: str, beats: Callable[[Term, Term], Term], a: Term, b: Term) 
     winner = select(beats(a, b), a, b)
     if not a.is_float:
         return winner
-    if instructions.has_avx512() and a.lanes is not None:
-        return select(_isnan(a), a, winner)
-    # A true comparison sets every bit, which is a NaN, and `or` is cheaper than a blend.
+    # A NaN in a is brought in by `or`, since any bits added to a NaN leave a NaN.
     bits = winner.bits()
-    return (bits | _isnan(a).cast("sext", bits.dtype)).as_float()
+    if instructions.has_avx512() and a.lanes is not None:
+        # Mask registers are slow. Swapped, the operands give the same winner, or that NaN.
+        nan_or_harmless = select(beats(b, a), b, a).bits() & ~a.like(-0.0).bits()
+    else:
+        nan_or_harmless = _isnan(a).cast("sext", bits.dtype)
+    return (bits | nan_or_harmless).as_float()
 
 
 def _sign(x: Term) -> Term:

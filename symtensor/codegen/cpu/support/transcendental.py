@@ -1,7 +1,9 @@
 """exp, log and their relatives as vector arithmetic, within 3 ulp.
 
 They sit on the critical path of recurrences, so the formulas keep chains of dependent operations
-short. Special values are handled by selects that run beside the main chain.
+short. Special values are handled by selects that run beside the main chain. Scalars use
+the same formulas, which are about as fast as the C library's, so that a result does not depend on
+how many lanes it was computed in.
 """
 
 import math
@@ -14,6 +16,8 @@ from .fits import DOUBLE, ERF_SPLIT, SINGLE, Fits
 from .formula import Term, at_least, at_most, fma, libm, outlined, select
 
 LN2 = math.log(2)
+# A constant term that costs nothing: LLVM drops the addition of -0.0, but not that of 0.0.
+_NOTHING = -0.0
 
 
 def exp(x: Term) -> Term:
@@ -22,8 +26,7 @@ def exp(x: Term) -> Term:
     vanishes = x < _underflow(x)
     x = at_most(x, _overflow(x))
     if instructions.has_avx512():
-        _, n, r = _reduce_by_ln2(x)
-        return select(vanishes, 0, instructions.scale(_exp_near_zero(r), n))
+        return select(vanishes, 0, _exp_by_table(x))
     shifted, _, r = _reduce_by_ln2(at_least(x, _underflow(x)))
     # Two factors reach the subnormals and infinity, which one cannot.
     both = shifted.bits() + 2 * _bias(x)
@@ -45,7 +48,7 @@ def expm1(x: Term) -> Term:
 def tanh(x: Term) -> Term:
     """Return the hyperbolic tangent, by the addition formula for x = n ln(2) / 2 + r."""
     size = at_most(abs(x), _saturation(x) / 2)
-    shifted, n = _nearest_whole(size, 2 / LN2)
+    shifted, n = _round_product(size, 2 / LN2)
     # Rounding ln(2) moves x by under 0.3 ulp, which tanh does not amplify.
     r = fma(n, -LN2 / 2, size)
     z = r * r
@@ -59,8 +62,7 @@ def tanh(x: Term) -> Term:
 def sigmoid(x: Term) -> Term:
     """Return e**x / (e**x + 1)."""
     shifted, _, r = _reduce_by_ln2(at_least(at_most(x, _saturation(x)), _underflow(x)))
-    # LLVM drops the addition of -0.0, but not that of 0.0.
-    rest = _polynomial(r, (-0.0, 1, *_fits(x).expm1))
+    rest = _polynomial(r, (_NOTHING, 1, *_fits(x).expm1))
     # Both parts of the fraction are enlarged, so that only the quotient can be subnormal.
     headroom = 64
     scale = select(x < _underflow(x), 0, _power_of_two(shifted, headroom))
@@ -145,22 +147,34 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     return total
 
 
-def _nearest_whole(x: Term, factor: float) -> tuple[Term, Term]:
-    """Round x * factor to n. Return a float whose low bits are n in two's complement, and n."""
-    shift = 1.5 * 2 ** _fraction_bits(x)
+def _round_product(x: Term, factor: float, unit: float = 1) -> tuple[Term, Term]:
+    """Round x * factor to n, a multiple of `unit`.
+
+    Return a float whose low bits count the units in two's complement, and n.
+    """
+    shift = 1.5 * 2 ** _fraction_bits(x) * unit
     shifted = fma(x, factor, shift)
     return shifted, shifted - shift
 
 
-def _reduce_by_ln2(x: Term) -> tuple[Term, Term, Term]:
-    """Write x as n ln(2) + r. Return both forms of n from `_nearest_whole`, and r."""
-    shifted, n = _nearest_whole(x, 1 / LN2)
+def _reduce_by_ln2(x: Term, unit: float = 1) -> tuple[Term, Term, Term]:
+    """Write x as n ln(2) + r. Return both forms of n from `_round_product`, and r."""
+    shifted, n = _round_product(x, 1 / LN2, unit)
     return shifted, n, fma(n, -_fits(x).ln2_rest, fma(n, -LN2, x))
 
 
 def _power_of_two(shifted: Term, offset: int = 0) -> Term:
     """Return 2**(n + offset), which must be a normal number."""
     return ((shifted.bits() + (_bias(shifted) + offset)) << _fraction_bits(shifted)).as_float()
+
+
+def _exp_by_table(x: Term) -> Term:
+    """Return e**x on AVX-512, where a table in registers halves the polynomial."""
+    steps = instructions.TABLE_SIZE
+    shifted, n, r = _reduce_by_ln2(x, 1 / steps)
+    entry = instructions.look_up([2 ** (step / steps) for step in range(steps)], shifted)
+    rest = _polynomial(r, (_NOTHING, 1, *_fits(x).narrow_expm1))
+    return instructions.scale(fma(entry, rest, entry), n)
 
 
 def _exp_near_zero(r: Term) -> Term:
@@ -203,7 +217,7 @@ def _log_of_parts(exponent: Term, mantissa: Term, leading: Term) -> Term:
 def _sine(x: Term, quarter_turns: int) -> Term:
     """Return sin(x + quarter_turns * pi / 2), for angles that are not too large."""
     fits = _fits(x)
-    shifted, n = _nearest_whole(x, 2 / math.pi)
+    shifted, n = _round_product(x, 2 / math.pi)
     r = x
     for part in fits.half_pi:
         r = fma(n, -part, r)
