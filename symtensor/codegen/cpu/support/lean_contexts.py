@@ -9,8 +9,9 @@ import importlib
 import operator
 from typing import Any
 
-from numba import types
-from numba.core import cpu, fastmathpass, imputils, typing
+import numpy as np
+from numba import from_dtype, types
+from numba.core import cgutils, cpu, fastmathpass, imputils, typing
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.typing import templates
@@ -26,10 +27,9 @@ _NUMBA_MODULES = (
     "numba.cpython.rangeobj",
     "numba.cpython.slicing",
     "numba.cpython.tupleobj",
-    "numba.np.arrayobj",
 )
 # These compile their implementations in numba's own contexts.
-_OVERLOADS = (templates._OverloadFunctionTemplate, templates._OverloadAttributeTemplate)
+_OVERLOADS = {templates._OverloadFunctionTemplate, templates._OverloadAttributeTemplate}
 
 _declarations = templates.Registry()
 _implementations = imputils.Registry("kernels")
@@ -39,14 +39,15 @@ def _lean_templates(candidates: Any) -> list[type]:
     """Drop overloads, and have intrinsics register their code here rather than with numba."""
     kept = []
     for template in candidates:
-        if issubclass(template, templates._IntrinsicTemplate):
+        # issubclass would visit every template there is, as these are abstract base classes.
+        if templates._IntrinsicTemplate in template.__mro__:
             members = {
                 "_get_target_registry": lambda self, reason: _implementations,
                 "_impl_cache": {},
                 "_overload_cache": {},
             }
             kept.append(type(template)(template.__name__, (template,), members))
-        elif not issubclass(template, _OVERLOADS):
+        elif _OVERLOADS.isdisjoint(template.__mro__):
             kept.append(template)
     return kept
 
@@ -67,6 +68,12 @@ class _TypingContext(typing.BaseContext):
                 _declarations.register_global(value, types.Function(kept))
         self.install_registry(_declarations)
 
+    def resolve_value_type(self, value: Any) -> types.Type:
+        # numba's own answer for a class begins by importing its typed containers.
+        if isinstance(value, type) and issubclass(value, np.number | np.bool_):
+            return types.NumberClass(from_dtype(np.dtype(value)))
+        return self._lookup_global(value) or super().resolve_value_type(value)
+
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
         # Inference asks the same few questions for every statement, on each of its rounds.
         if keywords:
@@ -84,6 +91,9 @@ class _TargetContext(cpu.CPUContext):
 
     def load_additional_registries(self) -> None:
         self.install_registry(_implementations)
+
+    def make_array(self, array_type: types.Array) -> Any:
+        return cgutils.create_struct_proxy(array_type)
 
     def post_lowering(self, module: Any, library: Any) -> None:
         if self.fastmath:
@@ -128,3 +138,26 @@ def _write_element(context: Any, builder: Any, signature: Any, arguments: Any) -
     address = _element_address(context, builder, signature, arguments)
     context.pack_value(builder, dtype, value, address)
     return context.get_dummy_value()
+
+
+@_implementations.lower(len, types.Array)
+def _length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    shape = buffer_field(context, builder, signature.args[0], arguments[0], "shape")
+    return builder.extract_value(shape, 0)
+
+
+def _define_choice(function: Any, comparison: str) -> None:
+    """Define `min` or `max` of two signed integers, which recent numbas define by overloads."""
+
+    @_declarations.register_global(function)
+    class Choice(templates.ConcreteTemplate):
+        cases = (types.int64(types.int64, types.int64),)
+        unsafe_casting = False
+
+    @_implementations.lower(function, types.int64, types.int64)
+    def choose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.icmp_signed(comparison, *arguments), *arguments)
+
+
+_define_choice(min, "<")
+_define_choice(max, ">")

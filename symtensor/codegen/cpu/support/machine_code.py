@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import platform
@@ -57,7 +58,8 @@ def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool)
     entry = cache.read(key) if cacheable else None
     # Building a kernel may be what registers the C functions that it calls.
     if entry is None or _missing_symbols(entry):
-        module = build(name)
+        with _collector_paused():
+            module = build(name)
         optimise(module, name)
         entry = " ".join(_imports(module)).encode() + b"\n" + target_machine().emit_object(module)
         if missing := _missing_symbols(entry):
@@ -67,6 +69,18 @@ def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool)
     engine.add_object_file(llvm.ObjectFileRef.from_data(entry.partition(b"\n")[2]))
     engine.finalize_object()
     return engine.get_function_address(name)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Building makes many objects that stay alive, which the collector would visit in vain."""
+    enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def optimise(module: llvm.ModuleRef, name: str) -> None:

@@ -1,13 +1,14 @@
 """Takes a kernel from Python bytecode to an LLVM module, by the few numba passes it needs."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils, codegen, compiler, errors, typed_passes, untyped_passes
-from numba.core.compiler_machinery import PassManager
+from numba.core import cgutils, codegen, compiler, errors, lowering, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu_options import FastMathOptions
 from numba.core.registry import cpu_target
 
@@ -24,9 +25,31 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
-    typed_passes.NativeLowering,
 )
+
+
+class _Lower(lowering.Lower):
+    def lower_binop(self, result_type: types.Type, expression: Any, operation: Any) -> Any:
+        """Use the signature that inference found. numba would look for it again, four times."""
+        if operation is operator.pow:  # it gains from a literal exponent
+            return super().lower_binop(result_type, expression, operation)
+        context, builder = self.context, self.builder
+        signature = self.fndesc.calltypes[expression]
+        operands = [
+            context.cast(builder, self.loadvar(operand.name), self.typeof(operand.name), wanted)
+            for operand, wanted in zip(
+                (expression.lhs, expression.rhs), signature.args, strict=True
+            )
+        ]
+        function = context.typing_context.resolve_value_type(operation)
+        result = context.get_function(function, signature)(builder, operands)
+        return context.cast(builder, result, signature.return_type, result_type)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = f"{__name__}.lowering"  # an exported copy of this package registers its own
+    lowering_class = _Lower
 
 
 class _Compiler(compiler.CompilerBase):
@@ -34,6 +57,9 @@ class _Compiler(compiler.CompilerBase):
         manager = PassManager("kernel")
         for step in _PASSES:
             manager.add_pass(step)
+        if self.state.flags.nrt:
+            manager.add_pass(typed_passes.IRLegalization)  # adds the `del`s that free memory
+        manager.add_pass(_Lowering)
         manager.finalize()
         return [manager]
 
