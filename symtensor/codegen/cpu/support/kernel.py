@@ -20,11 +20,12 @@ from .status import STOPPED, Status
 
 __all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "reserve", "stop_requested"]
 
+_Item = TypeVar("_Item", bound=np.generic)
+
 if TYPE_CHECKING:
-    Read = NDArray
-    Write = NDArray
+    Read = NDArray[_Item]
+    Write = NDArray[_Item]
 else:
-    _Item = TypeVar("_Item")
 
     class Read(Generic[_Item]):
         """`Read[dtype]` marks a flat array that a kernel only reads."""

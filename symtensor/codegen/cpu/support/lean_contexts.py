@@ -76,7 +76,7 @@ class _TypingContext(typing.BaseContext):
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
         # Inference asks the same few questions for every statement, on each of its rounds.
-        if keywords:
+        if keywords or not all(isinstance(argument, types.Type) for argument in arguments):
             return super().resolve_function_type(function, arguments, keywords)
         question = (function, tuple(arguments))
         if self._signatures.get(question) is None:
