@@ -57,6 +57,7 @@ class _PlanLayout(ctypes.Structure):
         ("complaint", ctypes.py_object),
         ("array_type", ctypes.py_object),
         ("parameters", ctypes.POINTER(_ParameterLayout)),
+        ("type_error", ctypes.py_object),
     )
 
 
@@ -71,13 +72,12 @@ class _MethodDefinition(ctypes.Structure):
 
 # %Array and %Dtype are the leading fields of NumPy 2's structures, which its ABI fixes.
 _SOURCE = Template("""
-%Plan = type { ptr, i64, ptr, ptr, ptr }
+%Plan = type { ptr, i64, ptr, ptr, ptr, ptr }
 %Parameter = type { ptr, i64, i32, i8 }
 %Header = type { [$bytes_before_type x i8], ptr }
 %Array = type { %Header, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 %Dtype = type { %Header, ptr, i8, i8, i8, i8, i32, i64, i64 }
 
-@PyExc_TypeError = external global ptr
 declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyLong_FromLongLong(i64)
@@ -88,7 +88,7 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
 ; Copies one argument into two words, or sets an exception and returns false.
-define i1 @unbox(ptr %object, %Parameter %parameter, ptr %array_type, ptr %words) {
+define i1 @unbox(ptr %object, %Parameter %parameter, %Plan %plan, ptr %words) {
   %item_size = extractvalue %Parameter %parameter, 1
   %wants_integer = icmp eq i64 %item_size, 0
   br i1 %wants_integer, label %integer, label %check_type
@@ -104,6 +104,7 @@ check_error:
 check_type:
   %header = load %Header, ptr %object
   %type = extractvalue %Header %header, 1
+  %array_type = extractvalue %Plan %plan, 3
   %exact = icmp eq ptr %type, %array_type
   br i1 %exact, label %check_array, label %check_subtype
 check_subtype:
@@ -145,7 +146,7 @@ done:
   ret i1 true
 complain:
   %complaint = extractvalue %Parameter %parameter, 0
-  %type_error = load ptr, ptr @PyExc_TypeError
+  %type_error = extractvalue %Plan %plan, 5
   call void @PyErr_SetObject(ptr %type_error, ptr %complaint)
   ret i1 false
 }
@@ -166,7 +167,6 @@ choose_frame:
   %runs = icmp eq ptr %destination, null
   %local_frame = alloca [2 x i64], i64 %count
   %frame = select i1 %runs, ptr %local_frame, ptr %destination
-  %array_type = extractvalue %Plan %plan, 3
   %parameters = extractvalue %Plan %plan, 4
   br label %next
 next:
@@ -180,7 +180,7 @@ copy:
   %parameter_address = getelementptr %Parameter, ptr %parameters, i64 %index
   %parameter = load %Parameter, ptr %parameter_address
   %words = getelementptr [2 x i64], ptr %frame, i64 %index
-  %copied = call i1 @unbox(ptr %object, %Parameter %parameter, ptr %array_type, ptr %words)
+  %copied = call i1 @unbox(ptr %object, %Parameter %parameter, %Plan %plan, ptr %words)
   br i1 %copied, label %next, label %raise
 filled:
   br i1 %runs, label %run, label %box
@@ -199,7 +199,7 @@ box:
   ret ptr %boxed
 complain:
   %complaint = extractvalue %Plan %plan, 2
-  %type_error = load ptr, ptr @PyExc_TypeError
+  %type_error = extractvalue %Plan %plan, 5
   call void @PyErr_SetObject(ptr %type_error, ptr %complaint)
   br label %raise
 raise:
@@ -259,7 +259,7 @@ def make_invoker(
     for index, (label, parameter) in enumerate(parameters):
         layouts[index] = _describe(parameter, f"{name}: {label} must be {parameter}")
     complaint = f"{name} takes {len(parameters)} arguments"
-    plan = _PlanLayout(entry, len(parameters), complaint, np.ndarray, layouts)
+    plan = _PlanLayout(entry, len(parameters), complaint, np.ndarray, layouts, TypeError)
     address = _Address(ctypes.addressof(plan))
     address.owners = (plan, layouts)
     _definition.function = _invoke_address()

@@ -29,6 +29,15 @@ if hasattr(os, "register_at_fork"):
     )
 
 _addresses: dict[str, int] = {}
+_providers: list[Callable[[], None]] = []
+
+
+def provide_symbols(register: Callable[[], None]) -> None:
+    """Have `register` called when a kernel names a C function that LLVM has not been given.
+
+    This lets a slow import wait until some kernel, cached or new, needs it.
+    """
+    _providers.append(register)
 
 
 @contextlib.contextmanager
@@ -106,6 +115,9 @@ def _imports(module: llvm.ModuleRef) -> list[str]:
 def _missing_symbols(entry: bytes) -> Sequence[str]:
     """List the imports that cannot be found. LLVM would abort the process over one of them."""
     names = entry.partition(b"\n")[0].decode().split()
+    if not all(map(llvm.address_of_symbol, names)):
+        for register in _providers:
+            register()
     return [name for name in names if not llvm.address_of_symbol(name)]
 
 

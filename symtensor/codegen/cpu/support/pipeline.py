@@ -30,7 +30,7 @@ _PASSES = (
 
 class _Lower(lowering.Lower):
     def lower_binop(self, result_type: types.Type, expression: Any, operation: Any) -> Any:
-        """Use the signature that inference found. numba would look for it again, four times."""
+        """Resolve an operator once, from the memo. numba would do so four times, afresh."""
         if operation is operator.pow:  # it gains from a literal exponent
             return super().lower_binop(result_type, expression, operation)
         context, builder = self.context, self.builder
@@ -42,7 +42,8 @@ class _Lower(lowering.Lower):
             )
         ]
         function = context.typing_context.resolve_value_type(operation)
-        result = context.get_function(function, signature)(builder, operands)
+        call = context.typing_context.resolve_function_type(function, signature.args, {})
+        result = context.get_function(function, call)(builder, operands)
         return context.cast(builder, result, signature.return_type, result_type)
 
 
