@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import scipy.special
@@ -206,6 +207,15 @@ def run(x, out, steps):
         seen = seen | (p > 0.5)
         p = p.T if t % 2 else p
     np.testing.assert_allclose(out, np.where(seen, p, -p).ravel(), rtol=1e-13)
+
+
+def test_tiles_work_in_an_ordinary_numba_function():
+    @numba.njit
+    def squares(x):
+        tile = compiled.load(x, 0, (2, 3))
+        return compiled.reduce_sum(tile.T[:, ::-1] * tile.T[:, ::-1], (0, 1)) + x[0]
+
+    assert squares(np.arange(1.0, 7.0)) == 92
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ def run(a_in, b_in, solutions, factor, numbers):
     store(factor, 0, cholesky(a))
     numbers[0] = det_sign(a)
     numbers[1] = logabsdet(a)
-    return is_singular(a), is_indefinite(a)
+    numbers[2] = is_singular(a)
+    numbers[3] = is_indefinite(a)
 """
 SIZES = [(1, 1, "float64"), (2, 4, "float64"), (3, 1, "float32"), (5, 3, "float64")]
 SIZES.append((8, 2, "float32"))
@@ -27,11 +28,11 @@ class Outcome:
     def __init__(self, run, a, b):
         solutions = np.empty((3, *b.shape), b.dtype)
         self.factor = np.empty(a.shape, b.dtype)
-        numbers = np.empty(2, b.dtype)
+        numbers = np.empty(4, b.dtype)
         buffers = (a.astype(b.dtype), b, solutions, self.factor, numbers)
-        self.singular, self.indefinite = run(*(buffer.ravel() for buffer in buffers))
+        run(*(buffer.ravel() for buffer in buffers))
         self.general, self.lower, self.upper = solutions
-        self.sign, self.logabsdet = numbers
+        self.sign, self.logabsdet, self.singular, self.indefinite = numbers
 
 
 @pytest.fixture(
@@ -77,6 +78,12 @@ def test_singular_matrices(system):
         outcome = outcome_of(a)
         assert outcome.singular
         assert (outcome.sign, outcome.logabsdet) == (0, -np.inf)
+
+
+def test_proportional_rows_of_integers_cancel_exactly():
+    run = function_of(SOURCE.format(n=2, k=1), "compiled")
+    for u, v in itertools.product([(1, 3), (5, 2), (7, 3)], [(1, 3), (2, -5), (1, 7)]):
+        assert Outcome(run, np.outer(u, v), np.ones((2, 1))).singular
 
 
 def test_nan_is_not_singular(system):

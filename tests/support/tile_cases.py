@@ -1,6 +1,5 @@
 """Runs many tile expressions in one function, compiled and plain, and compares them with NumPy."""
 
-import numba
 import numpy as np
 
 from symtensor.codegen.cpu.support import compiled, plain
@@ -9,12 +8,24 @@ FACADES = {"compiled": compiled, "plain": plain}
 
 
 def function_of(source, facade):
-    """Define `run` from source that uses the names of a facade."""
+    """Define the kernel `run`, which ends the source, for the arguments of its first call."""
     module = FACADES[facade]
     names = {name: getattr(module, name) for name in module.__all__}
-    exec(source, names)
-    run = names["run"]
-    return numba.njit(run, error_model="numpy") if facade == "compiled" else run
+    exec(source + "\n    return 0", names)
+    function = names["run"]
+    kernel = None
+
+    def call(*arguments):
+        nonlocal kernel
+        if kernel is None:
+            function.__annotations__ = {
+                name: int if isinstance(value, int) else module.Write[value.dtype.type]
+                for name, value in zip(function.__code__.co_varnames, arguments, strict=False)
+            }
+            kernel = module.kernel(function)
+        return kernel(*arguments)
+
+    return call
 
 
 def random(shape, dtype, seed=0):

@@ -43,6 +43,13 @@ def _minus_product(builder: ir.IRBuilder, total: View, a: View, b: View) -> View
     return computed(builder, "subtract", total, computed(builder, "multiply", a, b))
 
 
+def _minus_rounded_product(builder: ir.IRBuilder, total: View, a: View, b: View) -> View:
+    """Subtract without fusing, which would leave [[1, 3], [3, 9]] a tiny pivot instead of 0."""
+    # numba adds `contract` only where there is no flag, and `afn` means nothing to arithmetic.
+    product = mapped(builder, partial(builder.fmul, flags=["afn"]), a.dtype, a, b)
+    return mapped(builder, partial(builder.fsub, flags=["afn"]), a.dtype, total, product)
+
+
 def _chosen(builder: ir.IRBuilder, condition: ir.Value, a: View, b: View) -> View:
     return mapped(builder, builder.select, a.dtype, scalar_view(BOOL, condition), a, b)
 
@@ -93,8 +100,9 @@ def _eliminate(builder: ir.IRBuilder, a: View, b: View | None = None) -> _Elimin
                 rows[k], rows[i] = choose(swap, rows[i], rows[k]), choose(swap, rows[k], rows[i])
         for i in below:
             factor = _divided(builder, upper[i][k], upper[k][k])
-            for rows in sides:
-                rows[i] = _minus_product(builder, rows[i], factor, rows[k])
+            upper[i] = _minus_rounded_product(builder, upper[i], factor, upper[k])
+            if right:
+                right[i] = _minus_product(builder, right[i], factor, right[k])
     return _Elimination(upper, right, swaps)
 
 

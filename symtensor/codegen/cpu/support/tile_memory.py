@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.np.numpy_support import as_dtype
 
-from .instructions import has_avx512
 from .tile import Builtin, Plan, Tile, literal_int, literal_ints, require, type_of
 from .tile_elementwise import common_dtype, converted
 from .tile_registers import (
@@ -36,7 +35,7 @@ from .tile_registers import (
 )
 
 # Known while compiling, or an int64 at run time.
-Stride = int | ir.Value
+Stride: TypeAlias = int | ir.Value
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
@@ -276,11 +275,6 @@ def _write_some(
         _call_masked(builder, "store", dtype, width_of(mask), arguments)
 
 
-def _masks_are_free(dtype: np.dtype, stride: Stride) -> bool:
-    """Tell whether a full chunk is as fast through a mask, which saves a branch."""
-    return has_avx512() and dtype.itemsize >= 4 and _is_contiguous(stride)
-
-
 def _lanes_dtype(
     buffer: types.Type, offset: types.Type, count: types.Type, stride: types.Type
 ) -> np.dtype:
@@ -311,10 +305,8 @@ def load_lanes(
         if n is None or size == 1:
             return read(builder, start, dtype, (size,), [step])
         active = index_of(builder, n)
-        if _masks_are_free(stored, step):
-            return _read_some(builder, start, stored, size, active, step)
-
         layout = layout_of((size,), lanes_of(stored))
+        # Even with AVX-512 a branch beats a mask, which keeps a store from forwarding to a load.
         is_full = builder.icmp_signed(">=", active, _I64(size))
         with builder.if_else(is_full, likely=True) as (when_full, otherwise):
             with when_full:
@@ -357,9 +349,6 @@ def store_lanes(
             write(builder, start, x, [step])
             return
         active = index_of(builder, n)
-        if _masks_are_free(stored, step):
-            _write_some(builder, start, x, active, step)
-            return
         is_full = builder.icmp_signed(">=", active, _I64(size))
         with builder.if_else(is_full, likely=True) as (when_full, otherwise):
             with when_full:

@@ -45,7 +45,7 @@ def _reduction(name: str, x: types.Type, axes: types.Type) -> Plan:
 
 @Builtin
 def reduce_sum(x: types.Type, axes: types.Type) -> Plan:
-    """Add along axes, keeping the dtype."""
+    """Add along axes, keeping the dtype. Unlike NumPy's, a sum of only -0.0 is -0.0."""
     return _reduction("add", x, axes)
 
 
