@@ -147,16 +147,21 @@ def _length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _define_choice(function: Any, comparison: str) -> None:
-    """Define `min` or `max` of two signed integers, which recent numbas define by overloads."""
+    """Define `min` or `max` of int64s, which recent numbas define by overloads."""
 
     @_declarations.register_global(function)
-    class Choice(templates.ConcreteTemplate):
-        cases = (types.int64(types.int64, types.int64),)
-        unsafe_casting = False
+    class Choice(templates.AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            if len(arguments) > 1 and all(argument == types.int64 for argument in arguments):
+                return types.int64(*arguments)
+            return None
 
-    @_implementations.lower(function, types.int64, types.int64)
+    @_implementations.lower(function, types.int64, types.VarArg(types.int64))
     def choose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.icmp_signed(comparison, *arguments), *arguments)
+        best, *others = arguments
+        for other in others:
+            best = builder.select(builder.icmp_signed(comparison, other, best), other, best)
+        return best
 
 
 _define_choice(min, "<")

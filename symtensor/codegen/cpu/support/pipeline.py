@@ -31,8 +31,6 @@ _PASSES = (
 class _Lower(lowering.Lower):
     def lower_binop(self, result_type: types.Type, expression: Any, operation: Any) -> Any:
         """Resolve an operator once, from the memo. numba would do so four times, afresh."""
-        if operation is operator.pow:  # it gains from a literal exponent
-            return super().lower_binop(result_type, expression, operation)
         context, builder = self.context, self.builder
         signature = self.fndesc.calltypes[expression]
         operands = [
@@ -41,6 +39,9 @@ class _Lower(lowering.Lower):
                 (expression.lhs, expression.rhs), signature.args, strict=True
             )
         ]
+        is_square = operation is operator.pow and expression.static_rhs == 2
+        if is_square and isinstance(result_type, types.Float) and result_type == signature.args[0]:
+            return builder.fmul(operands[0], operands[0])  # numba would compile a general power
         function = context.typing_context.resolve_value_type(operation)
         call = context.typing_context.resolve_function_type(function, signature.args, {})
         result = context.get_function(function, call)(builder, operands)
