@@ -26,6 +26,7 @@ _PASSES = (
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
 )
+_TWO = types.literal(2)
 
 
 class _Lower(lowering.Lower):
@@ -39,7 +40,7 @@ class _Lower(lowering.Lower):
                 (expression.lhs, expression.rhs), signature.args, strict=True
             )
         ]
-        is_square = operation is operator.pow and expression.static_rhs == 2
+        is_square = operation is operator.pow and self.typeof(expression.rhs.name) == _TWO
         if is_square and isinstance(result_type, types.Float) and result_type == signature.args[0]:
             return builder.fmul(operands[0], operands[0])  # numba would compile a general power
         function = context.typing_context.resolve_value_type(operation)
