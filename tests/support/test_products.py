@@ -76,6 +76,7 @@ def multiply(request):
 def test_run_time_sizes(multiply, dtype):
     small = itertools.product([0, 1, 2, 7, 13], [0, 1, 5, 16, 83], [0, 1, 9, 261])
     large = [(1, 900, 700), (900, 1, 700), (1, 1, 600_000), (600_000, 1, 1), (1100, 70, 130)]
+    large += [(200, 150, 290), (1, 3000, 1), (2, 1, 1500)]
     for sizes, layout in itertools.product([*small, *large], LAYOUTS):
         case = Case(*sizes, layout, dtype)
         multiply(*case.arguments)
@@ -134,6 +135,8 @@ LITERAL_SHAPES = [
     (45, 1, 19, "TN", ""),
     (45, 1, 19, "NN", "m"),
     (601, 35, 257, "NN", ""),
+    (200, 131, 9, "NN", ""),
+    (200, 131, 9, "TN", "m"),
     (50, 19, 300, "TT", "k"),
     (5, 40, 3, "NT", "n"),
     (4, 3, 0, "NN", ""),
@@ -157,6 +160,15 @@ def test_baseline_processor():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-c", program, __file__]
     subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.mark.parametrize("strides", [(0, 1), (1, 0), (-1, 1), (1, 1)])
+def test_strides_that_blas_cannot_take(multiply, strides):
+    m, k = 900, 700
+    buffer, x, out = np.arange(4000.0), np.arange(k) % 3.0, np.empty(m)
+    multiply((out, 0, 1, 1), (buffer, 1000, *strides), (x, 0, 1, 1), m, 1, k)
+    rows, columns = np.indices((m, k))
+    np.testing.assert_array_equal(out, buffer[1000 + rows * strides[0] + columns * strides[1]] @ x)
 
 
 def test_mixed_dtypes_are_refused():

@@ -16,9 +16,13 @@ _SUMS_IN_FLIGHT = 8  # two multiply-add units, each four cycles deep
 _MAX_CHAINS = 4
 _MAX_TILE_ROWS = 8  # each row of a may need a register for its address
 _MAX_TILE_VECTORS = 8
+_USUAL_TILE_ROWS = 6
+_MAX_PANEL_DEPTH = 256
 _PANEL_BYTES = 32 * 1024  # a panel of b stays in the level 1 cache, and fits any thread's stack
 _BLOCK_BYTES = 256 * 1024  # a block of a stays in the level 2 cache
-_ROWS_WORTH_PACKING = 48
+_WIDE_PANEL_BYTES = 256  # rows this long stream well from the level 2 cache where they are
+_ROWS_TO_PACK_WIDE = 192
+_ROWS_TO_PACK_NARROW = 16
 
 
 def _ceil_divide(x: int, y: int) -> int:
@@ -59,7 +63,7 @@ def _sum_over_depth(
 
 @dataclass(frozen=True)
 class _Columns:
-    """A run of panels, each `count` vectors wide. The last vector may have only `tail` lanes."""
+    """A run of panels, each `count` vectors wide. If `ragged`, the last vector may not be full."""
 
     start: Int
     stop: Int
@@ -75,9 +79,9 @@ class _Columns:
 def _plan_columns(code: Code, m: Int, n: Int) -> list[_Columns]:
     """Cover the columns with panels as wide as the registers allow, then with narrower ones."""
     registers = target_registers(code)
-    lanes, rows = registers.lanes, min(m.known or 6, 6)
+    lanes, rows = registers.lanes, min(m.known or _USUAL_TILE_ROWS, _USUAL_TILE_ROWS)
     count = max(2, min(registers.accumulators // rows, _MAX_TILE_VECTORS))
-    count = _power_of_two_from(count + 1) // 2
+    count = _power_of_two_from(count + 1) // 2  # round down, since n is often a power of two
     whole = n - n % (count * lanes)
     plan = [_Columns(code.integer(0), whole, Vectors(code, lanes), count, ragged=False)]
     rest = (n - whole).known
@@ -184,9 +188,35 @@ def _pack(columns: _Columns, panel: Matrix, b: Matrix, depth: Int, width: Int) -
     )
 
 
+@dataclass(frozen=True)
+class _Scratch:
+    """Room on the stack for one panel of b, and whether to use it."""
+
+    pointer: Any
+    is_used: Int
+
+    def stage(self, columns: _Columns, b: Matrix, depth: Int, width: Int) -> Matrix:
+        """Return the panel to multiply by: a packed copy of b, or b itself."""
+        if self.is_used.known is False:
+            return b
+        code = columns.vectors.code
+        packed = Matrix(self.pointer, code.integer(columns.width), code.integer(1))
+        code.branch(self.is_used, lambda: _pack(columns, packed, b, depth, width))
+        pointer = code.builder.select(self.is_used.value, packed.pointer, b.pointer)
+        row_stride = self.is_used.choose(packed.row_stride, b.row_stride)
+        return Matrix(pointer, row_stride, packed.column_stride)
+
+
+def _needs_packing(code: Code, b: Matrix, m: Int, n: Int, widest: int) -> Int:
+    """A transposed b must be packed. Scattered rows are, if enough rows of a will reuse them."""
+    is_wide = widest * code.itemsize >= _WIDE_PANEL_BYTES
+    pays = (m >= (_ROWS_TO_PACK_WIDE if is_wide else _ROWS_TO_PACK_NARROW)) & (n >= 2 * widest)
+    return b.column_stride.equals(1).choose(pays, True)
+
+
 def _outer_panels(
     columns: _Columns,
-    scratch: Any,
+    scratch: _Scratch,
     out: Matrix,
     a: Matrix,
     b: Matrix,
@@ -194,7 +224,7 @@ def _outer_panels(
     depth: Int,
     is_first: Int,
 ) -> None:
-    """Multiply a block of a by a run of panels of b, which go through `scratch` if there is one."""
+    """Multiply a block of a by a run of panels of b."""
     code = columns.vectors.code
     most_rows = min(target_registers(code).accumulators // columns.count, _MAX_TILE_ROWS)
 
@@ -202,10 +232,8 @@ def _outer_panels(
         width = code.integer(columns.width)
         if columns.ragged:
             width = (columns.stop - column).at_most(width)
-        panel, target = b.starting_at(0, column), out.starting_at(0, column)
-        if scratch is not None:
-            source, panel = panel, Matrix(scratch, code.integer(columns.width), code.integer(1))
-            _pack(columns, panel, source, depth, width)
+        panel = scratch.stage(columns, b.starting_at(0, column), depth, width)
+        target = out.starting_at(0, column)
         _over_rows(
             code,
             m,
@@ -231,11 +259,10 @@ def outer_product_kernel(
     """Build out = a @ b for sizes above 0. Only the rows of `out` need be contiguous."""
     plan = _plan_columns(code, m, n)
     widest = max(columns.width for columns in plan)
-    most_depth = min(_PANEL_BYTES // (widest * code.itemsize), 256)
-    scratch = None
-    if b.column_stride.known != 1 or (m.known or 0) >= _ROWS_WORTH_PACKING:
-        scratch = code.builder.alloca(code.element, most_depth * widest)
-        scratch.align = 64
+    most_depth = min(_PANEL_BYTES // (widest * code.itemsize), _MAX_PANEL_DEPTH)
+    room = code.builder.alloca(code.element, most_depth * widest)
+    room.align = 64
+    scratch = _Scratch(room, _needs_packing(code, b, m, n, widest))
     depth_step, depth_at = _blocks(code, k, most_depth)
     row_step, rows_at = _blocks(code, m, _BLOCK_BYTES // (depth_step * code.itemsize))
     for row in code.loop(0, m, row_step):

@@ -19,6 +19,10 @@ __all__ = ["product", "serial_product"]
 # Below these sizes BLAS loses more by packing and by waking its threads than it gains.
 _BLAS_MULTIPLICATIONS = 2**23
 _BLAS_VECTOR_MULTIPLICATIONS = 2**19
+# Our kernels are shaped for a vector only if they know of it while compiling.
+_BLAS_UNFORESEEN_VECTOR_MULTIPLICATIONS = 2**11
+# With two sizes this small, a product is one pass over memory, and packing would add another.
+_NARROW = 32
 _THIN = 4
 _SHORTEST_INNER_PRODUCT = 16
 
@@ -50,9 +54,15 @@ def _own_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, 
 
 
 def _suits_blas(m: Int, n: Int, k: Int) -> Int:
-    has_vector = m.equals(1) | n.equals(1)
-    least = has_vector.choose(_BLAS_VECTOR_MULTIPLICATIONS, _BLAS_MULTIPLICATIONS)
-    return m * n * k >= least
+    work = m * n * k
+    if 1 in (m.known, n.known):
+        return work >= _BLAS_VECTOR_MULTIPLICATIONS
+    wide_m, wide_n, wide_k = (size >= _NARROW + 1 for size in (m, n, k))
+    two_are_wide = wide_m.choose(wide_n | wide_k, wide_n & wide_k)
+    return (m.equals(1) | n.equals(1)).choose(
+        work >= _BLAS_UNFORESEEN_VECTOR_MULTIPLICATIONS,
+        (work >= _BLAS_MULTIPLICATIONS) & two_are_wide,
+    )
 
 
 def _any_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
