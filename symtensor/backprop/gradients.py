@@ -1,0 +1,46 @@
+"""grad and vjp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import symtensor.backprop.rules  # noqa: F401 (it registers the rules of loops and branches)
+from symtensor.backprop.sweep import Backpropagation, Gradient, require_differentiable, seed_for
+from symtensor.expr import tree
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import describe
+from symtensor.expr.origin import located
+
+
+def vjp(y: Any, wrt: Any, delta: Any) -> Any:
+    """`delta` times the Jacobian of `y`, in the structure of `wrt`. `delta` is shaped like `y`."""
+    outputs, layout = tree.flatten(y)
+    deltas = layout.leaves_of(delta)
+    if deltas is None:
+        raise located(ValueError, f"delta is {tree.flatten(delta)[1]} but y is {layout}")
+    sources, structure = tree.flatten(wrt)
+    for x in sources:
+        require_differentiable(x)
+    pairs = zip(map(as_expr, outputs), deltas, strict=True)
+    bp = Backpropagation([(y, Gradient(seed_for(y, seed))) for y, seed in pairs], sources)
+    return structure.fill([bp[x] for x in sources])
+
+
+def grad(y: Any, wrt: Any) -> Any:
+    """The gradient of a Scalar, in the structure of `wrt`: an expression or a container of them.
+
+    It is zero where `y` does not depend on `wrt`, and can itself be differentiated.
+    """
+    y = as_expr(y)
+    if y.shape:
+        raise located(
+            NotAScalarError,
+            f"grad needs a Scalar, not {describe(y)}; sum it, or use st.vjp or st.jacobian",
+        )
+    if y.dtype.kind == "c":
+        raise located(TypeError, f"grad needs a real Scalar, not {describe(y)}")
+    return vjp(y, wrt, None)
+
+
+class NotAScalarError(TypeError, ValueError):
+    """A rank is part of a type, and NumPy reports wrong ranks as ValueError."""

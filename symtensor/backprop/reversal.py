@@ -1,0 +1,151 @@
+"""The backward rule of a Loop: one more Loop, which runs the other way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symtensor.backprop.sweep import (
+    Backpropagation,
+    Gradient,
+    active_nodes,
+    adjoint_labels,
+    carries_gradient,
+    reverse_compound,
+)
+from symtensor.expr.elementwise import SLOW, Elementwise
+from symtensor.expr.factorisations import Factorisation
+from symtensor.expr.graph import downstream, region, toposort
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.patch import Patch
+from symtensor.expr.products import Matmul
+from symtensor.expr.reductions import Reduce
+from symtensor.expr.shapes import zeros_of
+from symtensor.expr.size import computed_in, estimate
+from symtensor.loop.loop import Carry, Feed, Loop, Step
+
+#: A costly value is saved for the backward loop if it has at most this many elements,
+_SMALL = 64
+#: or at most this many times those of the carries. Larger ones are recomputed.
+_GROWTH = 4
+
+
+@reverse_compound.register(Loop)
+def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
+    """Differentiate the body once, then put saved values in place of its parameters."""
+    count = len(loop.carries)
+    step = Step(f"d{loop.name}")
+    step.index.name = loop.index.name
+    outer = [x for x in loop.free if bp.wants(x)]
+    fed = [feed for feed in loop.feeds if bp.wants(feed.sequence)]
+    sources = [*outer, *(feed.param for feed in fed)]
+    live = _carries_with_gradients(loop, deltas, sources, bp)
+    sources += [loop.carries[i].param for i in live]
+
+    adjoints = {i: _adjoint(step, loop.carries[i].param) for i in live}
+    feeds, seeds = [], []
+    for y, delta in zip(loop.outputs, deltas[count:], strict=True):
+        if delta is not None:
+            feeds.append(step.feed(delta.value, adjoint_labels(y)[0] or "d_y"))
+            seeds.append((y, Gradient(feeds[-1].param, delta.masked)))
+    masked = {i for i in live if (delta := deltas[i]) is not None and delta.masked}
+    while True:
+        carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
+        inner = Backpropagation([*carried, *seeds], sources, loop.body.holds)
+        found = {i: inner.gradient(loop.carries[i].param) for i in live}
+        now_masked = {i for i, gradient in found.items() if gradient and gradient.masked}
+        if now_masked <= masked:
+            break
+        masked |= now_masked
+
+    carries, targets = [], []
+    for i in live:
+        start, gradient, like = deltas[i], found[i], loop.carries[i].init
+        new = gradient.value if gradient else zeros_of(like)
+        carries.append(Carry(adjoints[i], start.value if start else zeros_of(like), new))
+        targets.append((like, i in masked))
+    for x in outer:
+        if gradient := inner.gradient(x):
+            total = _adjoint(step, x)
+            carries.append(Carry(total, zeros_of(x), total + gradient.value))
+            targets.append((x, gradient.masked))
+    outputs = []
+    for param, sequence in fed:
+        if gradient := inner.gradient(param):
+            outputs.append(gradient.value)
+            targets.append((sequence, gradient.masked))
+
+    results, saved = _on_saved_values(loop, step, [*(c.next for c in carries), *outputs])
+    carries = [carry._replace(next=new) for carry, new in zip(carries, results, strict=False)]
+    header = replace(loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse)
+    backward = Loop(header, step.index, carries, [*feeds, *saved], results[len(carries) :])
+    for (x, is_masked), result in zip(targets, backward.results, strict=True):
+        bp.push_gradient_to(x, result, is_masked)
+
+
+def _adjoint(step: Step, x: Expr) -> Expr:
+    param = step.like(x)
+    param.name, param.note = adjoint_labels(x)
+    return param
+
+
+def _carries_with_gradients(
+    loop: Loop, deltas: Sequence[Gradient | None], sources: list[Expr], bp: Backpropagation
+) -> list[int]:
+    """The carries that lie between something whose gradient is wanted and something that has one."""
+    varying = {carry.param for carry in loop.carries if bp.wants(carry.init)}
+    while True:
+        active = active_nodes(loop.body.nodes, [*sources, *varying])
+        grown = varying | {carry.param for carry in loop.carries if carry.next in active}
+        if len(grown) == len(varying):
+            break
+        varying = grown
+    nexts = {carry.param: carry.next for carry in loop.carries}
+    ends = [*nexts, *loop.outputs]
+    pending: list[Node] = [x for x, delta in zip(ends, deltas, strict=True) if delta is not None]
+    useful: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node not in useful and node in active and loop.body.holds(node):
+            useful.add(node)
+            if carries_gradient(node):
+                pending.extend([nexts[node]] if node in nexts else node.deps)  # type: ignore[index]
+    return [i for i, carry in enumerate(loop.carries) if carry.param in useful]
+
+
+def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[Expr], list[Feed]]:
+    """`results`, which use nodes of the forward body, in terms of what `step` is fed."""
+    stops = _worth_saving(loop) | set(loop.body.params)
+    recomputed = toposort(results, lambda node: loop.body.holds(node) and node not in stops)
+    used = dict.fromkeys([*(dep for node in recomputed for dep in node.deps), *results])
+    sequences = dict(loop.feeds)
+    needed = [x for x in used if x in stops and x is not loop.index and isinstance(x, Expr)]
+    saved = [x for x in needed if x not in sequences]
+    if saved:
+        # The optimiser merges this loop with the one that computes the value.
+        recording = loop.variant(outputs=[*loop.outputs, *saved])
+        sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))
+    names = {c.next: f"{c.param.name}_next" for c in loop.carries if c.param.name}
+    feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]
+    patch = Patch(
+        {loop.index: step.index, **{x: f.param for x, f in zip(needed, feeds, strict=True)}}
+    )
+    return patch.apply(results), feeds
+
+
+def _worth_saving(loop: Loop) -> set[Node]:
+    """Costly steps of the recurrence. Other values are cheap to redo, or leave the loop."""
+    nexts = [carry.next for carry in loop.carries]
+    recurrence = region(nexts, loop.body.binder)
+    varying = downstream(recurrence, (carry.param for carry in loop.carries))
+    limit = max(_SMALL, _GROWTH * sum(estimate(x.size) for x in nexts))
+
+    def is_worth_it(x: Expr) -> bool:
+        if any(map(loop.body.holds, computed_in(x.shape))):
+            return False
+        is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW
+        is_costly = is_slow or isinstance(x.op, Matmul | Reduce | Factorisation) or x.op.is_opaque
+        return x.has_effect or (x in varying and is_costly and estimate(x.size) <= limit)
+
+    candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]
+    return {x for x in candidates if isinstance(x, Expr) and is_worth_it(x)}

@@ -1,0 +1,1 @@
+"""The CPU target: its schedule, its printer and its support code."""

@@ -1,0 +1,1 @@
+"""The expression graph: nodes, types, sizes, primitives and the passes over them."""

@@ -1,0 +1,189 @@
+"""Elementwise functions. Each is one row of a table: NumPy's version, derivative and spelling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.checks import NonNegative
+from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, without_half
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import (
+    as_operand,
+    broadcast_together,
+    cast,
+    kind_of,
+    promoted,
+    to_dtype,
+    uniform_value,
+)
+
+#: Given the result and the operands, one partial derivative.
+Partial = Callable[..., Any]
+
+CHEAP, SLOW, TRANSCENDENTAL = 1, 4, 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """Everything about one elementwise function.
+
+    Targets spell it by `symbol` if it has one, by the C maths function `libm` if it has one,
+    and otherwise by its name in their support code.
+    """
+
+    name: str
+    reference: Callable[..., Any]
+    typed_like: np.ufunc
+    partials: tuple[Partial | None, ...]
+    cost: int
+    symbol: str | None
+    libm: str | None
+    is_predicate: bool
+
+
+TABLE: dict[str, Row] = {}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """A row of the table, applied to operands of one type."""
+
+    function: str
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    @property
+    def row(self) -> Row:
+        return TABLE[self.function]
+
+    def infer(self, *inputs: Expr) -> Type:
+        dtype, shape = inputs[0].dtype, inputs[0].shape
+        assert all(x.dtype == dtype and x.shape == shape for x in inputs[1:])
+        return Type(BOOL if self.row.is_predicate else dtype, shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return self.row.reference(*values)
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        if self.function == "absorbing_multiply":
+            sweep.masked = True
+        for x, partial in zip(node.inputs, self.row.partials, strict=False):
+            if partial is not None and sweep.wants(x):
+                sweep.push_gradient_to(x, sweep.times(delta, partial(node, *node.inputs)))
+
+
+@dataclass(frozen=True)
+class Where(Op):
+    """Selects between two operands. The one not selected gets a gradient of exactly zero."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[1].type
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.where(*values)
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        condition, if_true, if_false = node.inputs
+        if sweep.wants(if_true):
+            sweep.push_gradient_to(if_true, where(condition, delta, 0), masked=True)
+        if sweep.wants(if_false):
+            sweep.push_gradient_to(if_false, where(condition, 0, delta), masked=True)
+
+
+def where(condition: Any, x: Any, y: Any) -> Expr:
+    """`x` where `condition` holds, else `y`. What is not selected adds no NaN to a gradient."""
+    return Where()(*broadcast_together([cast(as_expr(condition), BOOL), *promoted(x, y)]))
+
+
+def is_call(x: Expr, function: str) -> bool:
+    """Whether `x` is the named elementwise function of something."""
+    return isinstance(x.op, Elementwise) and x.op.function == function
+
+
+def _is_integer(operand: Any) -> bool:
+    return isinstance(operand, int) or (isinstance(operand, Expr) and operand.dtype.kind in "iu")
+
+
+def _compare_integers(row: Row, a: Any, b: Any) -> Expr:
+    """Integers compare by value, even where no dtype holds both."""
+    pair = [a, b]
+    for side in (0, 1):
+        number, other = pair[side], pair[1 - side]
+        if isinstance(number, int) and isinstance(other, Expr):
+            limits = np.iinfo(other.dtype)
+            if limits.min <= number <= limits.max:
+                pair[side] = to_dtype(number, other.dtype)
+            else:
+                pair[side] = to_dtype(math.inf if number > 0 else -math.inf, FLOAT64)
+    a, b = broadcast_together([as_expr(x) for x in pair])
+    op, dtype = Elementwise(row.name), np.result_type(a.dtype, b.dtype)
+    if dtype.kind != "f" or "f" in (a.dtype.kind, b.dtype.kind):
+        return op(cast(a, dtype), cast(b, dtype))
+    signed, if_negative = (
+        (a, row.reference(-1, 0)) if b.dtype == UINT64 else (b, row.reference(0, -1))
+    )
+    return where(cast(signed, INT64) < 0, if_negative, op(cast(a, UINT64), cast(b, UINT64)))
+
+
+def _operand_dtype(row: Row, operands: list[Any]) -> DType:
+    kinds = [kind_of(operand) for operand in operands]
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = [np.dtype(kind) for kind in kinds]
+    try:
+        return without_half(row.typed_like.resolve_dtypes((*kinds, None))[0])
+    except TypeError:
+        shown = " and ".join(describe(as_expr(operand)) for operand in operands)
+        raise located(TypeError, f"{row.name} is not defined for the dtype of {shown}") from None
+
+
+def _apply(row: Row, values: tuple[Any, ...]) -> Expr:
+    if len(values) != row.typed_like.nin:
+        raise located(
+            TypeError, f"{row.name} takes {row.typed_like.nin} operands, not {len(values)}"
+        )
+    operands = [as_operand(value) for value in values]
+    if row.is_predicate and len(operands) == 2 and all(map(_is_integer, operands)):
+        return _compare_integers(row, *operands)
+    dtype = _operand_dtype(row, operands)
+    inputs = [to_dtype(operand, dtype) for operand in operands]
+    if row.name == "power" and dtype.kind == "i":
+        exponent = uniform_value(inputs[1])
+        if exponent is None or exponent < 0:
+            message = "integers cannot be raised to the negative integer power"
+            inputs[1] = NonNegative(message)(inputs[1])
+    return Elementwise(row.name)(*broadcast_together(inputs))
+
+
+def define(
+    name: str,
+    *partials: Partial | None,
+    reference: Callable[..., Any] | None = None,
+    like: np.ufunc | None = None,
+    cost: int = CHEAP,
+    symbol: str | None = None,
+    libm: str | None = None,
+    is_predicate: bool = False,
+    doc: str | None = None,
+) -> Callable[..., Expr]:
+    """Add a row to the table and return its function. NumPy's namesake is the default meaning."""
+    reference = reference or getattr(np, name)
+    cost = TRANSCENDENTAL if libm else cost
+    like = like or getattr(np, name)
+    row = TABLE[name] = Row(name, reference, like, partials, cost, symbol, libm, is_predicate)
+
+    def function(*operands: Any) -> Expr:
+        return _apply(row, operands)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc or f"`numpy.{name}` of expressions."
+    return function

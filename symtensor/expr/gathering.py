@@ -1,0 +1,88 @@
+"""Primitives that read and write at computed positions, which have been checked already."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.elementwise import where
+from symtensor.expr.leaves import Iota
+from symtensor.expr.node import Expr
+from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.shapes import filled, reshaped, spread, transposed, zeros_of
+
+
+def _with_row_numbers(indices: list[Expr]) -> list[Expr]:
+    shape = indices[0].shape
+    return [spread(Iota(shape[0])(), shape, [0]), *indices]
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """`x[i, j, ...]`, for int64 indices of one shape on the leading axes."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        x, *indices = inputs
+        return Type(x.dtype, indices[0].shape + x.shape[len(indices) :])
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return values[0][values[1:]]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        x, *indices = node.inputs
+        sweep.push_gradient_to(x, Scatter(accumulate=True)(zeros_of(x), delta, *indices))
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        x, *indices = batch.inputs
+        if not any(batch.batched[1:]):
+            used, rank = len(indices), indices[0].ndim
+            rows = self(transposed(x, [*range(1, used + 1), 0, *range(used + 1, x.ndim)]), *indices)
+            return transposed(rows, [rank, *range(rank), *range(rank + 1, rows.ndim)])
+        indices = batch.all_batched()[1:]
+        return self(x, *(_with_row_numbers(indices) if batch.batched[0] else indices))
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A copy of `x` with values added, or written in order, where a Gather would read.
+
+    The inputs are `x`, the values and the indices.
+    """
+
+    accumulate: bool
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        result = np.array(values[0])
+        if self.accumulate:
+            np.add.at(result, values[2:], values[1])
+        else:
+            # NumPy keeps the last of repeated indices only if it walks them in C order.
+            indices = tuple(np.ravel(index) for index in values[2:])
+            rows = np.reshape(values[1], (indices[0].size, *result.shape[len(indices) :]))
+            result[tuple(index.copy() for index in indices)] = rows.copy()
+        return result
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        x, values, *indices = node.inputs
+        if sweep.wants(x):
+            rest = delta if self.accumulate else self(delta, zeros_of(values), *indices)
+            sweep.push_gradient_to(x, rest)
+        if not sweep.wants(values):
+            return
+        picked, shape = Gather()(delta, *indices), indices[0].shape
+        if not self.accumulate and shape:
+            order = reshaped(Iota(indices[0].size)(), shape)
+            last = self(filled(0, INT64, x.shape[: len(indices)]), order, *indices)
+            kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))
+            picked = where(kept, picked, 0)
+        sweep.push_gradient_to(values, picked)
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        x, values, *indices = batch.all_batched()
+        return self(x, values, *_with_row_numbers(indices))

@@ -1,0 +1,296 @@
+"""Nodes of the graph, and the Scalar and Tensor that users compute with."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from symtensor.expr.dtypes import DType
+from symtensor.expr.op import Op, Type
+from symtensor.expr.origin import current_origin, located
+from symtensor.expr.size import Dim, Shape, Size, computed_in, count
+
+_serials = itertools.count()
+_OUTERMOST: frozenset[Binder] = frozenset()
+
+
+class Binder:
+    """The identity of one body, which its parameters share."""
+
+    __slots__ = ("description",)
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+
+class Node:
+    """A node has identity: equal computations stay distinct until they are simplified.
+
+    `deps` are the nodes that must be computed first, those that sizes depend on included, and
+    `scope` holds the binders whose parameters it depends on. `name` and `note` are for people.
+    """
+
+    __slots__ = ("deps", "name", "note", "origin", "scope", "serial")
+
+    def __init__(self, deps: Iterable[Node]) -> None:
+        self.deps = tuple(deps)
+        self.name: str | None = None
+        self.note: str | None = None
+        self.origin = current_origin()
+        self.serial = next(_serials)
+        self.scope = _OUTERMOST
+        for dep in self.deps:
+            if not dep.scope <= self.scope:
+                self.scope = self.scope | dep.scope if self.scope else dep.scope
+
+    @property
+    def can_fail(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def has_effect(self) -> bool:
+        raise NotImplementedError
+
+
+def _public(name: str) -> Any:
+    # `x.sum()` is `st.sum(x)`, and the functions are defined on top of this module.
+    return getattr(sys.modules["symtensor"], name)
+
+
+def _method(name: str) -> Callable[..., Expr]:
+    def method(self: Expr, *args: Any, **kwargs: Any) -> Expr:
+        return _public(name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"See `symtensor.{name}`."
+    return method
+
+
+def is_weak(value: object) -> bool:
+    """Whether a value adapts to the dtype beside it, as Python numbers do."""
+    if isinstance(value, Expr):
+        return value.weak
+    return type(value) in (int, float, complex) or isinstance(value, Size)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
+    def method(self: Expr, other: Any) -> Expr:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        result = _public(name)(*((other, self) if reflected else (self, other)))
+        if self.weak and is_weak(other) and result.dtype.kind != "b":
+            result.weak = True
+        return result
+
+    return method
+
+
+def _both_ways(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, Any], Expr]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Expr(Node):
+    """A typed symbolic value: the base of Scalar and Tensor."""
+
+    __slots__ = ("dtype", "inputs", "op", "shape", "weak")
+
+    def __init__(self, op: Op, inputs: tuple[Expr, ...], dtype: DType, shape: Shape) -> None:
+        super().__init__(inputs + computed_in(op.sizes()) if op.size_fields else inputs)
+        self.op, self.inputs, self.dtype, self.shape = op, inputs, dtype, shape
+        self.weak = False
+
+    @property
+    def can_fail(self) -> bool:
+        return self.op.can_fail
+
+    @property
+    def has_effect(self) -> bool:
+        return self.op.has_effect
+
+    @property
+    def type(self) -> Type:
+        """The dtype and shape together."""
+        return Type(self.dtype, self.shape)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        """The number of elements."""
+        return count(self.shape)
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether it broadcasts: only the literal size 1 does."""
+        return tuple(dim == 1 for dim in self.shape)
+
+    @property
+    def T(self) -> Expr:
+        """The axes reversed."""
+        return _public("transpose")(self)
+
+    @property
+    def mT(self) -> Expr:
+        """The last two axes swapped."""
+        return _public("matrix_transpose")(self)
+
+    @property
+    def real(self) -> Expr:
+        """The real part."""
+        return _public("real")(self)
+
+    @property
+    def imag(self) -> Expr:
+        """The imaginary part."""
+        return _public("imag")(self)
+
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(v)` and `.add(v)` give updated copies."""
+        from symtensor.expr.indexing import At
+
+        return At(self)
+
+    def named(self, name: str) -> Expr:
+        """The same value, under a name that the emitted source uses."""
+        from symtensor.expr.markers import labelled
+
+        return labelled(self, name=name)
+
+    def comment(self, text: str) -> Expr:
+        """The same value, with a comment that the emitted source carries."""
+        from symtensor.expr.markers import labelled
+
+        return labelled(self, note=text)
+
+    def eval(self, values: Mapping[Expr, Any] | None = None) -> Any:
+        """Evaluate once by the reference back end, given a value for each variable."""
+        values = values or {}
+        return _public("function")(list(values), self, backend="numpy")(*values.values())
+
+    def reshape(self, *shape: Any) -> Expr:
+        """See `symtensor.reshape`."""
+        return _public("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Expr:
+        """See `symtensor.transpose`."""
+        return _public("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    var, std = _method("var"), _method("std")
+    max, min = _method("max"), _method("min")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    any, all = _method("any"), _method("all")
+    cumsum, cumprod = _method("cumsum"), _method("cumprod")
+    ravel = flatten = _method("ravel")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    diagonal, trace = _method("diagonal"), _method("trace")
+    take, repeat, dot = _method("take"), _method("repeat"), _method("dot")
+    astype, copy = _method("astype"), _method("copy")
+    clip, round = _method("clip"), _method("round")
+    conj = conjugate = _method("conj")
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("left_shift")
+    __rshift__, __rrshift__ = _both_ways("right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __abs__, __invert__, __pos__ = _method("abs"), _method("invert"), _method("positive")
+    # Distinct nodes never share a hash, so dicts and sets do not reach the elementwise `==`.
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        result = _public("negative")(self)
+        result.weak = self.weak
+        return result
+
+    def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
+    def __getitem__(self, index: Any) -> Expr:
+        from symtensor.expr.indexing import getitem
+
+        return getitem(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise located(
+            TypeError,
+            "expressions cannot be changed in place; x.at[index].set(v) and x.at[index].add(v) "
+            "give updated copies",
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise located(TypeError, f"{describe(self)} is a Scalar, which has no length")
+        return self.shape[0].__index__()
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter([self[i] for i in range(len(self))])
+
+    def __bool__(self) -> bool:
+        raise located(
+            TypeError,
+            f"{describe(self)} is symbolic, so `if`, `while`, `and`, `or` and `not` cannot test "
+            "it; use st.where, st.cond, & or |",
+        )
+
+    def _has_no_value(self, *_: Any, **__: Any) -> NoReturn:
+        raise located(
+            TypeError,
+            f"{describe(self)} is symbolic and has no value yet; use symtensor's functions on it, "
+            "and st.function or .eval to compute it",
+        )
+
+    __float__ = __int__ = __complex__ = __index__ = __array__ = _has_no_value
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(sys.modules["symtensor"], ufunc.__name__, None)
+        if function is None or method != "__call__" or kwargs:
+            return NotImplemented
+        return function(*args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        found: Any = sys.modules["symtensor"]
+        for part in [*function.__module__.split(".")[1:], function.__name__]:
+            found = getattr(found, part, None)
+        return NotImplemented if found is None else found(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        from symtensor.expr.printing import formula
+
+        return formula(self)
+
+
+class Scalar(Expr):
+    """An expression of rank 0."""
+
+    __slots__ = ()
+
+
+class Tensor(Expr):
+    """An expression of rank 1 or more."""
+
+    __slots__ = ()
+
+
+def describe(x: Expr) -> str:
+    """A short formula and the type, for error messages."""
+    from symtensor.expr.printing import formula
+
+    return f"`{formula(x, budget=6)}` ({x.type})"

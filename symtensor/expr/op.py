@@ -1,0 +1,122 @@
+"""What every primitive provides."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+
+from symtensor.expr.dtypes import DType
+from symtensor.expr.size import Dim, Requirement, Shape, Size
+
+if TYPE_CHECKING:
+    from symtensor.expr.node import Expr
+
+
+class Type(NamedTuple):
+    """The dtype and shape of an expression."""
+
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        axes = ", ".join(map(str, self.shape))
+        return f"{self.dtype}[{axes}]" if self.shape else str(self.dtype)
+
+
+class Sweep(Protocol):
+    """The part of a Backpropagation that backward rules use."""
+
+    #: Whether the current delta has passed a `where`, so that its zeros must absorb NaN.
+    masked: bool
+
+    def wants(self, x: Expr) -> bool: ...
+
+    def push_gradient_to(self, x: Expr, delta: Expr, masked: bool = False) -> None: ...
+
+    def times(self, delta: Expr, partial: Any) -> Expr: ...
+
+
+class Batch(NamedTuple):
+    """The operands of a node that is being mapped over a new leading axis of `size`."""
+
+    inputs: Sequence[Expr]
+    batched: Sequence[bool]
+    size: Dim
+
+    def all_batched(self) -> list[Expr]:
+        """The operands, with the new axis broadcast onto those that lack it."""
+        from symtensor.expr.shapes import repeat_leading
+
+        pairs = zip(self.inputs, self.batched, strict=True)
+        return [x if batched else repeat_leading(x, self.size) for x, batched in pairs]
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    """A primitive with its static parameters. Equal ops on the same inputs give equal values.
+
+    Primitives take operands of exactly the types they need: promotion, broadcasting and assumed
+    sizes are nodes of their own, which the NumPy-like functions insert.
+    """
+
+    #: Whether evaluation can raise, so that it must not run for a loop or branch that does not.
+    can_fail: ClassVar[bool] = False
+    #: Whether evaluation is seen from outside, so that it must not be moved, merged or repeated.
+    has_effect: ClassVar[bool] = False
+    #: Whether it runs code that the compiler cannot see, and so is never evaluated early.
+    is_opaque: ClassVar[bool] = False
+    #: The fields that hold a size or a tuple of sizes.
+    size_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def name(self) -> str:
+        """The name of its backward rule in the registry, and in printed expressions."""
+        letters = (f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)
+        return "".join(letters).lstrip("_")
+
+    def infer(self, *inputs: Expr) -> Type:
+        """The type of the result."""
+        raise NotImplementedError(self.name)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        """The result by NumPy. The op's sizes have been replaced by their values."""
+        raise NotImplementedError(self.name)
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        """Push `delta`, the gradient of `node`, to its inputs."""
+        raise NotImplementedError(self.name)
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        """The result for operands with a new leading axis. This default suits pointwise ops."""
+        return self(*batch.all_batched())
+
+    def expand(self, *inputs: Expr) -> Expr | None:
+        """The same value in other primitives, for an op that exists only for its derivative."""
+        return None
+
+    def requirements(self, node: Expr) -> Iterator[Requirement]:
+        """What it assumes of sizes."""
+        return iter(())
+
+    def sizes(self) -> Iterator[Dim]:
+        """The sizes among its parameters."""
+        for name in self.size_fields:
+            value = getattr(self, name)
+            yield from value if isinstance(value, tuple) else [value]
+
+    def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
+        """The same op with other sizes."""
+        if not any(isinstance(size, Size) for size in self.sizes()):
+            return self
+        changes: dict[str, Any] = {}
+        for name in self.size_fields:
+            old = getattr(self, name)
+            changes[name] = tuple(map(function, old)) if isinstance(old, tuple) else function(old)
+        return dataclasses.replace(self, **changes)
+
+    def __call__(self, *inputs: Expr) -> Expr:
+        from symtensor.expr.node import Scalar, Tensor
+
+        dtype, shape = self.infer(*inputs)
+        return (Tensor if shape else Scalar)(self, inputs, dtype, shape)

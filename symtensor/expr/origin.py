@@ -1,0 +1,57 @@
+"""Which line of the user's code built a node, and errors that say so."""
+
+import os
+import sys
+import threading
+from types import FrameType
+from typing import NamedTuple, TypeVar
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_E = TypeVar("_E", bound=BaseException)
+
+
+class Origin(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+class _Inherited(threading.local):
+    origin: Origin | None = None
+
+
+_inherited = _Inherited()
+
+
+def current_origin() -> Origin:
+    """The innermost caller outside this package, unless a pass is working on behalf of a node."""
+    if _inherited.origin is not None:
+        return _inherited.origin
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+class building_for:
+    """Within this block, new nodes and errors are charged to `origin`."""
+
+    __slots__ = ("origin", "outer")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self.origin = origin
+
+    def __enter__(self) -> None:
+        self.outer, _inherited.origin = _inherited.origin, self.origin
+
+    def __exit__(self, *_: object) -> None:
+        _inherited.origin = self.outer
+
+
+def located(kind: type[_E], message: str, origin: Origin | None = None) -> _E:
+    """An error of the given kind whose message ends with the user's line."""
+    return kind(f"{message} (at {origin or current_origin()})")

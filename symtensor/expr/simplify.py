@@ -1,0 +1,131 @@
+"""Simplification: local rewrites, merging of equal nodes, and pruning of unused results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symtensor.expr.elementwise import Elementwise
+from symtensor.expr.graph import Compound, Result, node_requirements, region
+from symtensor.expr.identities import simpler
+from symtensor.expr.leaves import Constant, Placeholder
+from symtensor.expr.markers import Label
+from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.rewrite import Rewriter, edit, in_every_region
+
+#: A rewrite of one node whose inputs are simplified; None leaves it as it is.
+Expansion = Callable[[Expr], Expr | None]
+
+_COMMUTATIVE = {"add", "multiply", "absorbing_multiply"}
+
+
+def simplify(roots: Sequence[Expr], expansion: Expansion | None = None) -> list[Expr]:
+    """Equal expressions in new nodes. Differentiate first: this erases identity and markers.
+
+    The caller must keep the graph's requirements on sizes, except those that depend on data.
+    """
+    return _Simplifier(expansion).run(roots)
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, expansion: Expansion | None) -> None:
+        super().__init__({})
+        self.expansion = expansion
+        self.known: dict[tuple[Any, ...], Expr] = {}
+        self.finished: set[Node] = set()
+
+    def run(self, roots: Sequence[Expr], enter: Any = None) -> list[Expr]:
+        return super().run(roots, lambda node: node not in self.finished)
+
+    def expr(self, node: Expr) -> Expr:
+        if isinstance(node.op, Placeholder):
+            return node
+        new = self.copy(node)
+        if isinstance(new.op, Label) and not _belongs_to_the_user(new.inputs[0]):
+            return _annotated(new.inputs[0], new)
+        serials = [x.serial for x in new.inputs]
+        if isinstance(new.op, Elementwise) and new.op.function in _COMMUTATIVE:
+            serials.sort()
+        key = (new.op, *serials, *([new.name, new.note] if isinstance(new.op, Label) else []))
+        if key not in self.known:
+            self.known[key] = self._reduced(new)
+        return _annotated(self.known[key], new)
+
+    def _reduced(self, node: Expr) -> Expr:
+        found = None
+        if isinstance(node.op, Label):
+            found = None if node.name or node.note else node.inputs[0]
+        elif not any(need.depends_on_data for need in node_requirements(node)):
+            found = node.op.expand(*node.inputs)
+            found = simpler(node) if found is None else found
+        if found is None and self.expansion is not None:
+            found = self.expansion(node)
+        if found is None:
+            self.finished.add(node)
+            return node
+        assert found.type == node.type, (node.op, found.type, node.type)
+        return self.run([found])[0]
+
+    def compound(self, node: Compound) -> Sequence[Expr]:
+        results = node.rebuild(self)
+        if not results:
+            return results
+        assert isinstance(results[0].op, Result)
+        rebuilt = results[0].op.source
+        found = rebuilt.simplified()
+        if found is not None:
+            return self.run(found)
+        self.finished.update([rebuilt, *results])
+        return results
+
+    def body(self, body: Any, params: Sequence[Expr]) -> list[Expr]:
+        # The body may be one that this pass has finished already, under its old parameters.
+        self.finished.difference_update(body.nodes)
+        self.finished.update(params)
+        return super().body(body, params)
+
+
+def _belongs_to_the_user(x: Expr) -> bool:
+    return isinstance(x.op, Placeholder) and not x.scope
+
+
+def _annotated(kept: Expr, dropped: Expr) -> Expr:
+    """`kept`, which takes over the name and comment of a node that was merged into it."""
+    if kept is dropped or _belongs_to_the_user(kept):
+        return kept
+    if isinstance(kept.op, Constant) and not isinstance(dropped.op, Label):
+        return kept
+    is_named_param = isinstance(kept.op, Placeholder) and kept.name
+    if not kept.name or (isinstance(dropped.op, Label) and not is_named_param and dropped.name):
+        kept.name = dropped.name
+    if dropped.note and dropped.note not in (kept.note or "").split("; "):
+        kept.note = f"{kept.note}; {dropped.note}" if kept.note else dropped.note
+    return kept
+
+
+def prune(roots: Sequence[Expr]) -> list[Expr]:
+    """Without the results, carries and sequences of compounds that `roots` do not need."""
+    changed = True
+
+    def prune_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
+        nonlocal changed
+        edits: dict[Expr, Expr] = {}
+        live: set[Node] = set(roots)
+        for node in reversed(region(roots, binder)):
+            if node not in live:
+                continue
+            if isinstance(node, Compound):
+                smaller = node.pruned({i for i, x in enumerate(node.results) if x in live})
+                if smaller:
+                    edits.update((node.results[index], new) for index, new in smaller.items())
+                    (node,) = next(iter(smaller.values())).deps
+            live.update(node.deps)
+        # What an inner body no longer needs may let the loop around it drop more.
+        changed |= bool(edits) and binder is not None
+        return edit(roots, edits, binder) if edits else roots
+
+    result = list(roots)
+    while changed:
+        changed = False
+        result = in_every_region(result, prune_region)
+    return result

@@ -1,0 +1,1 @@
+"""NumPy's wider surface, composed from the primitives."""

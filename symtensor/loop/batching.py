@@ -1,0 +1,148 @@
+"""Mapping a graph over a new leading axis: the transform under vmap, apply and loop hoisting."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from symtensor.expr.arranging import swapaxes
+from symtensor.expr.elementwise import where
+from symtensor.expr.graph import Body, Compound, downstream, toposort
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.op import Batch
+from symtensor.expr.rewrite import Rewriter, inherit
+from symtensor.expr.shapes import repeat_leading, spread
+from symtensor.expr.size import Dim, computed_in
+from symtensor.loop.control import Cond, While, released
+from symtensor.loop.loop import Header, Loop, Step
+
+
+class _Ragged(Exception):
+    """A size differs from row to row, so the rows cannot share arrays."""
+
+
+def batched(roots: Sequence[Expr], rows: Mapping[Expr, Expr], size: Dim) -> list[Expr]:
+    """`roots` for each of `size` rows, where `rows` gives some nodes a value for every row."""
+    scope = frozenset.intersection(*(node.scope for node in rows)) if rows else frozenset()
+    nodes = toposort(roots, lambda node: node not in rows and scope <= node.scope)
+    varying = downstream(nodes, rows)
+    try:
+        batcher = _Batcher(rows, size)
+        batcher.run(roots, varying.__contains__)
+        return [batcher.with_axis(root) for root in roots]
+    except _Ragged:
+        return _row_by_row(roots, rows, size, varying)
+
+
+def _row_by_row(
+    roots: Sequence[Expr], rows: Mapping[Expr, Expr], size: Dim, varying: set[Node]
+) -> list[Expr]:
+    step = Step("rows")
+    step.index.name = "row"
+    feeds = [step.feed(value, node.name) for node, value in rows.items()]
+    params = dict(zip(rows, (feed.param for feed in feeds), strict=True))
+    outputs = Rewriter(params).run(roots, varying.__contains__)
+    return list(Loop(Header("rows", size), step.index, [], feeds, outputs).fors)
+
+
+class _Batcher(Rewriter):
+    def __init__(self, rows: Mapping[Expr, Expr], size: Dim) -> None:
+        super().__init__(rows)
+        self.rows = size
+        self.force: Sequence[bool] = ()
+
+    def has_axis(self, x: Expr) -> bool:
+        return self.operand(x).ndim > x.ndim
+
+    def with_axis(self, x: Expr) -> Expr:
+        return self.operand(x) if self.has_axis(x) else repeat_leading(self.operand(x), self.rows)
+
+    def size(self, dim: Dim) -> Dim:
+        if any(map(self.has_axis, computed_in([dim]))):
+            raise _Ragged
+        return super().size(dim)
+
+    def expr(self, node: Expr) -> Expr:
+        flags = [self.has_axis(x) for x in node.inputs]
+        if not any(flags):
+            return super().expr(node)
+        inputs = [self.operand(x) for x in node.inputs]
+        new = node.op.map_sizes(self.size).batch(node, Batch(inputs, flags, self.rows))
+        if new.serial > max(x.serial for x in inputs):
+            inherit(new, node)
+        return new
+
+    def run_body(self, body: Body) -> list[Expr]:
+        force = self.force
+        results = self.run(body.results)
+        forced = zip(body.results, force, strict=False)
+        return [self.with_axis(x) if f else self.operand(x) for x, f in forced] + results[
+            len(force) :
+        ]
+
+    def compound(self, node: Compound) -> Sequence[Expr]:
+        sources = [x for x in node.deps if isinstance(x, Expr) and self.has_axis(x)]
+        if not sources:
+            self.force = ()
+            return super().compound(node)
+        if isinstance(node, Loop):
+            return self._loop(node, sources)
+        if isinstance(node, Cond):
+            return self._cond(node, sources)
+        assert isinstance(node, While)
+        return self._each_row(node, sources)
+
+    def _loop(self, loop: Loop, sources: list[Expr]) -> Sequence[Expr]:
+        fed = [feed.param for feed in loop.feeds if self.has_axis(feed.sequence)]
+        free = [x for x in loop.free if self.has_axis(x)]
+        flags = [self.has_axis(carry.init) for carry in loop.carries]
+        while True:
+            carried = [c.param for c, flag in zip(loop.carries, flags, strict=True) if flag]
+            varying = downstream(loop.body.nodes, [*free, *fed, *carried])
+            grown = [f or c.next in varying for c, f in zip(loop.carries, flags, strict=True)]
+            if grown == flags:
+                break
+            flags = grown
+        inits = [
+            self.with_axis(carry.init) if flag else self.operand(carry.init)
+            for carry, flag in zip(loop.carries, flags, strict=True)
+        ]
+        sequences = [
+            swapaxes(self.operand(x), 0, 1) if self.has_axis(x) else self.operand(x)
+            for x in loop.sequences
+        ]
+        self.force = flags
+        try:
+            new = loop.rebuilt_on(self, inits, sequences)
+        except _Ragged:
+            if any(map(self.has_axis, computed_in(d for t in loop.types for d in t.shape))):
+                raise
+            return self._each_row(loop, sources)
+        pairs = zip(new.fors, loop.fors, strict=True)
+        return [*new.finals, *(swapaxes(y, 0, 1) if y.ndim > old.ndim else y for y, old in pairs)]
+
+    def _cond(self, node: Cond, sources: list[Expr]) -> Sequence[Expr]:
+        if not self.has_axis(node.predicate):
+            self.force = [True] * len(node.types)
+            return node.rebuild(self)
+        inside = [n for body in node.bodies for n in body.nodes]
+        if any(n.can_fail or n.has_effect or isinstance(n, Loop) for n in inside):
+            return self._each_row(node, sources)
+        predicate = node.predicate
+        selected = [
+            where(spread(predicate, a.shape), a, b)
+            for a, b in zip(*map(released, node.bodies), strict=True)
+        ]
+        outside = set(node.deps)
+        self.run(selected, lambda n: n not in outside and n.serial > node.serial)
+        return [self.with_axis(x) for x in selected]
+
+    def _each_row(self, node: Compound, sources: list[Expr]) -> Sequence[Expr]:
+        """Rows that may stop at different steps, or take different branches, run one by one."""
+        for dim in (dim for result in node.types for dim in result.shape):
+            self.size(dim)
+        step = Step("rows")
+        step.index.name = "row"
+        feeds = [step.feed(self.operand(x), x.name) for x in sources]
+        plain = Rewriter({x: self.operand(x) for x in node.deps if isinstance(x, Expr)})
+        plain.done.update(zip(sources, (feed.param for feed in feeds), strict=True))
+        return Loop(Header("rows", self.rows), step.index, [], feeds, node.rebuild(plain)).fors

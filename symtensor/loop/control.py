@@ -1,0 +1,153 @@
+"""The nodes behind `cond` and `while_loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, region
+from symtensor.expr.leaves import Constant, parameter
+from symtensor.expr.markers import Pin
+from symtensor.expr.node import Binder, Expr
+from symtensor.expr.op import Type
+from symtensor.expr.origin import building_for, located
+from symtensor.expr.rewrite import Rewriter, inherit
+from symtensor.loop.loop import Step
+
+
+def branch_token() -> Expr:
+    """The one parameter of a branch. It has no value: nodes are pinned to it to stay inside."""
+    return parameter(Binder("a branch of cond"), INT64, ())
+
+
+class Cond(Compound):
+    """The results of the first body if `predicate` holds, else those of the second."""
+
+    def __init__(self, predicate: Expr, if_true: Body, if_false: Body) -> None:
+        self.predicate = predicate
+        types = [x.type for x in if_true.results]
+        assert types == [x.type for x in if_false.results]
+        super().__init__([predicate], [if_true, if_false], types)
+        self.name = "cond"
+
+    def rebuild(self, mapper: Mapper) -> Sequence[Expr]:
+        tokens = [[branch_token()] for _ in self.bodies]
+        bodies = (Body(t, mapper.body(b, t)) for b, t in zip(self.bodies, tokens, strict=True))
+        return Cond(mapper.operand(self.predicate), *bodies).results
+
+    def pruned(self, used: set[int]) -> dict[int, Expr] | None:
+        if len(used) == len(self.types):
+            return None
+        kept = sorted(used)
+        bodies = (Body(body.params, [body.results[i] for i in kept]) for body in self.bodies)
+        with building_for(self.origin):
+            return dict(zip(kept, Cond(self.predicate, *bodies).results, strict=True))
+
+    def simplified(self) -> Sequence[Expr] | None:
+        if not isinstance(self.predicate.op, Constant) or self.scope:
+            return None
+        return released(self.bodies[0 if self.predicate.op.value else 1])
+
+    def parts_of(self, index: int) -> list[Sequence[Expr]]:
+        return [[body.results[index]] for body in self.bodies]
+
+    def role_of(self, index: int) -> int | None:
+        return None
+
+    def evaluate(self, evaluator: Evaluator) -> Sequence[Any]:
+        return evaluator.run(self.bodies[0 if evaluator.value(self.predicate) else 1], [None])
+
+
+class _Release(Rewriter):
+    """Drops the pins that hold nodes in one body."""
+
+    def __init__(self, token: Expr) -> None:
+        super().__init__({})
+        self.token = token
+
+    def expr(self, node: Expr) -> Expr:
+        if isinstance(node.op, Pin) and node.inputs[1] is self.token:
+            return self.operand(node.inputs[0])
+        return super().expr(node)
+
+    def reaches_into(self, node: Compound) -> bool:
+        return self.token in node.free
+
+
+def released(body: Body, roots: Sequence[Expr] | None = None) -> list[Expr]:
+    """Nodes of a body, by default its results, as they are without the pins to that body."""
+    return _Release(body.params[0]).run(body.results if roots is None else roots, body.holds)
+
+
+class While(Compound):
+    """Steps while a test holds. Its results are the last carries, then the number of steps.
+
+    Both bodies take the number of steps so far and the carries. `limit` is an int64 Scalar.
+    """
+
+    name: str
+    failure = "while_loop reached max_steps={0} and its condition still holds"
+
+    def __init__(
+        self, name: str, inits: Sequence[Expr], test: Body, step: Body, limit: Expr | None
+    ) -> None:
+        self.inits, self.test, self.step, self.limit = tuple(inits), test, step, limit
+        types = [x.type for x in inits]
+        assert types == [x.type for x in step.results]
+        operands = [*inits, *([] if limit is None else [limit])]
+        super().__init__(operands, [test, step], [*types, Type(INT64, ())])
+        self.name = name
+
+    def rebuild(self, mapper: Mapper) -> Sequence[Expr]:
+        return self.rebuilt_on(mapper, [mapper.operand(init) for init in self.inits]).results
+
+    def rebuilt_on(self, mapper: Mapper, inits: list[Expr]) -> While:
+        """A copy with new parameters, typed by new starting values."""
+        bodies = []
+        for body in self.bodies:
+            step = Step(self.name)
+            params = [step.index, *map(step.like, inits)]
+            for new, old in zip(params, body.params, strict=True):
+                inherit(new, old)
+            bodies.append(Body(params, mapper.body(body, params)))
+        limit = None if self.limit is None else mapper.operand(self.limit)
+        return While(self.name, inits, bodies[0], bodies[1], limit)
+
+    def pruned(self, used: set[int]) -> dict[int, Expr] | None:
+        count = len(self.inits)
+        tested = set(self.test.nodes)
+        kept = {i for i in range(count) if i in used or self.test.params[i + 1] in tested}
+        while True:
+            reached = set(region([self.step.results[i] for i in kept], self.step.binder))
+            more = {i for i in range(count) if self.step.params[i + 1] in reached} - kept
+            if not more:
+                break
+            kept |= more
+        if len(kept) == count:
+            return None
+        order = sorted(kept)
+
+        def part(body: Body, results: Sequence[Expr]) -> Body:
+            return Body([body.params[0], *(body.params[i + 1] for i in order)], results)
+
+        test = part(self.test, self.test.results)
+        step = part(self.step, [self.step.results[i] for i in order])
+        with building_for(self.origin):
+            smaller = While(self.name, [self.inits[i] for i in order], test, step, self.limit)
+        return dict(zip([*order, count], smaller.results, strict=True))
+
+    def evaluate(self, evaluator: Evaluator) -> Sequence[Any]:
+        state, steps = [evaluator.value(init) for init in self.inits], np.int64(0)
+        while evaluator.run(self.test, [steps, *state])[0]:
+            if self.limit is not None and steps >= evaluator.value(self.limit):
+                raise located(RuntimeError, self.failure.format(steps), self.origin)
+            state, steps = evaluator.run(self.step, [steps, *state]), steps + 1
+        return [*state, steps]
+
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        # It may never end, so it must not run for a loop or branch that does not.
+        return True

@@ -1,0 +1,114 @@
+"""Calling a user's step function on symbolic carries, and checking what it gives back."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from symtensor.expr import tree
+from symtensor.expr.graph import toposort
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.markers import resize
+from symtensor.expr.node import Expr, describe, is_weak
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import Cast, adopt_dtype
+from symtensor.expr.size import computed_in
+from symtensor.loop.loop import Carry, Step
+
+_Extra = TypeVar("_Extra")
+
+
+def argument_names(function: Callable[..., Any], defaults: Sequence[str]) -> list[str]:
+    """The names of a function's first arguments, so that emitted source can use them."""
+    try:
+        params = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        params = []
+    names = [p.name for p in params if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names += [""] * len(defaults)
+    return [
+        name if name.strip("_") else usual for name, usual in zip(names, defaults, strict=False)
+    ]
+
+
+def require_outside(results: Sequence[Expr], token: Expr, what: str) -> None:
+    """Results leave their body, so their sizes must be known outside it."""
+    for x in results:
+        if any(token.scope <= size.scope for size in computed_in(x.shape)):
+            raise located(
+                ValueError, f"the shape of {describe(x)} is computed inside {what}, so it may vary"
+            )
+
+
+def trace_carries(
+    name: str,
+    init: Any,
+    root: str,
+    call: Callable[[Step, Any], tuple[Any, _Extra]],
+    outputs_of: Callable[[_Extra], Sequence[Expr]] = lambda _: (),
+) -> tuple[Step, list[Carry], tree.Structure, _Extra]:
+    """Trace `call(step, carry) -> (next carry, extra)` until the carries' dtypes are settled.
+
+    A Python number in `init` is weakly typed at first, and takes the dtype that comes back.
+    """
+    leaves, structure = tree.flatten(init)
+    names = structure.names(root)
+    inits = [as_expr(leaf) for leaf in leaves]
+    undecided = {i for i, leaf in enumerate(leaves) if is_weak(leaf)}
+    while True:
+        step = Step(name)
+        params = [step.like(x, label) for x, label in zip(inits, names, strict=True)]
+        for i in undecided:
+            params[i].weak = True
+        returned, extra = call(step, structure.fill(params))
+        nexts = structure.leaves_of(returned)
+        if nexts is None or any(isinstance(x, tuple | list | dict | None) for x in nexts):
+            raise located(
+                TypeError,
+                f"the carry of {name!r} starts as {structure} "
+                f"but the step returns {tree.flatten(returned)[1]}",
+            )
+        nexts = [
+            adopt_dtype(x, param.dtype) if is_weak(x) else as_expr(x)
+            for x, param in zip(nexts, params, strict=True)
+        ]
+        changed = {i for i in undecided if nexts[i].dtype != inits[i].dtype}
+        for i in changed:
+            inits[i] = adopt_dtype(leaves[i], nexts[i].dtype)
+        decided = {i for i in undecided if not nexts[i].weak}
+        if any(inits[i].dtype != nexts[i].dtype for i in changed):
+            break
+        if changed:
+            undecided -= changed & decided
+        elif undecided and _was_narrowed([*nexts, *outputs_of(extra)], step):
+            undecided.clear()
+        else:
+            break
+    carries = [_checked(name, *parts) for parts in zip(params, inits, nexts, strict=True)]
+    return step, carries, structure, extra
+
+
+def _was_narrowed(results: Sequence[Expr], step: Step) -> bool:
+    """Whether a carry's being weakly typed made a difference."""
+    nodes = toposort(results, lambda node: step.binder in node.scope)
+    return any(isinstance(x, Expr) and isinstance(x.op, Cast) and x.inputs[0].weak for x in nodes)
+
+
+def _checked(name: str, param: Expr, init: Expr, new: Expr) -> Carry:
+    def context() -> str:
+        return (
+            f"the carry {param.name!r} of {name!r} changes type: it starts as {init.type} "
+            f"but the step returns {new.type}"
+        )
+
+    if new.dtype != init.dtype:
+        raise located(TypeError, context())
+    differences = (a - b for a, b in zip(init.shape, new.shape, strict=False))
+    if new.ndim != init.ndim or any(isinstance(gap, int) and gap for gap in differences):
+        raise located(CarryShapeError, context())
+    return Carry(param, init, resize(new, init.shape, context))
+
+
+class CarryShapeError(TypeError, ValueError):
+    """A shape is part of a carry's type, and NumPy reports wrong shapes as ValueError."""

@@ -1,0 +1,1 @@
+"""Compiled functions: checking arguments, and running a back end."""

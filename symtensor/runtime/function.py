@@ -1,0 +1,120 @@
+"""Function: a graph, compiled for a back end and callable on arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr import tree
+from symtensor.expr.evaluate import evaluate
+from symtensor.expr.graph import toposort
+from symtensor.expr.origin import located
+from symtensor.runtime.arguments import Signature
+from symtensor.runtime.graph import FunctionGraph
+
+
+class Function:
+    """A compiled function of arrays. `symtensor.function` makes them."""
+
+    def __init__(self, graph: FunctionGraph, backend: str, name: str) -> None:
+        if backend not in ("numba", "numpy", "python"):
+            raise located(ValueError, f'backend is "numba", "numpy" or "python", not {backend!r}')
+        self._graph, self._backend, self.name = graph, backend, name
+        self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
+        self._shared, self._updated = graph.shared, graph.updated
+        self._count = len(graph.roots) - len(graph.updated)
+        self._pack = _packer(graph.structure)
+        self._scalars = [i for i, x in enumerate(graph.roots[: self._count]) if not x.shape]
+        self._run: Callable[..., Sequence[np.ndarray]]
+        if backend == "numpy":
+            self._order = toposort(graph.roots)
+            self._run = self._evaluate
+        else:
+            from symtensor.runtime.cpu import CpuProgram
+
+            self._program = CpuProgram(graph, name, compiled=backend == "numba")
+            self._signature.requirements = self._program.requirements
+            self._run = self._program.load()
+
+    @property
+    def source(self) -> str:
+        """The text that runs."""
+        if self._backend == "numpy":
+            raise AttributeError('backend="numpy" evaluates the graph, so it has no source')
+        return self._program.source
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays = self._signature.arrays(args, kwargs)
+        if self._shared:
+            arrays += [x.array for x in self._shared]
+        results = list(self._run(*arrays))
+        if self._updated:
+            for target, array in zip(self._updated, results[self._count :], strict=True):
+                target.array = array
+            del results[self._count :]
+        for i in self._scalars:
+            results[i] = results[i][()]
+        return self._pack(results)
+
+    def _evaluate(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        graph = self._graph
+        leaves = dict(zip([*graph.inputs, *graph.shared], arrays, strict=True))
+        return evaluate(self._order, graph.roots, leaves, self._signature.bind(arrays))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self._graph, self._backend, self.name)
+
+    def __repr__(self) -> str:
+        outputs = self._graph.structure.fill(_Shown(x.type) for x in self._graph.roots)
+        return f"<Function {self._signature} -> {outputs!r}>"
+
+
+class _Shown(str):
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+
+def _packer(structure: tree.Structure) -> Callable[[list[Any]], Any]:
+    is_flat = all(child == tree.LEAF for child in structure.children) and not structure.keys
+    return structure.kind if is_flat and structure.kind in (list, tuple) else structure.fill
+
+
+def function(
+    inputs: Any,
+    outputs: Any,
+    *,
+    updates: Any = None,
+    givens: Any = None,
+    backend: str = "numba",
+    name: str | None = None,
+    on_singular: str = "raise",
+) -> Function:
+    """Compile `outputs`, an expression or a nested container of them, as a function of `inputs`.
+
+    `updates` maps shared variables to new values, which are all assigned once a call has
+    succeeded. `givens` replaces expressions first, as a Patch does. `backend` is "numba", "numpy"
+    (the reference evaluator) or "python" (the emitted source, uncompiled). With
+    `on_singular="nan"`, a failed factorisation gives NaN instead of raising.
+    """
+    return Function(
+        FunctionGraph(inputs, outputs, updates, givens, on_singular), backend, _name(name)
+    )
+
+
+def emit(inputs: Any, outputs: Any, target: str = "numba", *, name: str | None = None) -> str:
+    """The source that `function` would compile, without compiling it."""
+    if target != "numba":
+        raise located(ValueError, f'the only target is "numba", not {target!r}')
+    from symtensor.runtime.cpu import CpuProgram
+
+    return CpuProgram(FunctionGraph(inputs, outputs), _name(name), compiled=True).source
+
+
+def _name(name: Any) -> str:
+    if name is not None and not isinstance(name, str):
+        raise located(TypeError, f"a function's name must be a string, not {name!r}")
+    return name or "main"
