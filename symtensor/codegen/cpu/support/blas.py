@@ -1,11 +1,13 @@
 """Calls to SciPy's BLAS and LAPACK by symbol name, which keeps kernels cacheable on disk."""
 
+import functools
 from typing import Any
 
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
+from . import machine_code
 from .routines import INT32, Code, Int, Matrix
 
 INT_LIMIT = 2**31  # BLAS takes 32-bit sizes
@@ -17,17 +19,19 @@ _ROUTINES = {
 _PREFIXES = {4: "s", 8: "d"}
 
 
+@functools.cache
 def _register_symbols() -> None:
     for module, names in _ROUTINES.items():
         for routine in (prefix + name for name in names for prefix in _PREFIXES.values()):
             binding.add_symbol(f"symtensor_{routine}", get_cython_function_address(module, routine))
 
 
-_register_symbols()
+machine_code.provide_symbols(_register_symbols)
 
 
 def call(code: Code, name: str, *arguments: Any) -> None:
     """Call a routine, such as "gemm". Letters, integers and floats go by reference."""
+    _register_symbols()
     builder = code.builder
     addresses = []
     for argument in arguments:
