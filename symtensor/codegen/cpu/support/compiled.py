@@ -11,6 +11,7 @@ from .factorisations import (
     lu_solve,
     triangular_solve,
 )
+from .host_calls import call_host
 from .kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
 from .products import product
 from .tile_elementwise import (
@@ -82,6 +83,7 @@ __all__ = [
     "astype",
     "bool_",
     "broadcast_to",
+    "call_host",
     "ceil",
     "cholesky",
     "cholesky_factor",

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .host_table import Host, HostTable
 from .interrupts import call_interruptibly
 from .status import FIRST_DETAIL, MAX_DETAILS, OUT_OF_MEMORY, STOPPED, new_status
 
@@ -49,12 +50,13 @@ def _allocate(slot: int, size: int) -> NDArray[np.uint8]:
 class Work:
     """The scratch memory and the status of one call at a time. Use it in a `with` block."""
 
-    __slots__ = ("_failures", "_home", "_layouts", "_size", "_slots", "_status")
+    __slots__ = ("_failures", "_home", "_hosts", "_layouts", "_size", "_slots", "_status")
     _home: list["Work"]
 
-    def __init__(self, failures: Sequence[Failure]) -> None:
+    def __init__(self, failures: Sequence[Failure], hosts: Sequence[Host]) -> None:
         self._failures = failures
         self._status = new_status()
+        self._hosts = HostTable(hosts, self._status)
         self._slots: dict[int, NDArray[np.uint8]] = {}
         self._layouts: dict[tuple[Request, ...], Buffers] = {}
         self._size = 0
@@ -145,6 +147,7 @@ class Work:
         if outcome == OUT_OF_MEMORY:
             raise MemoryError("cannot allocate memory inside a kernel")
         if outcome == STOPPED:
+            self._hosts.raise_error()
             raise RuntimeError("a kernel stopped, though nothing had asked it to")
         if not 0 < outcome <= len(self._failures):
             raise RuntimeError(f"a kernel failed unexpectedly, with outcome {outcome}")
@@ -157,10 +160,12 @@ class Workspaces:
     """The idle workspaces of one emitted module.
 
     `failures[site - 1]` is the exception type and the format string for `fail(status, site, ...)`.
+    `hosts[k]` is the function that `call_host(status, k, ...)` calls (see host_table.py).
     """
 
-    def __init__(self, failures: Sequence[Failure] = ()) -> None:
+    def __init__(self, failures: Sequence[Failure] = (), hosts: Sequence[Host] = ()) -> None:
         self._failures = tuple(failures)
+        self._hosts = tuple(hosts)
         # A list's pop and append are atomic, so there is no lock for a fork to leave held.
         self._idle: list[Work] = []
 
@@ -169,6 +174,6 @@ class Workspaces:
         try:
             work = self._idle.pop()
         except IndexError:
-            work = Work(self._failures)
+            work = Work(self._failures, self._hosts)
         work._home = self._idle
         return work

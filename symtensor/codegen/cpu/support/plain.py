@@ -3,6 +3,7 @@
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from .driver import Workspaces
+from .plain_host_calls import call_host
 from .plain_kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
 from .plain_maths import (
     absolute,
@@ -97,6 +98,7 @@ __all__ = [
     "astype",
     "bool_",
     "broadcast_to",
+    "call_host",
     "ceil",
     "cholesky",
     "cholesky_factor",

@@ -9,6 +9,7 @@ Status = NDArray[np.int64]
 FLAG = 0
 FIRST_DETAIL = 1
 MAX_DETAILS = 6
+HOSTS = 7  # the address of the words of a HostTable
 STATUS_SIZE = 8
 
 # Values of the flag, which is otherwise 0.

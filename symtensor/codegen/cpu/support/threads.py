@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from .calling import OWN_ARGUMENTS, WORDS_PER_ARGUMENT
 from .kernel import Kernel, Write, kernel
 from .kernel_intrinsics import WORD, buffer_field, call_c, stop_requested
-from .status import FIRST_DETAIL, FLAG, MAX_DETAILS, STATUS_SIZE, STOP, STOPPED, Status
+from .status import FIRST_DETAIL, FLAG, HOSTS, MAX_DETAILS, STATUS_SIZE, STOP, STOPPED, Status
 
 # The words of a seat. Seat 0 is the caller's.
 _STATE = 0
@@ -168,6 +168,7 @@ def _lead(
             seats[seat + _ENTRY] = entry
             seats[seat + _SHARED_FRAME] = frame
             seats[seat + _STATUS + FLAG] = 0
+            seats[seat + _STATUS + HOSTS] = status[HOSTS]
             if _swap(seats, seat + _STATE, _INVITED) == _ASLEEP:
                 _wake(seats[seat + _LOCK])
 
