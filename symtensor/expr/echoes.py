@@ -1,0 +1,64 @@
+"""Printing a value once, although its gradient computes it again.
+
+Differentiation works on a copy of a loop or branch whose prints are marked as echoes. Which of
+them to keep is known only when a function is made: a gradient may be compiled without its value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symtensor.expr.graph import Compound, Result, all_nodes, toposort
+from symtensor.expr.host import DebugPrint
+from symtensor.expr.node import Expr
+from symtensor.expr.origin import building_for
+from symtensor.expr.rewrite import Rewriter
+from symtensor.expr.simplify import prune
+
+
+def echoed(node: Compound) -> Compound:
+    """`node` on the same operands, with the prints inside it marked as echoes."""
+    if not node.has_effect:
+        return node
+    with building_for(node.origin):
+        result = node.rebuild(_Echoes({}))[0]
+    assert isinstance(result.op, Result)
+    return result.op.source
+
+
+class _Echoes(Rewriter):
+    def reaches_into(self, node: Compound) -> bool:
+        return node.has_effect
+
+    def expr(self, node: Expr) -> Expr:
+        if isinstance(node.op, DebugPrint):
+            return replace(node.op, echo=True)(*map(self.operand, node.inputs))
+        return super().expr(node)
+
+
+def without_echoes(roots: Sequence[Expr]) -> list[Expr]:
+    """`roots` without echoes, except the first of each print that would otherwise be silent."""
+    if not any(node.has_effect for node in toposort(roots)):
+        return list(roots)
+    # A print that no result needs is not computed, on any back end.
+    roots = prune(roots)
+    ops = (x.op for x in all_nodes(roots) if isinstance(x, Expr))
+    heard = {op.site for op in ops if isinstance(op, DebugPrint) and not op.echo}
+    return _Silencer(heard).run(roots)
+
+
+class _Silencer(Rewriter):
+    def __init__(self, heard: set[int]) -> None:
+        super().__init__({})
+        self.heard = heard
+
+    def reaches_into(self, node: Compound) -> bool:
+        return node.has_effect
+
+    def expr(self, node: Expr) -> Expr:
+        if isinstance(node.op, DebugPrint) and node.op.echo:
+            if node.op.site in self.heard:
+                return self.operand(node.inputs[0])
+            self.heard.add(node.op.site)
+        return super().expr(node)

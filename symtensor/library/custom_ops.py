@@ -1,0 +1,173 @@
+"""The primitives behind `custom_op`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.conversion import to_array
+from symtensor.expr.dtypes import DType, is_inexact
+from symtensor.expr.host import HostCall
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.markers import resize
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.origin import Origin, located
+from symtensor.expr.promotion import cast
+from symtensor.expr.size import Requirement, Shape
+from symtensor.loop.loop import Header, Loop, Step
+from symtensor.loop.mapping import apply
+
+Rule = Callable[..., Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """What a user said of an operator. `rules` are partial derivatives, if `rules_are_partials`."""
+
+    name: str
+    origin: Origin
+    function: Callable[..., Any]
+    is_numba: bool
+    rules: Sequence[Rule] | None
+    rules_are_partials: bool
+
+    def __str__(self) -> str:
+        return f"the custom op {self.name!r} from {self.origin}"
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., Any]:
+        """The function as numba compiles it."""
+        import numba
+
+        if numba.extending.is_jitted(self.function):
+            return self.function
+        return numba.njit(self.function, error_model="numpy")
+
+    def push_gradients(self, y: Expr, args: Sequence[Expr], delta: Expr, sweep: Sweep) -> None:
+        """Push `delta`, the gradient of the result `y`, to the arguments that need theirs."""
+        for position, x in enumerate(args):
+            if not sweep.wants(x):
+                continue
+            rule = self.rules[position] if self.rules else None
+            if rule is None:
+                raise located(
+                    TypeError,
+                    f"{self} has no derivative for argument {position + 1}, {describe(x)}; give "
+                    "it derivatives= or backward=, or wrap the argument in st.stop_gradient",
+                )
+            if self.rules_are_partials:
+                gradient = sweep.times(delta, _narrowed(apply(rule, y, *args), delta.dtype))
+            else:
+                gradient = self._checked(rule(delta, y, *args), x)
+            sweep.push_gradient_to(x, gradient)
+
+    def _checked(self, returned: Any, x: Expr) -> Expr:
+        gradient = as_expr(returned)
+        context = f"a backward rule of {self} gives {gradient.type} for {describe(x)}"
+        if gradient.ndim != x.ndim:
+            raise located(ValueError, context)
+        return resize(gradient, x.shape, context)
+
+
+def _narrowed(partial: Expr, dtype: DType) -> Expr:
+    return cast(partial, dtype) if np.can_cast(partial.dtype, dtype, "same_kind") else partial
+
+
+@dataclass(frozen=True)
+class CustomFormula(Op):
+    """Its first input, a formula of the others, with the user's derivatives."""
+
+    definition: Definition = field(repr=False)
+    label: str
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return values[0]
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        value, *args = node.inputs
+        if sweep.wants(value):
+            raise located(
+                TypeError,
+                f"{self.definition} closes over an expression whose gradient is needed; "
+                "make that an argument, with a derivative",
+            )
+        self.definition.push_gradients(node, args, delta, sweep)
+
+
+@dataclass(frozen=True)
+class CustomCall(HostCall):
+    """A call of the user's NumPy or numba function."""
+
+    definition: Definition = field(repr=False)
+    label: str
+    dtype: DType = field(repr=False)
+    shape: Shape = field(repr=False)
+    is_elementwise: bool = field(repr=False)
+    can_fail = True
+    size_fields = ("shape",)
+
+    @property
+    def native(self) -> Callable[..., Any] | None:
+        return self.definition.compiled if self.definition.is_numba else None
+
+    def infer(self, *inputs: Expr) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def requirements(self, node: Expr) -> Iterator[Requirement]:
+        for dim in self.shape:
+            yield Requirement(dim, ">=", 0, "a size cannot be negative", node.origin)
+
+    def call(self, *arrays: np.ndarray) -> np.ndarray:
+        function = self.native or self.definition.function
+        with np.errstate(all="ignore"):
+            try:
+                returned = function(*[array if array.ndim else array[()] for array in arrays])
+            except Exception as error:
+                error.add_note(f"raised by {self}")
+                raise
+            # Floats may round to the declared dtype. Nothing else may change.
+            if isinstance(returned, np.ndarray | np.generic) and self._rounds(returned.dtype):
+                returned = returned.astype(self.dtype, copy=False)
+        return to_array(returned, self.dtype, self._result_name)
+
+    def _rounds(self, dtype: DType) -> bool:
+        return is_inexact(dtype) and np.can_cast(dtype, self.dtype, "same_kind")
+
+    @functools.cached_property
+    def _result_name(self) -> str:
+        return f"the result of {self}"
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        result = super().evaluate(node, *values)
+        if result.shape != self.shape:
+            raise ValueError(f"{self} returned shape {result.shape}, but must return {self.shape}")
+        return result.copy()  # the function may use its array again
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        self.definition.push_gradients(node, node.inputs, delta, sweep)
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        if self.is_elementwise:
+            return replace(self, shape=(batch.size, *self.shape))(*batch.all_batched())
+        step = Step("rows")
+        step.index.name = "row"
+        arguments, feeds = list(batch.inputs), []
+        for position, x in enumerate(batch.inputs):
+            if batch.batched[position]:
+                feeds.append(step.feed(x, x.name))
+                arguments[position] = feeds[-1].param
+        return Loop(Header("rows", batch.size), step.index, [], feeds, [self(*arguments)]).fors[0]
+
+    def __str__(self) -> str:
+        return str(self.definition)
