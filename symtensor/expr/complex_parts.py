@@ -1,0 +1,128 @@
+"""Primitives that take complex numbers apart and put them together.
+
+Gradients follow PyTorch: that of a real loss for z = x + iy is dL/dx + i dL/dy.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr import maths
+from symtensor.expr.dtypes import DType
+from symtensor.expr.elementwise import Elementwise, where
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.origin import located
+from symtensor.expr.shapes import zeros_of
+
+#: The rows of the elementwise table that take complex operands as they are.
+COMPLEX_ROWS = frozenset(
+    {"add", "subtract", "multiply", "absorbing_multiply", "divide", "negative", "power", "sqrt"}
+    | {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p"}
+    | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}
+    | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
+    | {"equal", "not_equal", "isnan", "isinf", "isfinite"}
+)
+
+
+def is_complex(x: Expr) -> bool:
+    """Whether `x` has a complex dtype."""
+    return x.dtype.kind == "c"
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of the real and imaginary parts of a complex one."""
+    return np.finfo(dtype).dtype
+
+
+@dataclass(frozen=True)
+class Real(Op):
+    """The real part of a complex operand."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return Type(part_dtype(inputs[0].dtype), inputs[0].shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.real(values[0])
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], FromParts()(delta, zeros_of(delta)))
+
+
+@dataclass(frozen=True)
+class Imag(Op):
+    """The imaginary part of a complex operand."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return Type(part_dtype(inputs[0].dtype), inputs[0].shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.imag(values[0])
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], FromParts()(zeros_of(delta), delta))
+
+
+@dataclass(frozen=True)
+class FromParts(Op):
+    """x + iy for floats of one type. Unlike that sum, it keeps infinities and signed zeros."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        x, y = inputs
+        assert x.type == y.type and x.dtype.kind == "f"
+        return Type(np.result_type(x.dtype, np.complex64), x.shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        result = np.empty(np.shape(values[0]), node.dtype)
+        result.real, result.imag = values
+        return result
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        for x, part in zip(node.inputs, (Real(), Imag()), strict=True):
+            sweep.push_gradient_to(x, part(delta))
+
+
+@dataclass(frozen=True)
+class Conj(Op):
+    """The conjugate of a complex operand."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.conj(values[0])
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], self(delta))
+
+
+def _direction(x: Expr, y: Expr) -> Expr:
+    """z / |z|, which is 0 at 0 and lies along the axis of an infinite part."""
+    on_an_axis = maths.isinf(x) != maths.isinf(y)
+    x, y = (where(on_an_axis, where(maths.isinf(p), maths.sign(p), 0), p) for p in (x, y))
+    radius = maths.hypot(x, y)
+    radius = where(radius == 0, math.inf, radius)
+    return FromParts()(x / radius, y / radius)
+
+
+#: Functions that are not analytic get their gradients from these definitions by parts.
+_BY_PARTS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "absolute": maths.hypot,
+    "sign": _direction,
+    "rint": lambda x, y: FromParts()(maths.rint(x), maths.rint(y)),
+}
+
+
+def complex_elementwise(function: str, *operands: Expr) -> Expr:
+    """A row of the elementwise table, applied to complex operands of one type."""
+    if function in COMPLEX_ROWS:
+        return Elementwise(function)(*operands)
+    if function in _BY_PARTS:
+        return _BY_PARTS[function](Real()(*operands), Imag()(*operands))
+    shown = " and ".join(map(describe, operands))
+    raise located(TypeError, f"{function} is not defined for the complex {shown}")
