@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,3 +65,12 @@ def scipy_special(name: str) -> Callable[..., Any]:
         return getattr(scipy.special, name)(*values)
 
     return reference
+
+
+def horner(coefficients: Iterable[float], x: Expr) -> Expr:
+    """The polynomial of degree 1 or more with fixed coefficients, lowest power first."""
+    constant_term, *middle, leading = map(float, coefficients)
+    result = leading * x
+    for coefficient in reversed(middle):
+        result = (result + coefficient if coefficient else result) * x
+    return result + constant_term if constant_term else result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import axes_of, ravel
+from symtensor.expr.arranging import axes_of, expand_dims, moveaxis, ravel, stack
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
@@ -12,6 +12,7 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import common_dim
 from symtensor.expr.shapes import reshaped, transposed
 from symtensor.expr.size import count
+from symtensor.library.arguments import with_rank
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Expr:
@@ -47,3 +48,68 @@ def dot(a: Any, b: Any) -> Expr:
 def outer(a: Any, b: Any) -> Expr:
     """The matrix of all products of an element of `a` and one of `b`."""
     return ravel(a)[:, None] * ravel(b)
+
+
+def inner(a: Any, b: Any) -> Expr:
+    """Sums of products over the last axes."""
+    x, y = as_expr(a), as_expr(b)
+    return tensordot(x, y, (-1, -1)) if x.shape and y.shape else x * y
+
+
+def _conjugate(x: Expr) -> Expr:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+def vdot(a: Any, b: Any) -> Expr:
+    """The sum of products of all elements, with those of `a` conjugated."""
+    return _conjugate(ravel(a)) @ ravel(b)
+
+
+def total_of(terms: Expr, axis: Any) -> Expr:
+    """A sum that keeps the dtype, as those inside products do."""
+    return terms.any(axis) if terms.dtype.kind == "b" else terms.sum(axis, terms.dtype)
+
+
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Expr:
+    """Dot products along an axis, with `x1` conjugated. The other axes broadcast."""
+    a, b = (moveaxis(with_rank(x, "vecdot", 1), axis, -1) for x in (x1, x2))
+    length = common_dim([a.shape[-1], b.shape[-1]])
+    context = f"cannot pair the vectors of {describe(a)} and {describe(b)}"
+    a, b = (resize(x, (*x.shape[:-1], length), context) for x in (a, b))
+    return total_of(_conjugate(a) * b, -1)
+
+
+def matvec(x1: Any, x2: Any) -> Expr:
+    """Matrices times vectors. Leading axes broadcast."""
+    return (with_rank(x1, "matvec", 2) @ with_rank(x2, "matvec", 1)[..., None])[..., 0]
+
+
+def vecmat(x1: Any, x2: Any) -> Expr:
+    """Conjugated vectors times matrices. Leading axes broadcast."""
+    rows = _conjugate(with_rank(x1, "vecmat", 1))[..., None, :]
+    return (rows @ with_rank(x2, "vecmat", 2))[..., 0, :]
+
+
+def kron(a: Any, b: Any) -> Expr:
+    """The Kronecker product: blocks of `b`, each scaled by an element of `a`."""
+    x, y = as_expr(a), as_expr(b)
+    rank = max(x.ndim, y.ndim)
+    x, y = (reshaped(z, (1,) * (rank - z.ndim) + z.shape) for z in (x, y))
+    scales = expand_dims(x, list(range(1, 2 * rank, 2)))
+    block = expand_dims(y, list(range(0, 2 * rank, 2)))
+    return reshaped(scales * block, tuple(i * j for i, j in zip(x.shape, y.shape, strict=True)))
+
+
+def _components(a: Any, axis: int) -> Expr:
+    x = moveaxis(with_rank(a, "cross", 1), axis, 0)
+    return resize(x, (3, *x.shape[1:]), lambda: f"cross needs 3 components in {describe(x)}")
+
+
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Expr:
+    """Cross products of vectors of three components. The other axes broadcast."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = _components(a, axisa), _components(b, axisb)
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

@@ -7,20 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import axis_of, broadcast_to, concatenate, moveaxis, ravel
+from symtensor.expr.arranging import axis_of, broadcast_to, concatenate, moveaxis
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.maths import add, multiply, not_equal, subtract
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.reductions import accumulator
 from symtensor.expr.shapes import filled, replaced, slice_axis
+from symtensor.library.arguments import with_axis, with_rank
 from symtensor.loop.scan import scan
 
 
 def _running(a: Any, axis: int | None, dtype: Any, combine: Callable[..., Expr]) -> Expr:
-    x = accumulator(a, dtype)
-    x = ravel(x) if axis is None or not x.shape else x
-    along = axis_of(x, axis or 0)
+    x, along = with_axis(accumulator(a, dtype), axis)
     rows = moveaxis(x, along, 0)
 
     def step(so_far: Expr, term: Expr) -> tuple[Expr, Expr]:
@@ -84,9 +83,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         return x
     if n < 0:
         raise located(ValueError, f"the order of diff cannot be {n}")
-    if not x.shape:
-        raise located(ValueError, f"diff needs an axis, but {describe(x)} has none")
-    along = axis_of(x, axis)
+    along = axis_of(with_rank(x, "diff", 1), axis)
     if prepend is not None or append is not None:
         parts = [as_expr(part) for part in (prepend, x, append) if part is not None]
         edge = replaced(x.shape, along, 1)

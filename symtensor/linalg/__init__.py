@@ -1,0 +1,51 @@
+"""Linear algebra, with the meanings of NumPy and SciPy. Leading axes are stacks of matrices."""
+
+from symtensor.expr.arranging import matrix_transpose
+from symtensor.expr.products import matmul
+from symtensor.library.contractions import tensordot, vecdot
+from symtensor.library.diagonals import diag_embed
+from symtensor.linalg.determinants import det, slogdet
+from symtensor.linalg.matrices import (
+    block_diag,
+    cross,
+    diagonal,
+    matrix_power,
+    multi_dot,
+    outer,
+    trace,
+)
+from symtensor.linalg.norms import matrix_norm, norm, vector_norm
+from symtensor.linalg.solving import (
+    cho_solve,
+    cholesky,
+    inv,
+    solve,
+    solve_discrete_lyapunov,
+    solve_triangular,
+)
+
+__all__ = [
+    "block_diag",
+    "cho_solve",
+    "cholesky",
+    "cross",
+    "det",
+    "diag_embed",
+    "diagonal",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "slogdet",
+    "solve",
+    "solve_discrete_lyapunov",
+    "solve_triangular",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

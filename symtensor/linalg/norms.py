@@ -1,0 +1,61 @@
+"""Norms of vectors and matrices. Each has gradient 0 at 0."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from symtensor.expr.arranging import axes_of, squeeze
+from symtensor.expr.elementwise import where
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import cast
+from symtensor.expr.reductions import inexact
+from symtensor.library.pointwise import root_of_squares, squared_modulus
+
+
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Expr:
+    """The p-norm of the elements over axes, for the number p that is `ord`."""
+    values = inexact(x)
+    if isinstance(ord, str):
+        raise located(ValueError, f"vectors have no norm of order {ord!r}")
+    order = 2.0 if ord is None else float(ord)
+    if order == 2:
+        return root_of_squares(squared_modulus(values).sum(axis, keepdims=keepdims))
+    lengths = abs(values)
+    if math.isinf(order):
+        return (lengths.max if order > 0 else lengths.min)(axis, keepdims=keepdims)
+    if order in (0, 1):
+        terms = lengths if order else cast(lengths != 0, lengths.dtype)
+        return terms.sum(axis, keepdims=keepdims)
+    powers = where(lengths == 0, 0 if order > 0 else math.inf, lengths**order)
+    return powers.sum(axis, keepdims=keepdims) ** (1 / order)
+
+
+def _matrix_norm(x: Expr, order: Any, rows: int, columns: int, keepdims: bool) -> Expr:
+    if order in (None, "fro", "f"):
+        return vector_norm(x, axis=(rows, columns), keepdims=keepdims)
+    if order in (2, -2, "nuc"):
+        raise located(NotImplementedError, f"the matrix norm {order!r} needs singular values")
+    if order not in (1, -1, math.inf, -math.inf):
+        raise located(ValueError, f"matrices have no norm of order {order!r}")
+    summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
+    totals = abs(x).sum(summed, keepdims=True)
+    result = (totals.max if order > 0 else totals.min)(compared, keepdims=True)
+    return result if keepdims else squeeze(result, (rows, columns))
+
+
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Expr:
+    """The norm over the last two axes: "fro", or the extreme sum of a column (±1) or row (±inf)."""
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expr:
+    """`vector_norm` over one axis or `matrix_norm` over two; by default the 2-norm of all."""
+    values = inexact(x)
+    axes = axes_of(values, axis)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(values, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise located(ValueError, f"norm needs one or two axes of {describe(values)}, not {axes}")
+    return _matrix_norm(values, ord, axes[0], axes[1], keepdims)
