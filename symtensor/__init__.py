@@ -100,6 +100,9 @@ from symtensor.expr.products import matmul
 from symtensor.expr.promotion import astype
 from symtensor.expr.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
 from symtensor.library import *
+from symtensor.library.complex_numbers import angle, conj, conjugate, imag, real
+from symtensor.library.custom import custom_op, debug_print
+from symtensor.library.ode import odeint
 from symtensor.loop.branching import cond, while_loop
 from symtensor.loop.loop import For, Loop, loops
 from symtensor.loop.mapping import apply, vmap

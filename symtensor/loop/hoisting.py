@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from symtensor.expr.checks import CheckedIndex
 from symtensor.expr.elementwise import CHEAP, SLOW, Elementwise, Where, is_call
 from symtensor.expr.gathering import Gather
-from symtensor.expr.graph import Body, downstream, region, toposort, users_of
+from symtensor.expr.graph import downstream, region, toposort, users_of
 from symtensor.expr.leaves import Iota, size_value
 from symtensor.expr.markers import Pin, Resize
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast, is_zero
 from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose, reshaped, zeros_of
+from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose, reshaped
 from symtensor.expr.size import computed_in, estimate, is_at_least
 from symtensor.loop.batching import batched
-from symtensor.loop.confine import confine
-from symtensor.loop.control import Cond, branch_token, released
+from symtensor.loop.confine import only_if
+from symtensor.loop.control import released
 from symtensor.loop.loop import Carry, Loop, Step
 
 #: With fewer elements than this, a step leaves most SIMD lanes idle.
@@ -64,16 +64,10 @@ def _only_if(predicate: Expr, values: list[Expr], outside: set[Expr]) -> list[Ex
     def is_new(node: Node) -> bool:
         return node not in outside
 
-    risky = downstream(
-        toposort(values, is_new), (n for n in toposort(values, is_new) if n.can_fail)
-    )
+    nodes = toposort(values, is_new)
+    risky = downstream(nodes, (node for node in nodes if node.can_fail))
     guarded = [x for x in values if x in risky]
-    if not guarded:
-        return values
-    token = branch_token()
-    taken = Body([token], confine(guarded, token, is_new, everything=False))
-    skipped = Body([branch_token()], [zeros_of(x) for x in guarded])
-    results = dict(zip(guarded, Cond(predicate, taken, skipped).results, strict=True))
+    results = dict(zip(guarded, only_if(predicate, guarded, is_new), strict=True))
     return [results.get(x, x) for x in values]
 
 

@@ -10,6 +10,7 @@ from symtensor.expr.origin import building_for
 from symtensor.expr.rewrite import edit, in_every_region
 from symtensor.expr.simplify import prune, simplify
 from symtensor.loop import hoisting
+from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
 
@@ -19,9 +20,9 @@ LoopPass = Callable[[Loop, Users], Sequence[Expr] | None]
 
 def optimise(roots: Sequence[Expr]) -> list[Expr]:
     """Expressions of the same values that are cheaper to compute."""
-    result = simplify(roots)
-    if not any(isinstance(node, Compound) for node in toposort(result)):
-        return result
+    if not any(isinstance(node, Compound) for node in toposort(roots)):
+        return simplify(roots)
+    result = simplify(rewrite_loops(roots, _anywhere(in_chunks)) or roots)
     result = simplify(merge_loops(result))
     # Fusing one loop shows that the next one's carries start equal, and so on.
     while (shared := rewrite_loops(result, _anywhere(share_carries))) is not None:
@@ -29,10 +30,10 @@ def optimise(roots: Sequence[Expr]) -> list[Expr]:
     result = simplify(prune(result))
     for rewrite in (
         _anywhere(hoisting.hoist_invariants),
-        _unless_saving_memory(hoisting.sink_sums),
-        _unless_saving_memory(hoisting.sink_outputs),
+        _anywhere(hoisting.sink_sums),
+        _anywhere(hoisting.sink_outputs),
         hoisting.inline_sequences,
-        _unless_saving_memory(hoisting.hoist_sequence_work),
+        _anywhere(hoisting.hoist_sequence_work),
     ):
         changed = rewrite_loops(result, rewrite)
         if changed is not None:
@@ -42,10 +43,6 @@ def optimise(roots: Sequence[Expr]) -> list[Expr]:
 
 def _anywhere(rewrite: Callable[[Loop], Sequence[Expr] | None]) -> LoopPass:
     return lambda loop, _: rewrite(loop)
-
-
-def _unless_saving_memory(rewrite: Callable[[Loop], Sequence[Expr] | None]) -> LoopPass:
-    return lambda loop, _: None if loop.header.checkpoint else rewrite(loop)
 
 
 def rewrite_loops(roots: Sequence[Expr], rewrite: LoopPass) -> list[Expr] | None:

@@ -178,11 +178,11 @@ def test_mixed_dtypes_are_refused():
 
 
 SOURCES = {
-    "lu": """def f(a, pivots, b, n, k):
-    singular = lu_factor(a, pivots, n)
+    "lu": """def f(a, (pivots, 0), b, n, k):
+    singular = lu_factor(a, (pivots, 0), n)
     if not singular:
-        lu_solve(a, pivots, b, n, k)
-    return singular, lu_sign(a, pivots, n), lu_logabsdet(a, n)""",
+        lu_solve(a, (pivots, 0), b, n, k)
+    return singular, lu_sign(a, (pivots, 0), n), lu_logabsdet(a, n)""",
     "cholesky": "def f(a, n): return cholesky_factor(a, n)",
     "triangular": """def f(a, b, c, n, k):
     return triangular_solve(a, b, n, k, True), triangular_solve(a, c, n, k, False)""",

@@ -35,8 +35,6 @@ def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
         for numba_type, value in zip(signature.args, values, strict=True):
             if isinstance(numba_type, BaseTuple):
                 arguments.append(code.located(numba_type, value)[0])
-            elif isinstance(numba_type, types.Array):
-                arguments.append(code.data(numba_type, value))
             else:
                 arguments.append(code.argument(numba_type, value))
         result = build(code, *arguments)
@@ -46,7 +44,8 @@ def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _are_pivots(pivots: Any) -> bool:
-    return is_buffer(pivots) and pivots.dtype == _PIVOTS_DTYPE
+    is_pair = isinstance(pivots, BaseTuple) and len(pivots) == 2 and are_integers(pivots[1])
+    return is_pair and is_buffer(pivots[0]) and pivots[0].dtype == _PIVOTS_DTYPE
 
 
 def _rows(code: Code, pointer: Any, n: Int) -> Matrix:

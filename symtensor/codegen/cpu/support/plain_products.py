@@ -48,21 +48,21 @@ def serial_product(out: Strided, a: Strided, b: Strided, m: int, n: int, k: int)
     product(out, a, b, m, n, k)
 
 
-def lu_factor(a: Contiguous, pivots: Buffer, n: int) -> bool:
+def lu_factor(a: Contiguous, pivots: Contiguous, n: int) -> bool:
     """Overwrite `a` with its LU factors, and return whether it is singular."""
     if n == 0:
         return False
     matrix = _contiguous_view(a, n, n)
-    matrix[...], pivots[:n], info = get_lapack_funcs("getrf", (matrix,))(matrix)
+    matrix[...], _contiguous_view(pivots, 1, n)[...], info = get_lapack_funcs("getrf", (matrix,))(matrix)
     return bool(info > 0)
 
 
-def lu_solve(a: Contiguous, pivots: Buffer, b: Contiguous, n: int, k: int) -> None:
+def lu_solve(a: Contiguous, pivots: Contiguous, b: Contiguous, n: int, k: int) -> None:
     """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
     if n == 0 or k == 0:
         return
     factors, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
-    solution, _ = get_lapack_funcs("getrs", (factors,))(factors, pivots[:n], rows.T)
+    solution, _ = get_lapack_funcs("getrs", (factors,))(factors, _contiguous_view(pivots, 1, n)[0], rows.T)
     rows[...] = solution.T
 
 
@@ -74,12 +74,12 @@ def lu_logabsdet(a: Contiguous, n: int) -> Any:
     return np.log(np.abs(diagonal)).sum()
 
 
-def lu_sign(a: Contiguous, pivots: Buffer, n: int) -> Any:
+def lu_sign(a: Contiguous, pivots: Contiguous, n: int) -> Any:
     """Return the sign of det a after `lu_factor`, which is 0 for a singular matrix."""
     diagonal = _contiguous_view(a, n, n).diagonal()
     if (diagonal == 0).any():
         return diagonal.dtype.type(0)
-    flips = np.count_nonzero(pivots[:n] != np.arange(n)) + np.count_nonzero(diagonal < 0)
+    flips = np.count_nonzero(_contiguous_view(pivots, 1, n)[0] != np.arange(n)) + np.count_nonzero(diagonal < 0)
     return diagonal.dtype.type(-1 if flips % 2 else 1)
 
 

@@ -1,0 +1,103 @@
+"""Making scheduled code read well: no dead statements, and no names for passing values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from symtensor.codegen.ir import (
+    Assign,
+    Buffer,
+    Call,
+    Fail,
+    If,
+    Index,
+    Load,
+    Local,
+    Statement,
+    Store,
+    blocks_of,
+    mentioned,
+    reads,
+    walk,
+    writes,
+)
+
+#: The most operations and operands that inlining puts on one line.
+_LINE_WEIGHT = 13
+
+
+def clean(block: list[Statement]) -> None:
+    """Tidy a whole program in place."""
+    uses = Counter(x for statement in walk(block) for x in reads(statement))
+    while _drop_dead(block, uses):
+        pass
+    assignments = Counter(x for statement in walk(block) for x in writes(statement))
+    _inline(block, {x for x, n in uses.items() if n == 1 and assignments[x] == 1})
+
+
+def _drop_dead(block: list[Statement], uses: Counter[Local | Buffer]) -> bool:
+    kept = []
+    changed = False
+    for statement in reversed(block):
+        for inner in blocks_of(statement):
+            changed |= _drop_dead(inner, uses)
+        if isinstance(statement, Assign) and not uses[statement.target]:
+            uses.subtract(reads(statement))
+            changed = True
+        else:
+            kept.append(statement)
+    block[:] = reversed(kept)
+    return changed
+
+
+def _weight(item: Any) -> int:
+    if isinstance(item, Call):
+        return 1 + sum(map(_weight, item.arguments))
+    if isinstance(item, tuple):
+        return sum(map(_weight, item))
+    if isinstance(item, Load):
+        return 4 if item.shape else 2
+    return int(isinstance(item, Local | Index) or hasattr(item, "value"))
+
+
+def _inline(block: list[Statement], single: set[Local | Buffer]) -> None:
+    """Fold each value that is used once, by a later statement of the same block, into its use."""
+    defined: dict[Local, int] = {}
+    last_write: dict[Local | Buffer, int] = {}
+    dropped: set[int] = set()
+
+    def folded(item: Any, room: list[int], is_whole: bool = False) -> Any:
+        if isinstance(item, tuple):
+            return tuple(folded(part, room) for part in item)
+        if isinstance(item, Call):
+            return replace(item, arguments=folded(item.arguments, room))
+        if not isinstance(item, Local) or item not in defined:
+            return item
+        position = defined[item]
+        definition = block[position]
+        assert isinstance(definition, Assign)
+        growth = _weight(definition.value) - 1
+        is_current = all(last_write.get(x, -1) < position for x in mentioned(definition.value))
+        if not is_current or (growth > room[0] and not is_whole):
+            return item
+        room[0] -= growth
+        dropped.add(position)
+        return definition.value
+
+    for position, statement in enumerate(block):
+        if isinstance(statement, Assign | Store):
+            room = [_LINE_WEIGHT - _weight(statement.value)]
+            statement.value = folded(statement.value, room, is_whole=True)
+        elif isinstance(statement, If):
+            statement.condition = folded(statement.condition, [_LINE_WEIGHT // 2], is_whole=True)
+        elif isinstance(statement, Fail):
+            statement.details = folded(statement.details, [_LINE_WEIGHT])
+        for inner in blocks_of(statement):
+            _inline(inner, single)
+        last_write.update((x, position) for s in walk([statement]) for x in writes(s))
+        is_passing = isinstance(statement, Assign) and statement.target in single
+        if is_passing and not statement.target.is_named and not statement.note:  # type: ignore[union-attr]
+            defined[statement.target] = position  # type: ignore[union-attr]
+    block[:] = [statement for i, statement in enumerate(block) if i not in dropped]

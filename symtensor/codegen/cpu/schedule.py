@@ -1,0 +1,127 @@
+"""The CPU's schedule: kernels become loops over lanes, and large work is shared among threads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from symtensor.codegen import views
+from symtensor.codegen.cost import cost_of
+from symtensor.codegen.cpu.vectorise import loops_for, map_positions, merge_axes, with_axis_at
+from symtensor.codegen.ir import (
+    Assign,
+    For,
+    If,
+    Index,
+    Kernel,
+    Local,
+    Parallel,
+    Product,
+    Statement,
+    blocks_of,
+    walk,
+)
+from symtensor.expr import size as sizes
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.size import Dim, Size, estimate
+
+#: Less work than this is not worth a compiled function of its own and a hand-over to threads.
+_THREADED_COST = 400_000
+#: From this much work on, BLAS runs a product on its own threads.
+_BLAS_COST = 2**25
+#: The work in one chunk of a kernel.
+_CHUNK_COST = 100_000
+_PRODUCT_PARTS = 8
+#: Beside a serial loop, a named size is most likely the number of its steps.
+_LIKELY_SIZE = {True: 1_000, False: 1_000_000}
+
+
+def schedule(block: list[Statement]) -> list[Statement]:
+    """The outermost statements of a program, as the printer takes them."""
+    has_loops = any(isinstance(statement, For) for statement in walk(block))
+    shared = [_on_threads(statement, _LIKELY_SIZE[has_loops]) for statement in block]
+    return _in_loops(shared, on_worker=False)
+
+
+def _on_threads(statement: Statement, likely_size: int) -> Statement:
+    cost = cost_of([statement])
+    is_large = cost is None or sizes.substitute(cost, lambda _: likely_size) >= _THREADED_COST
+    if isinstance(statement, Parallel) and not is_large:
+        return as_serial(statement)
+    if cost is None or not is_large:
+        return statement
+    if isinstance(statement, Kernel):
+        return _kernel_in_chunks(statement)
+    if isinstance(statement, Product) and isinstance(cost, int) and cost < _BLAS_COST:
+        return _product_in_parts(statement)
+    return statement
+
+
+def as_serial(loop: Parallel) -> For:
+    return For(loop.index, loop.stop, loop.body, title=loop.title, origin=loop.origin, polls=True)
+
+
+def _chunks(extent: Dim, size: int, index: Local) -> tuple[Dim, Dim]:
+    """How many chunks of `size` cover `extent`, and the size of chunk number `index`."""
+    if isinstance(extent, int) and extent % size == 0:
+        return extent // size, size
+    return sizes.floor_divide(extent + size - 1, size), sizes.minimum(
+        size, extent - size * index.dim
+    )
+
+
+def _kernel_in_chunks(kernel: Kernel) -> Statement:
+    merge_axes(kernel)
+    if not kernel.axes or kernel.ordered or any(isinstance(s, If) for s in kernel.body):
+        return kernel
+    axis, extent = kernel.axes[0]
+    if any(axis in output.over for output in kernel.outputs):
+        return kernel
+    each = estimate(cost_of([replace(kernel, axes=kernel.axes[1:])]) or 1)
+    size = 1 << (_CHUNK_COST // max(each, 1)).bit_length()
+    chunk = Local("chunk", INT64)
+    count, length = _chunks(extent, size, chunk)
+    if count == 1:
+        return kernel
+    body: list[Statement] = []
+    if isinstance(length, Size):
+        body.append(Assign(local := Local("length", INT64, is_named=True), Index(length)))
+        length = local.dim
+    cost = cost_of([kernel])
+    map_positions(kernel, lambda dim: with_axis_at(dim, axis, size * chunk.dim + axis.dim))
+    kernel.axes[0] = (axis, length)
+    title = f"{kernel.title}: in chunks of {size}"
+    name = kernel.outputs[0].view.buffer.name
+    return Parallel(chunk, count, [*body, kernel], [], name, title, kernel.origin, cost)
+
+
+def _product_in_parts(product: Product) -> Statement:
+    axis = 0 if product.out.shape[0] >= product.out.shape[1] // 4 else 1  # type: ignore[operator]
+    extent = product.out.shape[axis]
+    assert isinstance(extent, int)
+    splits = (n for n in range(_PRODUCT_PARTS, 1, -1) if extent % n == 0 and extent // n >= 48)
+    parts = next(splits, 2 if extent % 2 == 0 else 1)
+    part = Local("part", INT64)
+    count, length = _chunks(extent, -(-extent // max(parts, 2)), part)
+    start = part.dim * -(-extent // max(parts, 2))
+    one = replace(product, out=views.rows(product.out, start, length, axis))
+    if axis == 0:
+        one.a = views.rows(product.a, start, length)
+    else:
+        one.b = views.rows(product.b, start, length, axis=1)
+    title = f"{product.title}: in {count} parts"
+    name = product.out.buffer.name
+    return Parallel(part, count, [one], [], name, title, product.origin, cost_of([product]))
+
+
+def _in_loops(block: list[Statement], on_worker: bool) -> list[Statement]:
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Kernel):
+            result += loops_for(statement)
+            continue
+        if isinstance(statement, Product):
+            statement.serial = on_worker
+        for inner in blocks_of(statement):
+            inner[:] = _in_loops(inner, on_worker or isinstance(statement, Parallel))
+        result.append(statement)
+    return result

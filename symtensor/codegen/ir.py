@@ -1,0 +1,365 @@
+"""The kernel IR: imperative statements over flat buffers and small values in registers.
+
+It names no target. A target's schedule turns each `Kernel` into what it can run, and its printer
+spells the result. Offsets and extents are size polynomials, in which a `Local` may be an atom.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from symtensor.expr.dtypes import INT64, DType
+from symtensor.expr.origin import Origin
+from symtensor.expr.size import Computed, Dim, Shape, Size, computed_in, count, of_atom
+
+#: The shape of a value in registers. A string stands for the target's number of lanes.
+TileShape: TypeAlias = tuple[int | str, ...]
+
+_serials = itertools.count()
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat memory. `role` is "input", "constant", "output" or "scratch"."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    role: str = "scratch"
+    note: str | None = None
+    contents: np.ndarray | None = None
+
+    @property
+    def size(self) -> Dim:
+        return count(self.shape)
+
+
+@dataclass(frozen=True)
+class View:
+    """Elements of a buffer at `offset + sum(index * stride)`."""
+
+    buffer: Buffer
+    offset: Dim = 0
+    shape: Shape = ()
+    strides: Shape = ()
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a view starts, as an argument of a routine."""
+
+    view: View
+
+
+@dataclass(eq=False)
+class Local:
+    """A variable that holds a scalar or a tile. One that `is_named` is kept for the reader."""
+
+    name: str
+    dtype: DType
+    shape: TileShape = ()
+    is_named: bool = False
+    note: str | None = None
+    serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def dim(self) -> Size:
+        """This int64 scalar, for use in offsets and extents."""
+        return of_atom(Computed(self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Literal:
+    value: np.generic
+    shape: TileShape = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """A size polynomial as a value."""
+
+    dim: Dim
+    dtype: DType = INT64
+    shape: TileShape = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """Which lanes a load or store covers: `width` elements `stride` apart, but at most `count`."""
+
+    width: str
+    stride: Dim
+    count: Dim | None
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    view: View
+    lanes: Lanes | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.buffer.dtype
+
+    @property
+    def shape(self) -> TileShape:
+        return (self.lanes.width,) if self.lanes else self.view.shape  # type: ignore[return-value]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A pure function: a row of the elementwise table, or an operation on tiles.
+
+    Arguments are values, static settings, and tuples of those.
+    """
+
+    function: str
+    arguments: tuple[Any, ...]
+    dtype: DType
+    shape: TileShape = ()
+
+
+Value: TypeAlias = Local | Literal | Index | Load | Call
+
+
+@dataclass(eq=False)
+class Assign:
+    target: Local
+    value: Value
+    note: str | None = None
+
+
+@dataclass(eq=False)
+class Store:
+    view: View
+    value: Value
+    lanes: Lanes | None = None
+    note: str | None = None
+
+
+@dataclass(eq=False)
+class Output:
+    """What a Kernel does with a value at each point: store it, or `combine` it into its place.
+
+    A reduction is `over` some axes and starts from its identity. With `combine` but no such axes,
+    values are combined with what is in memory, and places may repeat.
+    """
+
+    view: View
+    value: Value
+    combine: str | None = None
+    over: tuple[Local, ...] = ()
+    note: str | None = None
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Scalar statements at every point of a grid, then its outputs.
+
+    Points are independent, except along the first `ordered` axes: there a place may repeat, and
+    is written in C order.
+    """
+
+    axes: list[tuple[Local, Dim]]
+    body: list[Statement]
+    outputs: list[Output]
+    title: str
+    origin: Origin
+    ordered: int = 0
+
+
+@dataclass(eq=False)
+class For:
+    """A serial loop over range(start, stop, step), or the same indices backward."""
+
+    index: Local
+    stop: Dim
+    body: list[Statement]
+    start: Dim = 0
+    step: int | str = 1
+    reverse: bool = False
+    title: str | None = None
+    origin: Origin | None = None
+    #: Whether it may run for long without touching new memory, and so should poll for a stop.
+    polls: bool = False
+
+
+@dataclass(eq=False)
+class Parallel:
+    """Independent iterations. Each concurrent worker has its own copy of the `private` buffers."""
+
+    index: Local
+    stop: Dim
+    body: list[Statement]
+    private: list[Buffer]
+    name: str
+    title: str
+    origin: Origin
+    #: The work of all iterations, where that is known better than from the body.
+    cost: Dim | None = None
+
+
+@dataclass(eq=False)
+class Repeat:
+    """Runs its body again and again, until a `Break` in it."""
+
+    body: list[Statement]
+    title: str
+    origin: Origin
+
+
+@dataclass(eq=False)
+class Break:
+    pass
+
+
+@dataclass(eq=False)
+class If:
+    condition: Value
+    body: list[Statement]
+    otherwise: list[Statement] = field(default_factory=list)
+    title: str | None = None
+    origin: Origin | None = None
+
+
+@dataclass(eq=False)
+class Fail:
+    """Ends the call with an error. `message` is a format string for the integer `details`."""
+
+    kind: type[Exception]
+    message: str
+    details: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Product:
+    """out = a @ b, for matrices that each have a stride of 1. `out` is contiguous."""
+
+    out: View
+    a: View
+    b: View
+    title: str
+    origin: Origin
+    serial: bool = False
+
+
+@dataclass(eq=False)
+class Routine:
+    """A factorisation in memory, which may overwrite any buffer among its arguments."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    result: Local | None = None
+
+
+@dataclass(eq=False)
+class Host:
+    """A call back into Python, with contiguous arrays. The last may receive a result."""
+
+    op: Any
+    arrays: tuple[View, ...]
+
+
+@dataclass(eq=False)
+class Allocate:
+    """From here on the size of `buffer`, which depends on data, is known."""
+
+    buffer: Buffer
+
+
+Statement: TypeAlias = (
+    Assign
+    | Store
+    | Kernel
+    | For
+    | Parallel
+    | Repeat
+    | Break
+    | If
+    | Fail
+    | Product
+    | Routine
+    | Host
+    | Allocate
+)
+
+
+@dataclass(eq=False)
+class Program:
+    """A function from `inputs` to `outputs`."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    body: list[Statement]
+
+
+def blocks_of(statement: Statement) -> list[list[Statement]]:
+    """The lists of statements directly inside one."""
+    if isinstance(statement, If):
+        return [statement.body, statement.otherwise]
+    return [statement.body] if isinstance(statement, For | Parallel | Repeat | Kernel) else []
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement of a block, nested ones included."""
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def mentioned(item: Any) -> Iterator[Local | Buffer]:
+    """The locals and buffers in a value, view, size, or tuple of those, once for each use."""
+    if isinstance(item, Local | Buffer):
+        yield item
+    elif isinstance(item, Size):
+        yield from computed_in([item])  # type: ignore[misc]
+    elif isinstance(item, tuple | list):
+        for part in item:
+            yield from mentioned(part)
+    elif isinstance(item, View | Address | Index | Lanes | Load | Call | Output):
+        yield from mentioned(list(vars(item).values()))
+
+
+def reads(statement: Statement) -> Iterator[Local | Buffer]:
+    """What a statement itself may read, apart from the blocks inside it."""
+    if isinstance(statement, Store):
+        view = statement.view
+        return mentioned((view.offset, view.strides, statement.value, statement.lanes))
+    if isinstance(statement, Allocate):
+        return mentioned(statement.buffer.shape)
+    skipped = ("target", "index", "result", "private")
+    return mentioned([part for name, part in vars(statement).items() if name not in skipped])
+
+
+def writes(statement: Statement) -> Iterator[Local | Buffer]:
+    """What a statement itself may write, apart from the blocks inside it."""
+    if isinstance(statement, Assign):
+        yield statement.target
+    elif isinstance(statement, For | Parallel):
+        yield statement.index
+    elif isinstance(statement, Store | Product):
+        yield (statement.view if isinstance(statement, Store) else statement.out).buffer
+    elif isinstance(statement, Kernel):
+        yield from (output.view.buffer for output in statement.outputs)
+    elif isinstance(statement, Allocate):
+        yield statement.buffer
+    elif isinstance(statement, Host) and not statement.op.passes_through:
+        yield statement.arrays[-1].buffer
+    elif isinstance(statement, Routine):
+        yield from (x for x in mentioned(statement.arguments) if isinstance(x, Buffer))
+        yield from [statement.result] if statement.result else []
+
+
+def touched(block: Iterable[Statement]) -> dict[Local | Buffer, None]:
+    """Everything that a block reads or writes, in order of appearance."""
+    return {x: None for s in walk(block) for x in itertools.chain(reads(s), writes(s))}

@@ -1,0 +1,104 @@
+"""How each node of the graph is computed: in registers, as a view, in a kernel, or by itself."""
+
+from __future__ import annotations
+
+import enum
+import math
+
+from symtensor.expr.checks import CheckedIndex, NonNegative
+from symtensor.expr.elementwise import Elementwise, Where
+from symtensor.expr.factorisations import Cholesky, DetSign, LogAbsDet, Solve
+from symtensor.expr.gathering import Gather
+from symtensor.expr.graph import Result
+from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
+from symtensor.expr.markers import Marker
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.products import Matmul
+from symtensor.expr.promotion import Cast
+from symtensor.expr.reductions import Reduce
+from symtensor.expr.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+    without_ones,
+)
+from symtensor.expr.size import Size
+
+_TILE_ELEMENTS = 64
+_TILE_BYTES = 512
+_TILE_ROWS = 16
+LARGEST_TILE_FACTORISATION = 8
+
+POINTWISE = Elementwise | Where | Cast
+FACTORISATIONS = Solve | Cholesky | LogAbsDet | DetSign
+
+
+class Kind(enum.Enum):
+    GIVEN = enum.auto()  # an argument, a constant, or the result of a compound
+    TILE = enum.auto()  # computed in registers from tiles
+    VIEW = enum.auto()  # the elements of its input, at other positions
+    POINTWISE = enum.auto()
+    REDUCE = enum.auto()
+    JOIN = enum.auto()
+    STATEMENT = enum.auto()  # anything else
+
+
+def is_tile(x: Expr) -> bool:
+    """Whether `x` is small and fixed enough to live in registers."""
+    if any(isinstance(dim, Size) or dim == 0 for dim in x.shape):
+        return False
+    shape = tile_shape(x)
+    size = math.prod(shape)
+    is_small = size <= _TILE_ELEMENTS or size * max(x.dtype.itemsize, 4) <= _TILE_BYTES
+    return is_small and math.prod(shape[:-1]) <= _TILE_ROWS
+
+
+def tile_shape(x: Expr) -> tuple[int, ...]:
+    """Tiles have no axes of size 1, so a single element is a scalar."""
+    return without_ones(x.shape)  # type: ignore[return-value]
+
+
+def is_relabelling(x: Expr) -> bool:
+    """Whether `x` is its input, element for element, up to axes of size 1."""
+    if not isinstance(x.op, Marker | Reshape) or x.op.is_opaque:
+        return False
+    return without_ones(x.shape) == without_ones(x.inputs[0].shape)
+
+
+def is_index_map(x: Expr) -> bool:
+    """Whether a position in `x` gives a position in its input without division or data."""
+    if isinstance(x.op, Reshape):
+        return is_relabelling(x)
+    return isinstance(x.op, Broadcast | Transpose | Slice | Marker) and not x.op.is_opaque
+
+
+def kind_of(x: Node) -> Kind:
+    if not isinstance(x, Expr) or x.op.is_opaque:
+        return Kind.STATEMENT
+    op = x.op
+    if isinstance(op, Placeholder | Constant | Result):
+        return Kind.GIVEN
+    is_row = isinstance(op, Gather) and x.inputs[1].size == 1
+    if is_row or is_index_map(x) or isinstance(op, Reshape):
+        return Kind.VIEW
+    if is_tile(x) and all(map(is_tile, x.inputs)) and _works_on_tiles(x):
+        return Kind.TILE
+    if isinstance(op, POINTWISE | Iota):
+        return Kind.POINTWISE
+    if isinstance(op, Reduce):
+        return Kind.REDUCE
+    return Kind.JOIN if isinstance(op, Concatenate) else Kind.STATEMENT
+
+
+def _works_on_tiles(x: Expr) -> bool:
+    op = x.op
+    if isinstance(op, FACTORISATIONS):
+        return x.inputs[0].shape[-1] <= LARGEST_TILE_FACTORISATION  # type: ignore[return-value]
+    if isinstance(op, CheckedIndex | NonNegative):
+        return x.size == 1
+    if isinstance(op, SliceUpdate):
+        return not any(isinstance(start, Size) for start in op.starts)
+    return isinstance(op, POINTWISE | Reduce | Concatenate | Matmul | SizeValue)

@@ -1,0 +1,60 @@
+"""The last rewrites of the graph, which leave only what lowering handles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symtensor.codegen.kinds import FACTORISATIONS, is_tile
+from symtensor.expr.dtypes import FLOAT32, FLOAT64
+from symtensor.expr.node import Expr
+from symtensor.expr.products import Matmul, term_factors
+from symtensor.expr.promotion import cast
+from symtensor.expr.reductions import Reduce
+from symtensor.expr.shapes import reshaped
+from symtensor.expr.simplify import simplify
+from symtensor.expr.size import count
+from symtensor.loop.loop import Header, Loop, Step
+
+#: A float32 sum of more terms than this, or of an unknown number, accumulates in float64.
+_SHORT_SUM = 1024
+
+
+def prepare(roots: Sequence[Expr]) -> list[Expr]:
+    """Equal expressions whose products and factorisations are of single float matrices."""
+    return simplify(roots, _expansion)
+
+
+def _expansion(x: Expr) -> Expr | None:
+    if isinstance(x.op, Matmul):
+        return _as_sum_of_terms(x) if _is_better_as_sum(x) else _one_matrix_at_a_time(x)
+    if isinstance(x.op, FACTORISATIONS):
+        return _one_matrix_at_a_time(x)
+    if isinstance(x.op, Reduce) and x.op.kind == "sum" and x.dtype == FLOAT32:
+        terms = count(x.inputs[0].shape[axis] for axis in x.op.axes)
+        if not isinstance(terms, int) or terms > _SHORT_SUM:
+            return cast(x.op(cast(x.inputs[0], FLOAT64)), FLOAT32)
+    return None
+
+
+def _is_better_as_sum(x: Expr) -> bool:
+    a, b = x.inputs
+    is_dot = x.shape[-2:] == (1, 1) and not (is_tile(a) and is_tile(b))
+    return x.dtype.kind != "f" or a.shape[-1] == 1 or is_dot
+
+
+def _as_sum_of_terms(x: Expr) -> Expr:
+    left, right = term_factors(*x.inputs)
+    return Reduce("max" if x.dtype.kind == "b" else "sum", (x.ndim - 1,))(left * right)
+
+
+def _one_matrix_at_a_time(x: Expr) -> Expr | None:
+    first = x.inputs[0]
+    if first.ndim == 2:
+        return None
+    if first.shape[0] == 1:
+        return reshaped(x.op(*(reshaped(y, y.shape[1:]) for y in x.inputs)), x.shape)
+    step = Step(x.op.name)
+    step.index.name = "row"
+    feeds = [step.feed(y, y.name) for y in x.inputs]
+    one = x.op(*(feed.param for feed in feeds))
+    return Loop(Header(x.op.name, first.shape[0]), step.index, [], feeds, [one]).fors[0]

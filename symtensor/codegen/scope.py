@@ -1,0 +1,250 @@
+"""Where the values of one region are while it is being lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from symtensor.codegen import views
+from symtensor.codegen.hints import hint
+from symtensor.codegen.ir import (
+    Allocate,
+    Assign,
+    Buffer,
+    Fail,
+    If,
+    Index,
+    Kernel,
+    Literal,
+    Load,
+    Local,
+    Output,
+    Statement,
+    Store,
+    Value,
+    View,
+)
+from symtensor.codegen.kinds import is_tile
+from symtensor.expr.dtypes import INT64, DType
+from symtensor.expr.gathering import Gather
+from symtensor.expr.leaves import Constant
+from symtensor.expr.markers import Marker
+from symtensor.expr.node import Binder, Expr
+from symtensor.expr.origin import Origin
+from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose
+from symtensor.expr.size import (
+    Computed,
+    Dim,
+    Shape,
+    Symbol,
+    computed_in,
+    literal_text,
+    of_atom,
+    substitute,
+)
+
+#: Gives the contiguous memory for a value, once its size is known.
+Destination = Callable[[], View]
+
+
+def grid(shape: Shape) -> tuple[list[tuple[Local, Dim]], list[Dim]]:
+    """The axes of a kernel over `shape`, and the position that they stand for."""
+    axes: list[tuple[Local, Dim]] = []
+    index: list[Dim] = []
+    for extent in shape:
+        if extent != 1:
+            axes.append((Local("ijklmn"[min(len(axes), 5)], INT64), extent))
+        index.append(0 if extent == 1 else axes[-1][0].dim)
+    return axes, index
+
+
+class Scope:
+    """A block of statements, with the registers and memory of the nodes computed in it.
+
+    A value moves between registers and memory when it is first needed there. For a node of an
+    outer scope that happens in that scope, ahead of the loop or branch now being lowered.
+    """
+
+    def __init__(
+        self,
+        outer: Scope | None = None,
+        binder: Binder | None = None,
+        step: tuple[str, Local] | None = None,
+    ) -> None:
+        self.outer, self.binder = outer, binder
+        #: The name and index of the loop whose body this is, if it is one.
+        self.step = step
+        self.block: list[Statement] = []
+        self.tiles: dict[Expr, Value] = {}
+        self.views: dict[Expr, View] = {}
+        self.destinations: dict[Expr, Destination] = {}
+        #: The buffers that are only used inside this block.
+        self.scratch: list[Buffer] = []
+        #: The LU factors of matrices, their pivots, and whether they are singular.
+        self.factors: dict[Expr, tuple[View, View, Local]] = {}
+        self._packed: dict[tuple[int, View], View] = {}
+
+    def owner(self, x: Expr) -> Scope:
+        """The scope that computes `x`."""
+        scope = self
+        while scope.outer is not None and scope.binder not in x.scope:
+            scope = scope.outer
+        return scope
+
+    def is_invariant(self, x: Expr) -> bool:
+        """Whether a loop lies between here and where `x` is computed."""
+        scope, owner = self, self.owner(x)
+        while scope is not owner and scope.step is None:
+            assert scope.outer is not None
+            scope = scope.outer
+        return scope is not owner
+
+    def dim(self, dim: Dim) -> Dim:
+        """A size of the graph, in terms of locals."""
+
+        def lowered(leaf: Symbol | Computed) -> Dim:
+            return of_atom(leaf) if isinstance(leaf, Symbol) else self.position(leaf.value)
+
+        return substitute(dim, lowered)
+
+    def shape(self, shape: Sequence[Dim]) -> Shape:
+        return tuple(map(self.dim, shape))
+
+    def position(self, x: Expr) -> Dim:
+        """A single int64, for use in offsets."""
+        return as_dim(self.tile(x))
+
+    def define(self, x: Expr, value: Value) -> Value:
+        """Make `value` the register of `x`."""
+        if x.name or x.note or not isinstance(value, Local | Literal | Index):
+            value = self.assign(hint(x), value, is_named=bool(x.name), note=x.note)
+        self.tiles[x] = value
+        return value
+
+    def assign(
+        self, name: str, value: Value, is_named: bool = False, note: str | None = None
+    ) -> Local:
+        """A new local that holds `value`."""
+        local = Local(name, value.dtype, value.shape, is_named or bool(note))
+        self.block.append(Assign(local, value, note))
+        return local
+
+    def tile(self, x: Expr) -> Value:
+        """`x`, which is small, in registers."""
+        scope = self.owner(x)
+        if x not in scope.tiles:
+            if isinstance(x.op, Constant) and x.size == 1:
+                return scope.define(x, Literal(x.op.value.flat[0]))
+            scope.tiles[x] = scope.assign(
+                hint(x), Load(views.squeezed(scope.view(x))), bool(x.name)
+            )
+        return scope.tiles[x]
+
+    def view(self, x: Expr) -> View:
+        """`x` in memory."""
+        scope = self.owner(x)
+        if x not in scope.views:
+            scope.views[x] = scope._find_view(x)
+        return scope.views[x]
+
+    def _find_view(self, x: Expr) -> View:
+        if isinstance(x.op, Constant):
+            name = x.name or "constant"
+            return views.whole(Buffer(name, x.dtype, x.shape, "constant", x.note, x.op.value))
+        if x in self.tiles:
+            view = self.allocate(f"{hint(x)}_array", x.dtype, x.shape)
+            self.block.append(Store(views.squeezed(view), self.tiles[x]))
+            return view
+        return self.derived_view(x)
+
+    def derived_view(self, x: Expr) -> View:
+        """A node that moves elements, as a view of its input's memory."""
+        op, source = x.op, self.view(x.inputs[0])
+        shape = self.shape(x.shape)
+        if isinstance(op, Broadcast):
+            return views.stretched(source, shape, op.axes)
+        if isinstance(op, Transpose):
+            return views.permuted(source, op.axes)
+        if isinstance(op, Slice):
+            return views.sliced(source, self.shape(op.starts), op.steps, shape)
+        if isinstance(op, Marker):
+            return View(source.buffer, source.offset, shape, source.strides)
+        if isinstance(op, Gather):
+            source = views.indexed(source, [self.position(index) for index in x.inputs[1:]])
+        assert isinstance(op, Reshape | Gather), op
+        found = views.reshaped(source, shape)
+        if found is None:
+            copy = self.packed(x.inputs[0], source)
+            found = views.dense(copy.buffer, copy.offset, shape)
+        return found
+
+    def packed(self, x: Expr, view: View) -> View:
+        """The elements of a view of `x` in contiguous memory, which must not be written."""
+        if views.is_contiguous(view):
+            return views.dense(view.buffer, view.offset, view.shape)
+        key = x.serial, view
+        if key not in self._packed:
+            self._packed[key] = views.whole(self.buffer(f"{hint(x)}_packed", x.dtype, view.shape))
+            self.copy(view, self._packed[key], x.origin)
+        return self._packed[key]
+
+    def copy(self, source: View, target: View, origin: Origin) -> None:
+        """Copy between views of one shape."""
+        axes, index = grid(target.shape)
+        output = Output(views.indexed(target, index), Load(views.indexed(source, index)))
+        self.block.append(Kernel(axes, [], [output], f"copy to {target.buffer.name}", origin))
+
+    def put(self, x: Expr, target: View) -> None:
+        """Write `x`, which is in registers or memory, to `target`."""
+        if is_tile(x):
+            self.block.append(Store(views.squeezed(target), self.tile(x)))
+        elif self.view(x) != target:
+            self.copy(self.view(x), target, x.origin)
+
+    def buffer(self, name: str, dtype: DType, shape: Shape, role: str = "scratch") -> Buffer:
+        """New memory of a lowered shape."""
+        buffer = Buffer(name, dtype, shape, role)
+        if computed_in(shape):
+            self.block.append(Allocate(buffer))
+        scope: Scope | None = self
+        while scope is not None and role == "scratch":
+            scope.scratch.append(buffer)
+            scope = scope.outer
+        return buffer
+
+    def allocate(self, name: str, dtype: DType, shape: Sequence[Dim]) -> View:
+        """New memory of a shape of the graph."""
+        return views.whole(self.buffer(name, dtype, self.shape(shape)))
+
+    def place(self, x: Expr) -> View:
+        """The contiguous memory that `x` is to be computed into."""
+        if x not in self.views:
+            if x in self.destinations:
+                target = self.destinations[x]()
+                self.views[x] = views.dense(target.buffer, target.offset, self.shape(x.shape))
+            else:
+                self.views[x] = self.allocate(hint(x), x.dtype, x.shape)
+        return self.views[x]
+
+    def failure(
+        self, kind: type[Exception], message: str, details: Sequence[Value], origin: Origin | None
+    ) -> Fail:
+        """An error that also says in which step it happened. `message` formats the details."""
+        details, scope = list(details), self
+        while scope.outer is not None:
+            if scope.step is not None and len(details) < 5:
+                message += f", in step {{{len(details)}}} of {literal_text(repr(scope.step[0]))}"
+                details.append(scope.step[1])
+            scope = scope.outer
+        location = f" (at {literal_text(origin)})" if origin else ""
+        return Fail(kind, message + location, tuple(details))
+
+    def fail_if(self, condition: Value, failure: Fail) -> None:
+        self.block.append(If(condition, [failure]))
+
+
+def as_dim(value: Value) -> Dim:
+    """An int64 scalar that is a local, a literal or a size, as a size."""
+    if isinstance(value, Literal):
+        return int(value.value)  # type: ignore[call-overload]
+    assert isinstance(value, Local | Index)
+    return value.dim

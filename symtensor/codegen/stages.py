@@ -1,0 +1,117 @@
+"""Cutting a program into the functions that its driver calls, and planning their workspace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from symtensor.codegen import views
+from symtensor.codegen.ir import (
+    Allocate,
+    Assign,
+    Buffer,
+    Load,
+    Local,
+    Parallel,
+    Statement,
+    Store,
+    View,
+    mentioned,
+    touched,
+    walk,
+    writes,
+)
+from symtensor.expr.dtypes import DType
+from symtensor.expr.size import computed_in, count, estimate
+
+#: Compile time grows faster than a function's length, so long straight code is cut too.
+_LONGEST_STAGE = 500
+
+
+@dataclass(eq=False)
+class Stage:
+    """One compiled function. The driver first allocates what is sized by earlier stages' data."""
+
+    body: list[Statement] = field(default_factory=list)
+    allocations: list[Buffer] = field(default_factory=list)
+    #: Where the driver finds the locals that those sizes use.
+    sizes: dict[Local, View] = field(default_factory=dict)
+
+    @property
+    def parallel(self) -> Parallel | None:
+        return next((s for s in self.body if isinstance(s, Parallel)), None)
+
+
+def cut_into_stages(block: list[Statement]) -> list[Stage]:
+    """Each parallel loop is a stage, and a new one starts where the driver must allocate."""
+    stages, length = [Stage()], 0
+    for statement in block:
+        current = stages[-1]
+        starts_anew = isinstance(statement, Parallel) or length > _LONGEST_STAGE
+        if isinstance(statement, Allocate):
+            assigned = {x for s in walk(current.body) for x in writes(s)}
+            starts_anew = not assigned.isdisjoint(mentioned(statement.buffer.shape))
+        if current.body and (starts_anew or isinstance(current.body[-1], Parallel)):
+            stages.append(Stage())
+            length = 0
+        if isinstance(statement, Allocate):
+            stages[-1].allocations.append(statement.buffer)
+        else:
+            stages[-1].body.append(statement)
+            length += sum(1 for _ in walk([statement]))
+    _hand_over_locals(stages)
+    return stages
+
+
+def _hand_over_locals(stages: list[Stage]) -> None:
+    """Locals that outlive their stage wait in one buffer for each dtype."""
+    kept: dict[DType, Buffer] = {}
+    places: dict[Local, View] = {}
+    writer: dict[Local | Buffer, Stage] = {}
+    saves: dict[Stage, dict[Local, View]] = {stage: {} for stage in stages}
+
+    def hand_over(local: Local) -> View:
+        if local not in places:
+            buffer = kept.setdefault(local.dtype, Buffer(f"kept_{local.dtype}", local.dtype, (0,)))
+            places[local] = views.dense(buffer, buffer.size, local.shape)  # type: ignore[arg-type]
+            buffer.shape = (buffer.size + count(local.shape),)  # type: ignore[arg-type]
+        saves[writer[local]][local] = places[local]
+        return places[local]
+
+    for stage in stages:
+        counts = [buffer.shape for buffer in stage.allocations]
+        if stage.parallel is not None:
+            counts.append((stage.parallel.stop,))
+        stage.sizes = {x: hand_over(x) for x in mentioned(counts) if isinstance(x, Local)}
+        needed = [x for x in touched(stage.body) if isinstance(x, Local) and x in writer]
+        loads: list[Statement] = [Assign(local, Load(hand_over(local))) for local in needed]
+        writer.update((x, stage) for statement in walk(stage.body) for x in writes(statement))
+        stage.body[:0] = loads
+    for stage, locals_ in saves.items():
+        stage.body += [Store(view, local) for local, view in locals_.items()]
+
+
+def assign_slots(stages: list[Stage]) -> dict[Buffer, int]:
+    """A slot of workspace for each scratch buffer. Those whose lives do not overlap share one."""
+    lives: dict[Buffer, list[int]] = {}
+    statements = [statement for stage in stages for statement in stage.body]
+    for time, statement in enumerate(statements):
+        for x in touched([statement]):
+            if isinstance(x, Buffer) and x.role == "scratch":
+                lives.setdefault(x, [time, time])[1] = time
+    # The driver reads sizes between stages, when no statement does.
+    for view in (view for stage in stages for view in stage.sizes.values()):
+        lives[view.buffer][1] = len(statements)
+    slots: dict[Buffer, int] = {}
+    busy_until: list[float] = []
+    sizes: list[int] = []
+    for buffer, (first, last) in lives.items():
+        size = estimate(buffer.size) * buffer.dtype.itemsize
+        is_late = bool(computed_in(buffer.shape))
+        free = [] if is_late else [i for i, end in enumerate(busy_until) if end < first]
+        slot = min(free, key=lambda i: abs(sizes[i] - size), default=len(sizes))
+        if slot == len(sizes):
+            busy_until.append(0)
+            sizes.append(0)
+        slots[buffer] = slot
+        busy_until[slot], sizes[slot] = float("inf") if is_late else last, max(sizes[slot], size)
+    return slots

@@ -1,0 +1,60 @@
+"""The CPU back end: from a function's graph to its source, and from that to a callable."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from symtensor.codegen.complex_split import as_complex, as_packed, split_complex
+from symtensor.codegen.cpu.module import SUPPORT, write_module
+from symtensor.codegen.lower import lower
+from symtensor.codegen.prepare import prepare
+from symtensor.expr.graph import requirements_of
+from symtensor.loop.optimise import optimise
+from symtensor.runtime.graph import FunctionGraph
+
+_UNCOMPILED_SUPPORT = "symtensor.codegen.cpu.support.plain"
+
+
+class CpuProgram:
+    """The emitted module for a graph. Unless `compiled`, its kernels run as plain Python."""
+
+    def __init__(self, graph: FunctionGraph, name: str, compiled: bool) -> None:
+        arguments = [*graph.inputs, *graph.shared]
+        self._complex = [[x.dtype.kind == "c" for x in xs] for xs in (arguments, graph.roots)]
+        inputs, roots = split_complex(arguments, graph.roots)
+        roots = prepare(optimise(roots))
+        # A size that seemed to depend on data may have turned out not to.
+        found = graph.checkable(requirements_of(roots))
+        self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
+        names = [root.name for root in graph.roots]
+        names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
+        self._module = write_module(lower(inputs, roots, names), name)
+        self.source = self._module.source
+        if not compiled:
+            self.source = self.source.replace(
+                f"\nfrom {SUPPORT} ", f"\nfrom {_UNCOMPILED_SUPPORT} "
+            )
+
+    def load(self) -> Callable[..., Sequence[np.ndarray]]:
+        """Run the module, which compiles its kernels or finds them on disk; return its driver."""
+        filename = f"<symtensor {hashlib.blake2b(self.source.encode(), digest_size=6).hexdigest()}>"
+        # Tracebacks and debuggers find the text here.
+        linecache.cache[filename] = (len(self.source), None, self.source.splitlines(True), filename)
+        namespace = {"__name__": "symtensor_kernels", **self._module.namespace}
+        exec(compile(self.source, filename, "exec"), namespace)
+        driver = namespace[self._module.entry]
+        complex_inputs, complex_outputs = self._complex
+        if not any(complex_inputs + complex_outputs):
+            return driver
+
+        def on_pairs(*arrays: np.ndarray) -> list[np.ndarray]:
+            inputs = zip(arrays, complex_inputs, strict=True)
+            results = driver(*(as_packed(x) if is_complex else x for x, is_complex in inputs))
+            outputs = zip(results, complex_outputs, strict=True)
+            return [as_complex(x) if is_complex else x for x, is_complex in outputs]
+
+        return on_pairs
