@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from symtensor.backprop.detour import Detour
 from symtensor.backprop.sweep import (
     Backpropagation,
     Gradient,
@@ -22,6 +23,7 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import zeros_of
 from symtensor.expr.size import computed_in, estimate
+from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 
 #: A costly value is saved for the backward loop if it has at most this many elements,
@@ -33,6 +35,10 @@ _GROWTH = 4
 @reverse_compound.register(Loop)
 def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
     """Differentiate the body once, then put saved values in place of its parameters."""
+    detour = Detour()
+    if (chunked := in_chunks(loop)) is not None:
+        detour.push(bp, chunked, deltas)
+        return
     count = len(loop.carries)
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name
@@ -92,7 +98,7 @@ def _adjoint(step: Step, x: Expr) -> Expr:
 def _carries_with_gradients(
     loop: Loop, deltas: Sequence[Gradient | None], sources: list[Expr], bp: Backpropagation
 ) -> list[int]:
-    """The carries that lie between something whose gradient is wanted and something that has one."""
+    """The carries between something whose gradient is wanted and something that has one."""
     varying = {carry.param for carry in loop.carries if bp.wants(carry.init)}
     while True:
         active = active_nodes(loop.body.nodes, [*sources, *varying])

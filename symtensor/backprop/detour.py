@@ -1,0 +1,34 @@
+"""Differentiating an equal graph in place of a node, without replacing the node itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symtensor.backprop.sweep import Backpropagation, Gradient
+from symtensor.expr.graph import toposort
+from symtensor.expr.leaves import constant
+from symtensor.expr.node import Expr, Node
+
+
+class Detour:
+    """The nodes that are built from now on, as another way from older nodes to some results."""
+
+    def __init__(self) -> None:
+        self._start = constant(0).serial
+
+    def holds(self, node: Node) -> bool:
+        """Whether `node` is part of the detour."""
+        return node.serial > self._start
+
+    def push(
+        self, bp: Backpropagation, results: Sequence[Expr], deltas: Sequence[Gradient | None]
+    ) -> None:
+        """Sweep back from `results` to the older nodes, and hand their gradients to `bp`."""
+        seeds = [(y, delta) for y, delta in zip(results, deltas, strict=True) if delta is not None]
+        used = [*results, *(dep for node in toposort(results, self.holds) for dep in node.deps)]
+        older = (x for x in dict.fromkeys(used) if isinstance(x, Expr) and not self.holds(x))
+        sources = list(filter(bp.wants, older))
+        inner = Backpropagation(seeds, sources, self.holds)
+        for x in sources:
+            if gradient := inner.gradient(x):
+                bp.push_gradient_to(x, *gradient)
