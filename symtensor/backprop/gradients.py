@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import symtensor.backprop.rules  # noqa: F401 (it registers the rules of loops and branches)
+# Importing these registers the rules of loops, branches and logs.
+import symtensor.backprop.rules
+import symtensor.backprop.stabilising  # noqa: F401
 from symtensor.backprop.sweep import Backpropagation, Gradient, require_differentiable, seed_for
 from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr
