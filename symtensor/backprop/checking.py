@@ -1,0 +1,125 @@
+"""check_grad: derivatives against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symtensor.backprop.gradients import vjp
+from symtensor.expr import tree
+from symtensor.expr.leaves import as_expr, tensor
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.patch import Patch
+
+#: How many wrong elements of one expression a failure lists.
+_LISTED = 5
+#: Each try at a finite difference takes a step this many times smaller than the one before.
+_SHRINK = 8
+_TRIES = 6
+
+
+def check_grad(
+    y: Any, wrt: Any, values: Mapping[Expr, Any] | None = None, *, rtol: float | None = None
+) -> None:
+    """Raise AssertionError, naming the elements, if a gradient parts from finite differences.
+
+    `values` gives each variable of `y` a value. `wrt` is any expression or a container of them.
+    A Tensor `y` is checked through a sum with fixed random weights. `rtol` defaults to 1e-6, or to
+    1e-2 in single precision; the rounding error of the differences is allowed on top of it.
+    """
+    y, values = as_expr(y), dict(values or {})
+    sources = tree.flatten(wrt)[0]
+    weights = _weights(y.eval(values))
+    gradients = vjp(y, sources, weights)
+    faults = []
+    for x, gradient in zip(sources, gradients, strict=True):
+        loss, point = _loss_by_shift(y, x, weights, values), x.eval(values)
+        precision = max(np.finfo(x.dtype).eps, np.finfo(y.dtype).eps)
+        tolerance = rtol if rtol is not None else 1e-6 if precision < 1e-10 else 1e-2
+        wrong = []
+        for at, claimed in np.ndenumerate(gradient.eval(values)):
+            found = _disagreement(claimed, loss, np.asarray(point), at, precision, tolerance)
+            if found is not None:
+                place = (x.name or "element") + (str(list(at)) if at else "")
+                wrong.append(f"  {place}: the gradient is {claimed:.9g}, but they give {found:.9g}")
+        if wrong:
+            faults.append(
+                f"the gradient for {describe(x)} parts from finite differences "
+                f"in {len(wrong)} of {np.size(point)} elements:"
+            )
+            faults += wrong[:_LISTED]
+    if faults:
+        raise located(AssertionError, "\n".join(faults))
+
+
+def _weights(value: Any) -> np.ndarray:
+    """Weights under which errors in different elements of a result are unlikely to cancel."""
+    if not value.shape and value.dtype.kind != "c":
+        return np.ones_like(value)
+    real, imaginary = np.random.default_rng(0).uniform(0.5, 1.5, (2, *value.shape))
+    return np.asarray(real + 1j * imaginary if value.dtype.kind == "c" else real, value.dtype)
+
+
+def _loss_by_shift(
+    y: Expr, x: Expr, weights: np.ndarray, values: dict[Expr, Any]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The terms of the weighted sum of `y`, as a function of an array that is added to `x`."""
+    shift = tensor("shift", np.shape(x.eval(values)), x.dtype)
+    shifted = Patch({x: x + shift}).apply(y)
+    return lambda array: np.real(np.conj(weights) * shifted.eval({**values, shift: array}))
+
+
+def _disagreement(
+    claimed: Any,
+    loss: Callable[[np.ndarray], np.ndarray],
+    point: np.ndarray,
+    at: tuple[int, ...],
+    precision: float,
+    tolerance: float,
+) -> Any:
+    """None if `claimed` is the slope at one element; otherwise the best estimate of that slope.
+
+    No one step suits every scale, so the estimate is the one whose own error seems smallest.
+    """
+    directions = (1, 1j) if point.dtype.kind == "c" else (1,)
+    scale = float(abs(point[at])) if np.isfinite(point[at]) else 1.0
+    # Powers of two are added to the point with the least rounding.
+    step = 2.0 ** np.round(np.log2(precision**0.2 * max(scale, 1.0)))
+    best: complex = np.nan
+    least_error = np.inf
+    for _ in range(_TRIES):
+        parts = [_slope(loss, point, at, step * unit, precision) for unit in directions]
+        slope = sum(unit * part[0] for unit, part in zip(directions, parts, strict=True))
+        error = sum(part[1] for part in parts)
+        if error < least_error:
+            best, least_error = slope, error
+        if error <= tolerance * abs(slope):
+            break
+        step /= _SHRINK
+    is_close = abs(claimed - best) <= tolerance * abs(best) + 2 * least_error
+    return None if is_close else best
+
+
+def _slope(
+    loss: Callable[[np.ndarray], np.ndarray],
+    point: np.ndarray,
+    at: tuple[int, ...],
+    step: complex,
+    precision: float,
+) -> tuple[float, float]:
+    """A central difference of fourth order, and a bound on its truncation and rounding errors."""
+
+    def moved(multiple: int) -> np.ndarray:
+        shift = np.zeros_like(point)
+        shift[at] = multiple * step
+        return loss(shift)
+
+    with np.errstate(all="ignore"):
+        ahead, behind = moved(1), moved(-1)
+        near = float(np.sum(ahead - behind)) / (2 * abs(step))
+        far = float(np.sum(moved(2) - moved(-2))) / (4 * abs(step))
+        rounding = precision * float(np.sum(abs(ahead) + abs(behind))) / abs(step)
+    return (4 * near - far) / 3, abs(near - far) + rounding
