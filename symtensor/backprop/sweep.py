@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from symtensor.backprop.registry import rule_for
 from symtensor.expr.dtypes import is_inexact
+from symtensor.expr.echoes import echoed
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
 from symtensor.expr.leaves import State, Variable, as_expr
 from symtensor.expr.markers import Checked, StopGradient, labelled, resize
 from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.origin import building_for, located
-from symtensor.expr.promotion import adopt_dtype, cast, is_zero, uniform_value
+from symtensor.expr.promotion import adopt_dtype, cast
 from symtensor.expr.shapes import filled, zeros_of
 from symtensor.expr.size import Requirement
 
@@ -63,6 +64,10 @@ class Backpropagation:
     ) -> None:
         #: Whether the delta that the current rule was given has passed a `where`.
         self.masked = False
+        #: The nodes whose gradients were asked for. No rule may take a short cut past one.
+        self.sources = frozenset(sources)
+        #: The nodes that a short cut has passed, so that their gradients are incomplete.
+        self.bypassed: set[Expr] = set()
         self._seeds, self._enter = seeds, enter
         self._gradients: dict[Expr, Gradient] = {}
         self._rule: str | None = None
@@ -87,7 +92,7 @@ class Backpropagation:
             deltas = [self._gradients.get(result) for result in node.results]
             if any(deltas):
                 self.masked, self._rule = False, node.name
-                reverse_compound(node, deltas, self)
+                reverse_compound(echoed(node), deltas, self)
         elif isinstance(node, Expr) and node in self._gradients and not isinstance(node.op, Result):
             delta, self.masked = self._gradients[node]
             self._rule = node.op.name
@@ -100,7 +105,7 @@ class Backpropagation:
     def push_gradient_to(self, x: Expr, delta: Any, masked: bool = False) -> None:
         """Add `delta`, which has the shape of `x`, to the gradient of `x`."""
         delta = self._fitted(x, delta)
-        if not self.wants(x) or is_zero(delta):
+        if not self.wants(x):
             return
         masked = masked or self.masked
         if x in self._gradients:
@@ -120,9 +125,9 @@ class Backpropagation:
 
     def times(self, delta: Expr, partial: Any) -> Expr:
         """`delta * partial` for the chain rule, keeping the exact zeros that `where` made."""
-        known = uniform_value(partial) if isinstance(partial, Expr) else partial
-        if known is not None and known in (0, 1, -1):
-            return zeros_of(delta) if known == 0 else delta if known == 1 else -delta
+        # A constant expression is not looked into: a later gradient may be with respect to it.
+        if not isinstance(partial, Expr) and partial in (1, -1):
+            return delta if partial == 1 else -delta
         if isinstance(partial, Expr) and partial.dtype.kind == "c":
             partial = partial.conj()
         return absorbing_multiply(delta, partial) if self.masked else delta * partial
@@ -133,7 +138,8 @@ class Backpropagation:
 
     def __getitem__(self, x: Expr) -> Expr:
         require_differentiable(x)
-        swept = self if self.wants(x) else Backpropagation(self._seeds, [x], self._enter)
+        is_swept = self.wants(x) and x not in self.bypassed
+        swept = self if is_swept else Backpropagation(self._seeds, [x], self._enter)
         found = swept.gradient(x)
         value = zeros_of(x) if found is None else found.value
         if self._requirements:

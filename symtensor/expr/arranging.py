@@ -120,7 +120,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ex
     if stop is None:
         start, stop = 0, start
     if not any(isinstance(bound, Size | Expr | str) for bound in (start, stop, step)):
-        return constant(np.arange(start, stop, step, dtype))
+        return constant(np.arange(start, stop, step, dtype=dtype))
     start, stop, step = as_dim(start), as_dim(stop), operator.index(step)
     if step == 0:
         raise located(ZeroDivisionError, "the step of arange cannot be zero")

@@ -161,6 +161,10 @@ def _apply(row: Row, values: tuple[Any, ...]) -> Expr:
         if exponent is None or exponent < 0:
             message = "integers cannot be raised to the negative integer power"
             inputs[1] = NonNegative(message)(inputs[1])
+    if dtype.kind == "c":
+        from symtensor.expr.complex_parts import complex_elementwise
+
+        return complex_elementwise(row.name, *broadcast_together(inputs))
     return Elementwise(row.name)(*broadcast_together(inputs))
 
 

@@ -15,8 +15,13 @@ from symtensor.expr.size import Computed, Dim, Symbol, substitute
 class Evaluation:
     """Values of the nodes of one region, for given leaves and sizes."""
 
-    def __init__(self, values: dict[Node, Any], symbols: Mapping[Symbol, int]) -> None:
-        self.values, self.symbols = values, symbols
+    def __init__(
+        self,
+        values: dict[Node, Any],
+        symbols: Mapping[Symbol, int],
+        outer: Evaluation | None = None,
+    ) -> None:
+        self.values, self.symbols, self.outer = values, symbols, outer
 
     def value(self, x: Expr) -> Any:
         return self.values[x]
@@ -25,10 +30,14 @@ class Evaluation:
         return substitute(dim, self._size_leaf)
 
     def _size_leaf(self, leaf: Symbol | Computed) -> int:
-        return self.symbols[leaf] if isinstance(leaf, Symbol) else int(self.values[leaf.value])
+        if isinstance(leaf, Symbol):
+            return self.symbols[leaf]
+        if leaf.value not in self.values and self.outer is not None:
+            return self.outer._size_leaf(leaf)
+        return int(self.values[leaf.value])
 
     def run(self, body: Body, arguments: Sequence[Any]) -> list[Any]:
-        inner = Evaluation({x: self.values[x] for x in body.free}, self.symbols)
+        inner = Evaluation({x: self.values[x] for x in body.free}, self.symbols, self)
         inner.values.update(zip(body.params, arguments, strict=True))
         inner.compute(body.nodes)
         return [inner.values[result] for result in body.results]

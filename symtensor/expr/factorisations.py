@@ -141,4 +141,9 @@ class DetSign(Op):
         return np.linalg.slogdet(values[0])[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        pass
+        (a,) = node.inputs
+        if a.dtype.kind == "c":
+            # The phase is exp(i * angle), and the angle is the imaginary part of log(det(a)).
+            d_angle = spread(sweep.times(delta, node).imag, a.shape, range(node.ndim))
+            inverse = Solve(raises=False)(a, identity_like(a))
+            sweep.push_gradient_to(a, sweep.times(1j * d_angle, inverse.mT))

@@ -30,7 +30,7 @@ from symtensor.expr.shapes import (
     transposed,
     without_ones,
 )
-from symtensor.expr.size import Size, is_at_least
+from symtensor.expr.size import Dim, Size, is_at_least
 
 Rule = Callable[..., Expr | None]
 
@@ -51,7 +51,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 
 def simpler(x: Expr) -> Expr | None:
-    """An equal expression that is simpler than `x`, whose inputs are simplified, if one is known."""
+    """A simpler equal of `x`, whose inputs are simplified, if one is known."""
     for function in (_folded, _on_less_data, *RULES.get(x.op.name, ())):
         found = function(x, *x.inputs)
         if found is not None:
@@ -63,7 +63,8 @@ def _folded(x: Expr, *inputs: Expr) -> Expr | None:
     op, size = x.op, x.size
     if not inputs and not isinstance(op, Iota | SizeValue):
         return None
-    if not all(isinstance(operand.op, Constant) for operand in inputs):
+    values = [operand.op.value for operand in inputs if isinstance(operand.op, Constant)]
+    if len(values) < len(inputs):
         return None
     if isinstance(op, Broadcast) and not op.axes:
         return None
@@ -73,7 +74,7 @@ def _folded(x: Expr, *inputs: Expr) -> Expr | None:
         return None
     try:
         with np.errstate(all="ignore"):
-            value = op.evaluate(x, *(operand.op.value for operand in inputs))  # type: ignore[attr-defined]
+            value = op.evaluate(x, *values)
     except (IndexError, ValueError, RuntimeError):
         return None  # It may sit in a branch that never runs.
     return constant(value, x.dtype)
@@ -289,7 +290,7 @@ def _adds_into(x: Expr) -> bool:
 
 def _chain_of_additions(x: Expr) -> tuple[list[Expr], Expr]:
     """The latest `.at[].add` updates that made `x`, last first, and what they were made to."""
-    links = []
+    links: list[Expr] = []
     while _adds_into(x) and len(links) < _LONGEST_CHAIN:
         links.append(x)
         x = x.inputs[0]
@@ -340,9 +341,10 @@ def _update_at(x: Expr, axis: int, start: Any, piece: Expr) -> SliceUpdate | Non
 
 
 def _joined(pieces: dict[Any, Expr], axis: int, whole: Expr) -> Expr | None:
-    ordered, end = [], 0
+    ordered = []
+    end: Dim = 0
     while end in pieces:
         ordered.append(pieces[end])
-        end += pieces[end].shape[axis]  # type: ignore[assignment]
+        end += pieces[end].shape[axis]
     fills = end == whole.shape[axis] and len(ordered) == len(pieces)
     return Concatenate(axis)(*ordered) if fills else None

@@ -36,9 +36,13 @@ def _range_of(item: slice, size: Dim) -> tuple[Dim, int, Dim]:
     step = 1 if step is None else step.__index__()
     if step == 0:
         raise located(ValueError, "the step of a slice cannot be zero")
+    if step == 1 and start is None and stop is None:
+        return 0, 1, size
     if step == 1 and stop is None and isinstance(start, int) and start < 0:
         length = sizes.minimum(-start, size)
         return size - length, 1, length
+    if step == 1 and isinstance(start, int) and isinstance(stop, int) and 0 <= start < stop:
+        return start, 1, sizes.minimum(stop - start, sizes.maximum(size - start, 0))
     if step > 0:
         first = 0 if start is None else sizes.maximum(sizes.wrap(start, size), 0)
         end = size if stop is None else sizes.minimum(sizes.wrap(stop, size), size)

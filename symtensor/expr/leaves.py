@@ -11,10 +11,19 @@ import numpy as np
 
 from symtensor.expr.conversion import to_array
 from symtensor.expr.dtypes import INT64, DType, as_dtype, without_half
-from symtensor.expr.node import Binder, Expr, Scalar, Tensor
+from symtensor.expr.node import Binder, Expr, Scalar, Tensor, is_weak
 from symtensor.expr.op import Op, Sweep, Type
 from symtensor.expr.origin import located
-from symtensor.expr.size import Dim, Requirement, Shape, Size, Symbol, of_atom, own_size
+from symtensor.expr.size import (
+    Dim,
+    Requirement,
+    Shape,
+    Size,
+    SizeComparison,
+    Symbol,
+    of_atom,
+    own_size,
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +97,7 @@ class Iota(Leaf):
         return Type(INT64, (self.size,))
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
-        return np.arange(self.size, dtype=INT64)  # type: ignore[call-overload]
+        return np.arange(int(self.size), dtype=INT64)
 
     def requirements(self, node: Expr) -> Iterator[Requirement]:
         yield Requirement(self.size, ">=", 0, "a size cannot be negative", node.origin)
@@ -211,6 +220,8 @@ def as_expr(value: Any) -> Expr:
         return value
     if isinstance(value, Size):
         return size_value(value)
+    if isinstance(value, SizeComparison):
+        return value.as_scalar()
     if isinstance(value, list | tuple) and _holds_symbols(value):
         from symtensor.expr.arranging import stack
 
@@ -218,7 +229,14 @@ def as_expr(value: Any) -> Expr:
     return constant(value)
 
 
+def as_argument(value: Any) -> Expr:
+    """`as_expr` for what a user's function is given, where a Python number stays weakly typed."""
+    x = as_expr(value)
+    x.weak = is_weak(value)
+    return x
+
+
 def _holds_symbols(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_symbols, value))
-    return isinstance(value, Expr | Size)
+    return isinstance(value, Expr | Size | SizeComparison)

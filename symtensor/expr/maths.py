@@ -29,11 +29,9 @@ def _share_of_larger(a: Expr, b: Expr) -> Expr:
     return where(a == b, 0.5, cast(a > b, a.dtype))
 
 
-def _power_by_base(y: Expr, x: Expr, p: Expr) -> Any:
-    known = uniform_value(p)
-    if known is not None:
-        return 0 if known == 0 else 1 if known == 1 else p * power(x, known - 1)
-    return absorbing_multiply(p, power(x, p - 1))
+def _power_by_base(y: Expr, x: Expr, p: Expr) -> Expr:
+    may_be_zero = not uniform_value(p)
+    return (absorbing_multiply if may_be_zero else multiply)(p, power(x, p - 1))
 
 
 def _power_by_exponent(y: Expr, x: Expr, p: Expr) -> Expr:

@@ -126,7 +126,7 @@ class Expr(Node):
     @property
     def broadcastable(self) -> tuple[bool, ...]:
         """For each axis, whether it broadcasts: only the literal size 1 does."""
-        return tuple(dim == 1 for dim in self.shape)
+        return tuple(bool(dim == 1) for dim in self.shape)
 
     @property
     def T(self) -> Expr:

@@ -52,6 +52,10 @@ class building_for:
         _inherited.origin = self.outer
 
 
+class ShapeTypeError(TypeError, ValueError):
+    """A shape is part of a type, and NumPy reports wrong shapes as ValueError."""
+
+
 def located(kind: type[_E], message: str, origin: Origin | None = None) -> _E:
     """An error of the given kind whose message ends with the user's line."""
     return kind(f"{message} (at {origin or current_origin()})")

@@ -69,7 +69,7 @@ class _Patcher(Rewriter):
             else new
             for old, new in replacements.items()
         }
-        self.done.update(self.replacements)
+        self.done.update(self.replacements.items())
         self.inner_keys = [old for old in replacements if old.scope]
 
     def _rename(self, dim: Dim) -> Dim:
@@ -99,7 +99,7 @@ class _Patcher(Rewriter):
     def run_body(self, body: Body) -> list[Expr]:
         # A replacement for a node of the body is written in the body's old parameters.
         keys = [old for old in self.inner_keys if body.holds(old)]
-        moved = Rewriter({}).fork()
+        moved = Rewriter({})
         moved.done = dict(self.done)
         values = moved.run([self.replacements[old] for old in keys], body.holds)
         self.done.update(zip(keys, values, strict=True))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
-from symtensor.expr.maths import absorbing_multiply
+from symtensor.expr.maths import absorbing_multiply, isfinite
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import located
@@ -20,7 +21,12 @@ from symtensor.expr.size import count
 
 @dataclass(frozen=True)
 class Matmul(Op):
-    """The product of matrices, or of equally many in stacks."""
+    """The product of matrices, or of equally many in stacks.
+
+    With `of_vectors` it stands for a batch of matrix-vector products, and has their gradient.
+    """
+
+    of_vectors: bool = False
 
     def infer(self, *inputs: Expr) -> Type:
         a, b = inputs
@@ -33,23 +39,31 @@ class Matmul(Op):
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         a, b = node.inputs
         if sweep.wants(a):
-            sweep.push_gradient_to(a, gradient_product(delta, adjoint(b), sweep))
+            sweep.push_gradient_to(a, gradient_product(delta, adjoint(b), sweep, self.of_vectors))
         if sweep.wants(b):
-            sweep.push_gradient_to(b, gradient_product(adjoint(a), delta, sweep))
+            sweep.push_gradient_to(b, gradient_product(adjoint(a), delta, sweep, self.of_vectors))
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         a, b = batch.inputs
         if node.ndim > 2 or all(batch.batched):
             return self(*batch.all_batched())
+        of_vectors = self.of_vectors or _has_vector(*node.inputs)
         if batch.batched[0]:
-            return _rows_times(a, b)
-        return transposed(_rows_times(b.mT, a.mT), (0, 2, 1))
+            return _rows_times(a, b, of_vectors)
+        return transposed(_rows_times(b.mT, a.mT, of_vectors), (0, 2, 1))
+
+    def expand(self, *inputs: Expr) -> Expr | None:
+        return Matmul()(*inputs) if self.of_vectors else None
 
 
-def _rows_times(stack: Expr, matrix: Expr) -> Expr:
+def _has_vector(a: Expr, b: Expr) -> bool:
+    return 1 in (*a.shape[-2:], b.shape[-1])
+
+
+def _rows_times(stack: Expr, matrix: Expr, of_vectors: bool = False) -> Expr:
     """A stack of matrices times one matrix, as one large product."""
     rows = reshaped(stack, (count(stack.shape[:-1]), stack.shape[-1]))
-    return reshaped(Matmul()(rows, matrix), stack.shape[:-1] + matrix.shape[-1:])
+    return reshaped(Matmul(of_vectors)(rows, matrix), stack.shape[:-1] + matrix.shape[-1:])
 
 
 def adjoint(x: Expr) -> Expr:
@@ -63,11 +77,18 @@ def term_factors(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return spread(a, shape, range(rank)), spread(b, shape, [*range(rank - 2), rank - 1, rank])
 
 
-def gradient_product(a: Expr, b: Expr, sweep: Sweep) -> Expr:
+def gradient_product(a: Expr, b: Expr, sweep: Sweep, of_vectors: bool = False) -> Expr:
     """`a @ b` in a backward rule. With a vector in it, the zeros that `where` made absorb NaN."""
-    if not sweep.masked or 1 not in (*a.shape[-2:], b.shape[-1]):
-        return Matmul()(a, b)
-    return absorbing_multiply(*term_factors(a, b)).sum(-2)
+    if sweep.masked and _has_vector(a, b):
+        return absorbing_multiply(*term_factors(a, b)).sum(-2)
+    if sweep.masked and of_vectors:
+        a, b = _finite_against_zeros(a, b), _finite_against_zeros(b.mT, a.mT).mT
+    return Matmul(of_vectors)(a, b)
+
+
+def _finite_against_zeros(a: Expr, b: Expr) -> Expr:
+    """`a`, with 0 for NaN and infinity in the columns that meet only zeros in `a @ b`."""
+    return where(isfinite(a) | (b != 0).any(-1)[..., None, :], a, 0)
 
 
 def matmul(x1: Any, x2: Any) -> Expr:

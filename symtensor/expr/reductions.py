@@ -81,6 +81,8 @@ class Reduce(Op):
 
 
 def _reduce(kind: str, x: Expr, axis: Any, keepdims: bool) -> Expr:
+    if x.dtype.kind == "c" and kind in ("max", "min"):
+        raise located(TypeError, f"{kind} is not defined for the complex {describe(x)}")
     axes = tuple(sorted(axes_of(x, axis)))
     result = Reduce(kind, axes)(x) if axes else x
     return _with_kept_dims(result, x, axes) if keepdims else result

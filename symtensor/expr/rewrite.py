@@ -120,7 +120,7 @@ def edit(roots: Sequence[Expr], edits: Mapping[Expr, Expr], binder: Binder | Non
         if node in done or (binder is not None and binder not in node.scope):
             stack.pop()
             continue
-        target = edits.get(node)  # type: ignore[call-overload]
+        target = edits.get(node) if isinstance(node, Expr) else None
         deps = node.deps if target is None else (target,)
         waiting = [d for d in deps if d not in done and (binder is None or binder in d.scope)]
         if waiting:

@@ -38,7 +38,8 @@ class Broadcast(Op):
         return Type(inputs[0].dtype, self.shape)
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
-        return np.broadcast_to(np.expand_dims(values[0], self.new_axes), self.shape)
+        shape = [int(dim) for dim in self.shape]
+        return np.broadcast_to(np.expand_dims(values[0], self.new_axes), shape)
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         sweep.push_gradient_to(node.inputs[0], delta.sum(self.new_axes))

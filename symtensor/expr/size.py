@@ -76,8 +76,8 @@ Atom: TypeAlias = Symbol | Computed | Derived
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
-def _as_number(name: str, reflected: bool = False) -> Callable[[Size, Any], Any]:
-    def method(self: Size, other: Any) -> Any:
+def _as_number(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Size | SizeComparison, other: Any) -> Any:
         pair = (other, self.as_scalar()) if reflected else (self.as_scalar(), other)
         return getattr(operator, name)(*pair)
 
@@ -197,11 +197,11 @@ FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 class Size:
     """A size that is not fixed. With integers it gives sizes; elsewhere it acts as a Python int.
 
-    `==` compares the formulas, so that shapes can be compared as tuples.
+    To Python, `==` compares the formulas, so that shapes can be compared as tuples. As an operand
+    of an expression, its result compares the values.
     """
 
     __slots__ = ("_hash", "terms")
-    __array_ufunc__ = None
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
@@ -220,12 +220,24 @@ class Size:
 
         return size_value(self)
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Size):
-            return self.terms == other.terms
-        if isinstance(other, str):
-            return self.atom == Symbol(other)
-        return NotImplemented
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Size) and self.terms == other.terms:
+            return True
+        if isinstance(other, Size | int | float):
+            return SizeComparison(self, other, differ=False)
+        return self.atom == Symbol(other) if isinstance(other, str) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        same = self.__eq__(other)
+        if isinstance(same, SizeComparison):
+            return ~same
+        return same if same is NotImplemented else not same
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        operands = [int(x) if isinstance(x, np.integer) else x for x in args]
+        if ufunc.__name__ in _OPERATORS and all(isinstance(x, Size | int) for x in operands):
+            return _OPERATORS[ufunc.__name__](*operands)
+        return self.as_scalar().__array_ufunc__(ufunc, method, *args, **kwargs)
 
     def __hash__(self) -> int:
         return self._hash
@@ -249,6 +261,14 @@ class Size:
     def __neg__(self) -> Dim:
         return _multiply(self, -1)
 
+    def __abs__(self) -> Dim:
+        return maximum(self, -self)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int) and exponent >= 0:
+            return count([self] * exponent)
+        return self.as_scalar() ** (float(exponent) if isinstance(exponent, int) else exponent)
+
     __add__, __radd__ = _arithmetic("add", _add), _arithmetic("add", _add, True)
     __sub__, __rsub__ = _arithmetic("sub", _subtract), _arithmetic("sub", _subtract, True)
     __mul__, __rmul__ = _arithmetic("mul", _multiply), _arithmetic("mul", _multiply, True)
@@ -256,9 +276,48 @@ class Size:
     __floordiv__ = _arithmetic("floordiv", floor_divide)
     __rfloordiv__ = _arithmetic("floordiv", floor_divide, True)
     __truediv__, __rtruediv__ = _as_number("truediv"), _as_number("truediv", True)
-    __pow__, __rpow__ = _as_number("pow"), _as_number("pow", True)
+    __rpow__ = _as_number("pow", True)
     __lt__, __le__ = _as_number("lt"), _as_number("le")
     __gt__, __ge__ = _as_number("gt"), _as_number("ge")
+
+
+#: What NumPy's integers hand over when they are on the left of a size.
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+
+
+class SizeComparison:
+    """`a == b` or `a != b` for sizes whose formulas differ, though their values might not."""
+
+    __slots__ = ("differ", "left", "right")
+
+    def __init__(self, left: Size, right: Size | float, differ: bool) -> None:
+        self.left, self.right, self.differ = left, right, differ
+
+    def as_scalar(self) -> Expr:
+        """The comparison of the values, as a bool Scalar."""
+        left = self.left.as_scalar()
+        return left != self.right if self.differ else left == self.right
+
+    def __bool__(self) -> bool:
+        return self.differ
+
+    def __invert__(self) -> SizeComparison:
+        return SizeComparison(self.left, self.right, not self.differ)
+
+    def __repr__(self) -> str:
+        return f"{self.left} {'!=' if self.differ else '=='} {self.right}"
+
+    __and__, __rand__ = _as_number("and_"), _as_number("and_", True)
+    __or__, __ror__ = _as_number("or_"), _as_number("or_", True)
+    __mul__, __rmul__ = _as_number("mul"), _as_number("mul", True)
 
 
 Dim: TypeAlias = int | Size
@@ -359,7 +418,7 @@ class Requirement:
     @property
     def is_certain(self) -> bool:
         if self.relation == "==":
-            return self.left == self.right
+            return bool(self.left == self.right)
         return is_at_least(self.left, self.right)
 
     def holds(self, left: int, right: int) -> bool:

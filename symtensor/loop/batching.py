@@ -48,6 +48,7 @@ class _Batcher(Rewriter):
     def __init__(self, rows: Mapping[Expr, Expr], size: Dim) -> None:
         super().__init__(rows)
         self.rows = size
+        #: Which results of the bodies being rebuilt need the axis even if they do not vary.
         self.force: Sequence[bool] = ()
 
     def has_axis(self, x: Expr) -> bool:
@@ -72,12 +73,11 @@ class _Batcher(Rewriter):
         return new
 
     def run_body(self, body: Body) -> list[Expr]:
-        force = self.force
+        forced = [i for i, flag in enumerate(self.force) if flag]
         results = self.run(body.results)
-        forced = zip(body.results, force, strict=False)
-        return [self.with_axis(x) if f else self.operand(x) for x, f in forced] + results[
-            len(force) :
-        ]
+        for i in forced:
+            results[i] = self.with_axis(body.results[i])
+        return results
 
     def compound(self, node: Compound) -> Sequence[Expr]:
         sources = [x for x in node.deps if isinstance(x, Expr) and self.has_axis(x)]

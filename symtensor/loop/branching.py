@@ -8,15 +8,14 @@ from typing import Any
 from symtensor.expr import tree
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.graph import Body
-from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize
+from symtensor.expr.leaves import as_argument, as_expr
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast, promoted
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import Cond, While, branch_token
 from symtensor.loop.loop import Step
-from symtensor.loop.tracing import argument_names, require_outside, trace_carries
+from symtensor.loop.tracing import argument_names, require_outside, trace_carries, with_type_of
 
 
 def _predicate(value: Any, what: str) -> Expr:
@@ -32,9 +31,7 @@ def _same_type(a: Any, b: Any) -> tuple[Expr, Expr]:
     def context() -> str:
         return f"the branches of cond return different types, {a.type} and {b.type}"
 
-    if a.dtype != b.dtype or a.ndim != b.ndim:
-        raise located(TypeError, context())
-    return a, resize(b, a.shape, context)
+    return a, with_type_of(a, b, context)
 
 
 def cond(
@@ -42,7 +39,7 @@ def cond(
 ) -> Any:
     """`if_true(*operands)` if `pred` holds, else `if_false(*operands)`. Only one of them runs."""
     predicate = _predicate(pred, "the predicate of cond")
-    arguments = tree.map_leaves(as_expr, operands)
+    arguments = tree.map_leaves(as_argument, operands)
     tokens = branch_token(), branch_token()
     first, structure = tree.flatten(if_true(*arguments))
     other = if_false(*arguments)

@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symtensor.expr.graph import Body, Compound, downstream, region, toposort
+from symtensor.expr.leaves import size_value
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.origin import building_for
 from symtensor.expr.promotion import uniform_value
-from symtensor.expr.rewrite import Rewriter, edit, in_every_region
-from symtensor.expr.size import Dim, is_at_least
-from symtensor.loop.control import While
+from symtensor.expr.rewrite import Rewriter, edit
+from symtensor.expr.shapes import zeros_of
+from symtensor.expr.size import Dim, computed_in, is_at_least
+from symtensor.loop.control import Cond, While, branch_token, is_branch_token
 from symtensor.loop.loop import Loop
 
 
@@ -26,8 +29,9 @@ class _Confiner(Rewriter):
 
     def visit(self, node: Node) -> None:
         if node not in self.held or not node.deps:
-            return super().visit(node)
-        operands = [x for x in node.deps if isinstance(x, Expr)]
+            super().visit(node)
+            return
+        operands = [x for x in node.deps if isinstance(x, Expr) and not is_branch_token(x)]
         before = {x: self.operand(x) for x in operands}
         outside = [x for x in operands if not self.token.scope <= before[x].scope]
         # Known numbers stay in view of the simplifier, as long as something else is pinned.
@@ -39,8 +43,7 @@ class _Confiner(Rewriter):
                 self.pins[x] = Pin()(before[x], self.token)
             self.done[x] = self.pins[x]
         super().visit(node)
-        self.done.update(before)
-        return None
+        self.done.update(before.items())
 
 
 def confine(
@@ -57,48 +60,87 @@ def confine(
 
 
 def confine_traced(results: Sequence[Expr], token: Expr, everything: bool = False) -> list[Expr]:
-    """`confine` for the nodes that were built since `token` was."""
-    return confine(results, token, lambda node: node.serial > token.serial, everything)
+    """`confine` for the nodes that were built since `token` was, except sizes of the results."""
+
+    def is_new(node: Node) -> bool:
+        return node.serial > token.serial
+
+    sizes = set(toposort(computed_in(dim for x in results for dim in x.shape), is_new))
+    return confine(results, token, lambda node: is_new(node) and node not in sizes, everything)
 
 
-def defer_failures(roots: Sequence[Expr]) -> list[Expr]:
-    """Move what can fail into the bodies that need it, if nothing that is sure to run does."""
-    return in_every_region(roots, _defer_in_region)
+def only_if(
+    predicate: Expr, values: Sequence[Expr], candidates: Callable[[Node], bool]
+) -> Sequence[Expr]:
+    """`values` if `predicate` holds, and otherwise zeros, for which no `candidates` can fail."""
+    token = branch_token()
+    taken = Body([token], confine(values, token, candidates, everything=False))
+    return Cond(predicate, taken, Body([branch_token()], list(map(zeros_of, values)))).results
 
 
-def _lazy_bodies(node: Compound) -> Sequence[Body]:
-    if isinstance(node, Loop) and is_at_least(node.length, 1):
-        return ()
-    return [node.step] if isinstance(node, While) else node.bodies
-
-
-def _defer_in_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
+def defer_failures(roots: Sequence[Expr], binder: Binder | None = None) -> list[Expr]:
+    """Let what can fail run only when a body that needs it does, if nothing else needs it."""
     nodes = region(roots, binder)
-    compounds = [node for node in nodes if isinstance(node, Compound) and _lazy_bodies(node)]
+    compounds = [node for node in nodes if isinstance(node, Compound)]
     if not compounds or not any(node.can_fail for node in nodes):
-        return roots
+        return list(roots)
+    sure = _surely_needed(roots, nodes)
+    unsure = [node for node in nodes if node not in sure]
+    risky = downstream(unsure, (node for node in unsure if node.can_fail))
+    edits: dict[Expr, Expr] = {}
+    for node in compounds:
+        if node in sure and (_may_defer_inside(node) or not risky.isdisjoint(node.free)):
+            with building_for(node.origin):
+                rebuilt = node.rebuild(_Deferral(risky, _guarded(node, risky)))
+            edits.update(zip(node.results, rebuilt, strict=True))
+    return edit(roots, edits, binder) if edits else list(roots)
+
+
+def _may_defer_inside(node: Compound) -> bool:
+    inside = (inner for body in node.bodies for inner in body.nodes)
+    return node.can_fail and any(isinstance(inner, Compound) for inner in inside)
+
+
+def _surely_needed(roots: Sequence[Expr], nodes: Sequence[Node]) -> set[Node]:
+    """Those of the sorted `nodes`, and of their deps, that `roots` need whatever the data."""
     sure: set[Node] = set(roots)
     for node in reversed(nodes):
         if node in sure and isinstance(node, Compound):
-            eager = (body for body in node.bodies if body not in _lazy_bodies(node))
-            sure.update(node.strict, *(body.free for body in eager))
+            sure.update(node.strict, _surely_used(node))
         elif node in sure:
             sure.update(node.deps)
-    unsure = set(nodes) - sure
-    if not any(node.can_fail for node in unsure):
-        return roots
-    edits: dict[Expr, Expr] = {}
-    for node in compounds:
-        if node in sure:
-            edits.update(zip(node.results, node.rebuild(_Deferral(unsure)), strict=True))
-    return edit(roots, edits, binder)
+    return sure
+
+
+def _surely_used(node: Compound) -> set[Node]:
+    if isinstance(node, Loop):
+        return _used_by_every_run(node.body) if is_at_least(node.length, 1) else set()
+    if isinstance(node, While):
+        return _used_by_every_run(node.test)
+    return set.intersection(*map(_used_by_every_run, node.bodies))
+
+
+def _used_by_every_run(body: Body) -> set[Node]:
+    return _surely_needed(body.results, body.nodes).intersection(body.free)
+
+
+def _guarded(node: Compound, risky: set[Node]) -> dict[Expr, Expr]:
+    """What every step of a loop needs is computed once before it, if it has any steps."""
+    if not isinstance(node, Loop):
+        return {}
+    used = _used_by_every_run(node.body) & risky
+    values = [x for x in node.free if x in used and risky.isdisjoint(computed_in(x.shape))]
+    if not values:
+        return {}
+    guarded = only_if(size_value(node.length) > 0, values, risky.__contains__)
+    return dict(zip(values, guarded, strict=True))
 
 
 class _Deferral:
-    """Rebuilds a compound with the `unsure` nodes that can fail inside its bodies."""
+    """Rebuilds a compound with the `risky` nodes inside its bodies, unless they are `guarded`."""
 
-    def __init__(self, unsure: set[Node]) -> None:
-        self.unsure = unsure
+    def __init__(self, risky: set[Node], guarded: dict[Expr, Expr]) -> None:
+        self.risky, self.guarded = risky, guarded
 
     def operand(self, x: Expr) -> Expr:
         return x
@@ -107,5 +149,7 @@ class _Deferral:
         return dim
 
     def body(self, body: Body, params: Sequence[Expr]) -> list[Expr]:
-        results = Rewriter({}).body(body, params)
-        return confine(results, params[0], self.unsure.__contains__, everything=False)
+        results = Rewriter(self.guarded).body(body, params)
+        results = confine(results, params[0], self.risky.__contains__, everything=False)
+        (binder,) = params[0].scope
+        return defer_failures(results, binder)

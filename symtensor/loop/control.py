@@ -9,7 +9,7 @@ import numpy as np
 
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, region
-from symtensor.expr.leaves import Constant, parameter
+from symtensor.expr.leaves import Constant, Parameter, parameter
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Binder, Expr
 from symtensor.expr.op import Type
@@ -17,10 +17,17 @@ from symtensor.expr.origin import building_for, located
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.loop.loop import Step
 
+_BRANCH = "a branch of cond"
+
 
 def branch_token() -> Expr:
     """The one parameter of a branch. It has no value: nodes are pinned to it to stay inside."""
-    return parameter(Binder("a branch of cond"), INT64, ())
+    return parameter(Binder(_BRANCH), INT64, ())
+
+
+def is_branch_token(x: Expr) -> bool:
+    """Whether `x` is the parameter of a branch."""
+    return isinstance(x.op, Parameter) and all(binder.description == _BRANCH for binder in x.scope)
 
 
 class Cond(Compound):

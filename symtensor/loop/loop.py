@@ -218,7 +218,8 @@ class Loop(Compound):
         loop = self.variant(carries, list(feeds.values()), outputs, known)
         finals = {carry.param: x for carry, x in zip(carries, loop.finals, strict=True)}
         whole.update(zip(outputs, loop.fors, strict=True))
-        return [*(finals.get(c.param, c.init) for c in self.carries), *map(whole.get, self.outputs)]  # type: ignore[list-item]
+        stacked = [whole[y] for y in self.outputs]
+        return [*(finals.get(carry.param, carry.init) for carry in self.carries), *stacked]
 
     def _outside(self, x: Expr) -> bool:
         return not self.body.holds(x)

@@ -8,12 +8,13 @@ from typing import Any
 
 from symtensor.expr import tree
 from symtensor.expr.arranging import axis_of, moveaxis
-from symtensor.expr.leaves import as_expr, parameter
+from symtensor.expr.leaves import as_argument, as_expr, parameter
 from symtensor.expr.markers import resize
 from symtensor.expr.node import Binder, Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import broadcast_together, common_dim
 from symtensor.loop.batching import batched
+from symtensor.loop.confine import defer_failures
 from symtensor.loop.tracing import argument_names, require_outside
 
 
@@ -60,7 +61,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         returned = fn(*structure.fill(leaves))
         results, layout = tree.flatten(tree.map_leaves(as_expr, returned))
         require_outside(results, next(iter(rows)), binder.description)
-        stacked = batched(results, rows, size)
+        stacked = batched(defer_failures(results, binder), rows, size)
         for i, axis in enumerate(_axes_for(out_axes, returned, "out_axes")):
             if axis is None and binder in results[i].scope:
                 raise located(
@@ -79,7 +80,10 @@ def apply(fn: Callable[..., Any], *args: Any) -> Any:
     """
     if not args:
         raise located(TypeError, "apply needs at least one argument to map over")
-    operands = broadcast_together([as_expr(arg) for arg in args])
-    for _ in operands[0].shape:
-        fn = vmap(fn)
+    operands = [as_argument(arg) for arg in args]
+    in_axes = [0 if x.shape else None for x in operands]
+    stretched = iter(broadcast_together([x for x in operands if x.shape]))
+    operands = [next(stretched) if x.shape else x for x in operands]
+    for _ in range(max(x.ndim for x in operands)):
+        fn = vmap(fn, in_axes)
     return tree.map_leaves(as_expr, fn(*operands))

@@ -11,7 +11,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.origin import located
+from symtensor.expr.origin import ShapeTypeError, located
 from symtensor.expr.promotion import Cast, adopt_dtype
 from symtensor.expr.size import computed_in
 from symtensor.loop.loop import Carry, Step
@@ -50,7 +50,8 @@ def trace_carries(
 ) -> tuple[Step, list[Carry], tree.Structure, _Extra]:
     """Trace `call(step, carry) -> (next carry, extra)` until the carries' dtypes are settled.
 
-    A Python number in `init` is weakly typed at first, and takes the dtype that comes back.
+    A Python number in `init` is weakly typed at first, and takes the dtype that comes back. One
+    that meets only other Python numbers, such as a counter, stays weak.
     """
     leaves, structure = tree.flatten(init)
     names = structure.names(root)
@@ -69,6 +70,7 @@ def trace_carries(
                 f"the carry of {name!r} starts as {structure} "
                 f"but the step returns {tree.flatten(returned)[1]}",
             )
+        decided = {i for i in undecided if not is_weak(nexts[i])}
         nexts = [
             adopt_dtype(x, param.dtype) if is_weak(x) else as_expr(x)
             for x, param in zip(nexts, params, strict=True)
@@ -76,13 +78,12 @@ def trace_carries(
         changed = {i for i in undecided if nexts[i].dtype != inits[i].dtype}
         for i in changed:
             inits[i] = adopt_dtype(leaves[i], nexts[i].dtype)
-        decided = {i for i in undecided if not nexts[i].weak}
         if any(inits[i].dtype != nexts[i].dtype for i in changed):
             break
         if changed:
             undecided -= changed & decided
-        elif undecided and _was_narrowed([*nexts, *outputs_of(extra)], step):
-            undecided.clear()
+        elif decided and _was_narrowed([*nexts, *outputs_of(extra)], step):
+            undecided -= decided
         else:
             break
     carries = [_checked(name, *parts) for parts in zip(params, inits, nexts, strict=True)]
@@ -102,13 +103,14 @@ def _checked(name: str, param: Expr, init: Expr, new: Expr) -> Carry:
             f"but the step returns {new.type}"
         )
 
-    if new.dtype != init.dtype:
+    return Carry(param, init, with_type_of(init, new, context))
+
+
+def with_type_of(model: Expr, x: Expr, context: Callable[[], str]) -> Expr:
+    """`x`, which must have the type of `model`, with its sizes spelled the same way."""
+    if x.dtype != model.dtype:
         raise located(TypeError, context())
-    differences = (a - b for a, b in zip(init.shape, new.shape, strict=False))
-    if new.ndim != init.ndim or any(isinstance(gap, int) and gap for gap in differences):
-        raise located(CarryShapeError, context())
-    return Carry(param, init, resize(new, init.shape, context))
-
-
-class CarryShapeError(TypeError, ValueError):
-    """A shape is part of a carry's type, and NumPy reports wrong shapes as ValueError."""
+    gaps = (a - b for a, b in zip(model.shape, x.shape, strict=False))
+    if x.ndim != model.ndim or any(isinstance(gap, int) and gap for gap in gaps):
+        raise located(ShapeTypeError, context())
+    return resize(x, model.shape, context)

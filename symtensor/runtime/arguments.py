@@ -10,7 +10,7 @@ import numpy as np
 from symtensor.expr.conversion import to_array
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.size import Requirement, Symbol, substitute
+from symtensor.expr.size import Requirement, Size, Symbol, substitute
 
 _REMEMBERED_SHAPES = 256
 
@@ -36,7 +36,8 @@ class Signature:
         """One clean array for each input."""
         if kwargs or len(args) != len(self._dtypes):
             args = self._in_order(args, kwargs)
-        arrays, shapes = [], []
+        arrays: list[np.ndarray] = []
+        shapes = []
         for value, dtype in zip(args, self._dtypes):  # noqa: B905 (equal by now, and this is hot)
             if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.carray:
                 value = to_array(value, dtype, f"the input {self.inputs[len(arrays)].name!r}")
@@ -91,12 +92,12 @@ class Signature:
             for axis, (dim, size) in enumerate(zip(x.shape, array.shape, strict=True)):
                 expected = substitute(dim, bound.__getitem__)
                 if size != expected:
-                    source = self.sizes.get(getattr(dim, "atom", None))  # type: ignore[arg-type]
-                    why = f", as {dim} is in {source[0].name!r}" if source else ""
-                    hint = "; only the literal size 1 broadcasts" * bool(
-                        why and 1 in (size, expected)
-                    )
-                    raise mismatch(x, array, f"axis {axis} must be {expected}{why}{hint}")
+                    reason = f"axis {axis} must be {expected}"
+                    if isinstance(dim, Size) and isinstance(dim.atom, Symbol):
+                        reason += f", as {dim} is in {self.sizes[dim.atom][0].name!r}"
+                        if 1 in (size, expected):
+                            reason += "; only the literal size 1 broadcasts"
+                    raise mismatch(x, array, reason)
         for need in self.requirements:
             left, right = (substitute(side, bound.__getitem__) for side in (need.left, need.right))
             if not need.holds(left, right):

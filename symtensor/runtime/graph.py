@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from symtensor.backprop.stabilising import stabilise
 from symtensor.expr import tree
+from symtensor.expr.echoes import without_echoes
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.graph import Compound, all_nodes, requirements_of, toposort
 from symtensor.expr.leaves import Parameter, Shared, Variable, as_expr, tensor
@@ -53,9 +55,10 @@ class FunctionGraph:
                     self.sizes.setdefault(dim.atom, (x, axis))
         self._check_sizes(roots)
         self.requirements = self.checkable(requirements_of(roots))
+        roots = stabilise(roots)
         if on_singular == "nan":
             roots = _NeverRaise({}).run(roots)
-        self.roots = defer_failures(roots)
+        self.roots = defer_failures(without_echoes(roots))
 
     def checkable(self, needs: list[Requirement]) -> list[Requirement]:
         """The requirements that the shapes of the arguments decide."""
