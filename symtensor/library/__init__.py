@@ -116,7 +116,6 @@ bitwise_not = maths.invert
 bitwise_invert = maths.invert
 bitwise_left_shift = maths.left_shift
 bitwise_right_shift = maths.right_shift
-fix = maths.trunc
 amax = reductions.max
 amin = reductions.min
 concat = arranging.concatenate
@@ -180,7 +179,6 @@ __all__ = [
     "einsum",
     "erfinv",
     "fabs",
-    "fix",
     "fliplr",
     "flipud",
     "float_power",

@@ -92,7 +92,7 @@ def _shifted(x: Any, axis: Any) -> Expr:
 
 
 def softmax(x: Any, axis: Any = -1) -> Expr:
-    """exp(x), scaled to sum to 1 over `axis`, without overflow."""
+    """exp(x), scaled to sum to 1 over `axis`, without overflow. Of only -inf it is NaN."""
     weights = exp(_shifted(x, axis))
     return weights / weights.sum(axis, keepdims=True)
 

@@ -16,7 +16,7 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import broadcast_together, cast, promoted
 from symtensor.expr.reductions import inexact
 from symtensor.expr.size import count
-from symtensor.library.pointwise import root_of_squares, squared_modulus
+from symtensor.library.pointwise import RootOfSquares, squared_modulus
 
 
 def _floats(a: Any, dtype: Any) -> Expr:
@@ -59,7 +59,7 @@ def std(
     correction: Any = None,
 ) -> Expr:
     """The standard deviation over axes. Where it is 0, so is its gradient."""
-    return root_of_squares(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
+    return RootOfSquares()(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
@@ -135,7 +135,7 @@ def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Expr:
     """The standard deviation over axes of the elements that are not NaN."""
-    return root_of_squares(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return RootOfSquares()(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def _nan_if_all_are(x: Expr, result: Expr, axis: Any, keepdims: bool) -> Expr:

@@ -11,7 +11,7 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
-from symtensor.library.pointwise import root_of_squares, squared_modulus
+from symtensor.library.pointwise import RootOfSquares, squared_modulus
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Expr:
@@ -21,7 +21,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
         raise located(ValueError, f"vectors have no norm of order {ord!r}")
     order = 2.0 if ord is None else float(ord)
     if order == 2:
-        return root_of_squares(squared_modulus(values).sum(axis, keepdims=keepdims))
+        return RootOfSquares()(squared_modulus(values).sum(axis, keepdims=keepdims))
     lengths = abs(values)
     if math.isinf(order):
         return (lengths.max if order > 0 else lengths.min)(axis, keepdims=keepdims)

@@ -29,6 +29,7 @@ atleast_1d(s, m); atleast_2d(v); atleast_2d(s, t); atleast_3d(s, v, m, t); flipu
 split(v, 4); split(m, [1, 9, 2], -1); array_split(long, 4); array_split(u, 5); split(v, [])
 pad(i8, 1, constant_values=((1, 2), (3, 4))); pad(m, [[1], [2]], constant_values=(1, 2))
 pad(f32, [1, 2], constant_values=0.1); pad(b, 1); pad(m, 0); pad(empty, 0, "edge")
+pad(m, (u.shape[0], 0)); pad(m, 1, constant_values=(s, v[0])); pad(m, 1, constant_values=s * eye(2))
 pad(v, u.shape[0], "wrap"); pad(v[None], 2, "reflect"); pad(empty, 2); pad(i, (3,), "edge")
 linspace(0, 1); linspace(s, 2, 1); linspace(s, 2, 0); linspace(0, 1, v.shape[0], False, True)
 linspace(f32, 2, 3, axis=-1); linspace(-3, 9, 6, dtype=int); linspace(u8, 0, 3)

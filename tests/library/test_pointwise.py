@@ -30,6 +30,7 @@ clip(i8, -1000, 5); clip(u8, -1, 300); clip(i8, 0.5, 20); clip(f32, 0, 1); clip(
 clip(v, a_min=0, a_max=1); clip(i8, u8, 50)
 round(odd); round(100 * m, -1); round(f32, 2); round(i8); round(i8, -1); around(m, 3)
 nan_to_num(odd); nan_to_num(odd, nan=1, posinf=2, neginf=3); nan_to_num(f32 / 0); nan_to_num(i)
+nan_to_num(z * odd[0], nan=inf)
 logical_and(odd, 1); logical_or(i8, b); logical_xor(i8, i); logical_not(odd)
 isposinf(odd); isneginf(odd); isposinf(i); isclose(odd, odd[:, None]); isclose(u8, 1, atol=1)
 isclose(odd, odd, equal_nan=True); isclose(v, v + 1e-6); array(allclose(v, w))
