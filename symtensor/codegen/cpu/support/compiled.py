@@ -2,7 +2,7 @@
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
-from .driver import Workspaces
+from .driver import Workspaces, thread_count
 from .factorisations import (
     cholesky_factor,
     lu_factor,
@@ -13,7 +13,7 @@ from .factorisations import (
 )
 from .host_calls import call_host
 from .kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
-from .products import product
+from .products import product, serial_product
 from .tile_elementwise import (
     absolute,
     absorbing_multiply,
@@ -141,6 +141,7 @@ __all__ = [
     "reshape",
     "right_shift",
     "rint",
+    "serial_product",
     "sigmoid",
     "sign",
     "signbit",
@@ -154,6 +155,7 @@ __all__ = [
     "store_lanes",
     "subtract",
     "tanh",
+    "thread_count",
     "times_matrix",
     "transpose",
     "triangular_solve",

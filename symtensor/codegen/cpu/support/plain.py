@@ -2,7 +2,7 @@
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
-from .driver import Workspaces
+from .driver import Workspaces, thread_count
 from .plain_host_calls import call_host
 from .plain_kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
 from .plain_maths import (
@@ -51,6 +51,7 @@ from .plain_products import (
     lu_sign,
     lu_solve,
     product,
+    serial_product,
     triangular_solve,
 )
 from .plain_tiles import (
@@ -156,6 +157,7 @@ __all__ = [
     "reshape",
     "right_shift",
     "rint",
+    "serial_product",
     "sigmoid",
     "sign",
     "signbit",
@@ -169,6 +171,7 @@ __all__ = [
     "store_lanes",
     "subtract",
     "tanh",
+    "thread_count",
     "times_matrix",
     "transpose",
     "triangular_solve",
