@@ -1,11 +1,17 @@
 """Comparisons and finite differences that tests share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import eager
 import numpy as np
+import pytest
 
 import symtensor as st
+
+#: For tests of the graph rather than of kernels, in place of the `backend` fixture.
+uncompiled = pytest.mark.parametrize("backend", ["numpy", "python"])
 
 
 def normal(seed, *shape):
@@ -56,6 +62,11 @@ class Case(NamedTuple):
     symbolic: Callable
     plain: Callable
     values: tuple
+
+
+def case(label, model, *values):
+    """A Case from `model(xp, *arrays)`, where `xp` is symtensor or its eager twin."""
+    return Case(label, partial(model, st), partial(model, eager), values)
 
 
 def check_derivatives(cases, backend, named=False, order=2):
