@@ -58,7 +58,7 @@ def _weight(item: Any) -> int:
     if isinstance(item, tuple):
         return sum(map(_weight, item))
     if isinstance(item, Load):
-        return 4 if item.shape else 2
+        return 5 if item.shape else 2
     return int(isinstance(item, Local | Index) or hasattr(item, "value"))
 
 

@@ -22,7 +22,7 @@ from symtensor.codegen.ir import (
     Store,
 )
 from symtensor.expr.elementwise import TABLE
-from symtensor.expr.size import Dim, Size, computed_in, count
+from symtensor.expr.size import Dim, Size, computed_in, count, estimate
 
 #: Multiplications in a matrix product that take about as long as one other operation.
 _PRODUCT_GAIN = 8
@@ -50,6 +50,12 @@ def cost_of(block: Iterable[Statement | Output]) -> Dim | None:
             return None
         total += part
     return total
+
+
+def likely_cost(block: Iterable[Statement | Output]) -> int:
+    """A guess at the work in a block, which is at least 1."""
+    cost = cost_of(block)
+    return 1 if cost is None else max(estimate(cost), 1)
 
 
 def _of_statement(statement: Statement | Output) -> Dim | None:

@@ -270,16 +270,19 @@ class Plan:
         return is_only_target and self._is_done_with(target, update)
 
     def _stays_in_place(self, param: Expr, position: int) -> bool:
-        x = self.results[position]
-        if self.claims.get(x) != position or param not in self.kinds:
+        x = next((x for x, claimed in self.claims.items() if claimed == position), None)
+        if x is None or param not in self.kinds:
             return False
-        if x in self.roots:
-            return self._is_done_with(param, self._group_of[x][0]) and not any(
-                user in self.overwriting for user in self.users.get(param, ())
-            )
         while x in self.overwriting:
             x = x.inputs[0]
-        return x is param
+        if x is param or any(user in self.overwriting for user in self.users.get(param, ())):
+            return x is param
+        if self.kinds[x] is Kind.GIVEN:
+            return False
+        writer = min(self._group_of.get(x, [x]), key=self._position.__getitem__)
+        is_aligned = x in self.roots and without_ones(x.shape) == without_ones(param.shape)
+        reads_itself = any(reader is writer for reader, _ in self._readers(param))
+        return self._is_done_with(param, writer) and (is_aligned or not reads_itself)
 
 
 def _keeps_layout(x: Expr) -> bool:

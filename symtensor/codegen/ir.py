@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -71,6 +71,11 @@ class Local:
     def dim(self) -> Size:
         """This int64 scalar, for use in offsets and extents."""
         return of_atom(Computed(self))  # type: ignore[arg-type]
+
+
+def local_of(atom: Computed) -> Local:
+    """The local behind an atom of a lowered size."""
+    return cast(Local, atom.value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ import numpy as np
 
 from symtensor.codegen import values, views
 from symtensor.codegen.hints import hint
-from symtensor.codegen.ir import Address, Call, If, Kernel, Local, Output, Product, Routine, View
+from symtensor.codegen.ir import Address, Call, If, Local, Product, Routine, View
 from symtensor.codegen.kinds import is_tile, tile_shape
-from symtensor.codegen.scope import Scope, grid
+from symtensor.codegen.scope import Scope, filling
 from symtensor.expr.dtypes import BOOL
 from symtensor.expr.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
 from symtensor.expr.node import Expr
@@ -114,6 +114,4 @@ def _handle_failure(scope: Scope, x: Expr, failed: Local, result: View) -> None:
         message = literal_text(x.op.failure)
         scope.fail_if(failed, scope.failure(np.linalg.LinAlgError, message, [], x.origin))
         return
-    axes, index = grid(result.shape)
-    output = Output(views.indexed(result, index), values.literal(np.nan, x.dtype))
-    scope.block.append(If(failed, [Kernel(axes, [], [output], result.buffer.name, x.origin)]))
+    scope.block.append(If(failed, [filling(result, values.literal(np.nan, x.dtype), x.origin)]))

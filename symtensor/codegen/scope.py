@@ -57,6 +57,13 @@ def grid(shape: Shape) -> tuple[list[tuple[Local, Dim]], list[Dim]]:
     return axes, index
 
 
+def filling(target: View, value: Value, origin: Origin) -> Kernel:
+    """The kernel that sets every element of a view to one scalar."""
+    axes, index = grid(target.shape)
+    output = Output(views.indexed(target, index), value)
+    return Kernel(axes, [], [output], f"fill {target.buffer.name}", origin)
+
+
 class Scope:
     """A block of statements, with the registers and memory of the nodes computed in it.
 
@@ -197,6 +204,8 @@ class Scope:
         """Write `x`, which is in registers or memory, to `target`."""
         if is_tile(x):
             self.block.append(Store(views.squeezed(target), self.tile(x)))
+        elif isinstance(x.op, Broadcast) and not x.op.axes:
+            self.block.append(filling(target, self.tile(x.inputs[0]), x.origin))
         elif self.view(x) != target:
             self.copy(self.view(x), target, x.origin)
 

@@ -93,14 +93,15 @@ def _hand_over_locals(stages: list[Stage]) -> None:
 def assign_slots(stages: list[Stage]) -> dict[Buffer, int]:
     """A slot of workspace for each scratch buffer. Those whose lives do not overlap share one."""
     lives: dict[Buffer, list[int]] = {}
-    statements = [statement for stage in stages for statement in stage.body]
-    for time, statement in enumerate(statements):
-        for x in touched([statement]):
+    # Workers are at different places in a parallel stage, so all of it is one moment.
+    moments = [m for s in stages for m in ([s.body] if s.parallel else [[x] for x in s.body])]
+    for time, statements in enumerate(moments):
+        for x in touched(statements):
             if isinstance(x, Buffer) and x.role == "scratch":
                 lives.setdefault(x, [time, time])[1] = time
     # The driver reads sizes between stages, when no statement does.
     for view in (view for stage in stages for view in stage.sizes.values()):
-        lives[view.buffer][1] = len(statements)
+        lives[view.buffer][1] = len(moments)
     slots: dict[Buffer, int] = {}
     busy_until: list[float] = []
     sizes: list[int] = []

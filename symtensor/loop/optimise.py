@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 
 from symtensor.expr.graph import Compound, region, toposort, users_of
@@ -10,6 +11,7 @@ from symtensor.expr.origin import building_for
 from symtensor.expr.rewrite import edit, in_every_region
 from symtensor.expr.simplify import prune, simplify
 from symtensor.loop import hoisting
+from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
@@ -18,8 +20,11 @@ Users = dict[Node, list[Node]]
 LoopPass = Callable[[Loop, Users], Sequence[Expr] | None]
 
 
-def optimise(roots: Sequence[Expr]) -> list[Expr]:
-    """Expressions of the same values that are cheaper to compute."""
+def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) -> list[Expr]:
+    """Expressions of the same values that are cheaper to compute.
+
+    `rows_per_block` is the target's choice of how to split batched loops.
+    """
     if not any(isinstance(node, Compound) for node in toposort(roots)):
         return simplify(roots)
     result = simplify(rewrite_loops(roots, _anywhere(in_chunks)) or roots)
@@ -28,17 +33,32 @@ def optimise(roots: Sequence[Expr]) -> list[Expr]:
     while (shared := rewrite_loops(result, _anywhere(share_carries))) is not None:
         result = simplify(merge_loops(simplify(shared)))
     result = simplify(prune(result))
+    result = _tidied(rewrite_loops(result, _anywhere(hoisting.hoist_invariants)), result)
+    if rows_per_block is not None:
+        result = _tidied(split_rows(result, rows_per_block), result)
     for rewrite in (
-        _anywhere(hoisting.hoist_invariants),
-        _anywhere(hoisting.sink_sums),
-        _anywhere(hoisting.sink_outputs),
+        _except_over_rows(hoisting.sink_sums),
+        _except_over_rows(hoisting.sink_outputs),
         hoisting.inline_sequences,
-        _anywhere(hoisting.hoist_sequence_work),
+        _except_over_rows(hoisting.hoist_sequence_work),
     ):
-        changed = rewrite_loops(result, rewrite)
-        if changed is not None:
-            result = simplify(prune(simplify(changed)))
+        result = _tidied(rewrite_loops(result, rewrite), result)
     return result
+
+
+def _tidied(changed: list[Expr] | None, before: list[Expr]) -> list[Expr]:
+    if changed is None or all(map(operator.is_, changed, before)):
+        return before
+    return simplify(prune(simplify(changed)))
+
+
+def _except_over_rows(rewrite: Callable[[Loop], Sequence[Expr] | None]) -> LoopPass:
+    """A loop over rows that holds their loops is there to keep their work together."""
+
+    def is_over_rows(loop: Loop) -> bool:
+        return not loop.carries and any(isinstance(node, Compound) for node in loop.body.nodes)
+
+    return lambda loop, _: None if is_over_rows(loop) else rewrite(loop)
 
 
 def _anywhere(rewrite: Callable[[Loop], Sequence[Expr] | None]) -> LoopPass:

@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symtensor.codegen.complex_split import as_complex, as_packed, split_complex
-from symtensor.codegen.cpu.module import SUPPORT, write_module
+from symtensor.codegen.cpu.module import write_module
+from symtensor.codegen.cpu.rows import rows_per_block
 from symtensor.codegen.lower import lower
 from symtensor.codegen.prepare import prepare
 from symtensor.expr.graph import requirements_of
 from symtensor.loop.optimise import optimise
 from symtensor.runtime.graph import FunctionGraph
-
-_UNCOMPILED_SUPPORT = "symtensor.codegen.cpu.support.plain"
 
 
 class CpuProgram:
@@ -26,18 +25,14 @@ class CpuProgram:
         arguments = [*graph.inputs, *graph.shared]
         self._complex = [[x.dtype.kind == "c" for x in xs] for xs in (arguments, graph.roots)]
         inputs, roots = split_complex(arguments, graph.roots)
-        roots = prepare(optimise(roots))
+        roots = prepare(optimise(roots, rows_per_block))
         # A size that seemed to depend on data may have turned out not to.
         found = graph.checkable(requirements_of(roots))
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
         names = [root.name for root in graph.roots]
         names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-        self._module = write_module(lower(inputs, roots, names), name)
+        self._module = write_module(lower(inputs, roots, names), name, compiled)
         self.source = self._module.source
-        if not compiled:
-            self.source = self.source.replace(
-                f"\nfrom {SUPPORT} ", f"\nfrom {_UNCOMPILED_SUPPORT} "
-            )
 
     def load(self) -> Callable[..., Sequence[np.ndarray]]:
         """Run the module, which compiles its kernels or finds them on disk; return its driver."""

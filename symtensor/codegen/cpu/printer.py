@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from symtensor.codegen import ir, views
-from symtensor.codegen.cost import cost_of
-from symtensor.codegen.naming import Names, comment_text
+from symtensor.codegen.cpu.layout import as_tuple, indented, paragraphs, with_comment
+from symtensor.codegen.cpu.vectorise import WIDEST
+from symtensor.codegen.naming import Names
 from symtensor.expr.dtypes import FLOAT64, INT64, DType
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.elementwise import TABLE, Row
 from symtensor.expr.origin import Origin
-from symtensor.expr.printing import ATOM, Text, enclosed, infix, negated, number
+from symtensor.expr.printing import ATOM, PRECEDENCE, Text, enclosed, infix, negated, number
 from symtensor.expr.size import Atom, Computed, Dim, Size, Symbol, spell
 
-#: A loop that is sure to do less work than this ends before anyone could interrupt it.
-_BRIEF = 5_000_000
+#: How many threads a call may use, which is never 0.
+THREADS = Symbol("threads", -1)
 
 
 @dataclass
@@ -31,27 +31,11 @@ class Tables:
     hosts: list[Any] = field(default_factory=list)
 
 
-def with_comment(line: str, *parts: object) -> str:
-    """A line of code, or an empty one, followed by a comment made of `parts`, if there are any."""
-    text = comment_text(" ".join(str(part) for part in parts if part))
-    return f"{line}  # {text}".strip() if text else line
-
-
-def indented(lines: Iterator[str] | list[str]) -> list[str]:
-    return [f"    {line}" if line else line for line in lines]
-
-
-def as_tuple(items: list[str]) -> str:
-    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
-
-
 class Printer:
     """Spells the statements of one function."""
 
     def __init__(self, names: Names, tables: Tables) -> None:
         self.names, self.tables = names, tables
-        #: What to add to the offsets of buffers of which each worker has its own part.
-        self.shifts: dict[ir.Buffer, Dim] = {}
         #: The named sizes that it has printed.
         self.symbols: set[Symbol] = set()
 
@@ -73,22 +57,19 @@ class Printer:
             self.symbols.add(atom)
             return self.name(atom)
         if isinstance(atom, Computed):
-            return self.name(atom.value)  # type: ignore[arg-type]
+            return self.name(ir.local_of(atom))
         if atom.function in ("max", "min"):
             return f"{atom.function}({self.dim(atom.left)}, {self.dim(atom.right)})"
         left, right = (enclosed(self._size(side), ATOM) for side in (atom.left, atom.right))
         if atom.function == "wrap":
             return f"({left} + {right} if {left} < 0 else {left})"
-        guard = f" if {right} else 0" if isinstance(atom.right, Size) else ""
-        return f"({left} // {right}{guard})"
+        may_be_zero = isinstance(atom.right, Size) and atom.right.atom != THREADS
+        return f"({left} // {right} if {right} else 0)" if may_be_zero else f"({left} // {right})"
 
     def _size(self, dim: Dim) -> Text:
         if isinstance(dim, int):
             return number(str(dim))
-        return self.dim(dim), ATOM if dim.atom else 6
-
-    def _address(self, view: ir.View) -> tuple[str, str]:
-        return self.name(view.buffer), self.dim(view.offset + self.shifts.get(view.buffer, 0))
+        return self.dim(dim), ATOM if dim.atom else PRECEDENCE["+"]
 
     def call(self, function: str, *arguments: Any) -> str:
         return f"{self.support(function)}({', '.join(map(self.argument, arguments))})"
@@ -97,13 +78,15 @@ class Printer:
         """A value or a static setting. A string is code already."""
         if isinstance(item, ir.Value):
             return self.value(item)[0]
+        if isinstance(item, ir.Buffer):
+            return self.name(item)
         if isinstance(item, ir.Address):
-            return ", ".join(self._address(item.view))
+            return f"{self.name(item.view.buffer)}, {self.dim(item.view.offset)}"
         if isinstance(item, tuple):
             texts = list(map(self.argument, item))
             return (
-                f"({texts[0]})"
-                if item and isinstance(item[0], ir.Address) and len(item) == 1
+                f"({', '.join(texts)})"
+                if item and isinstance(item[0], ir.Address)
                 else as_tuple(texts)
             )
         if isinstance(item, np.dtype):
@@ -112,11 +95,7 @@ class Printer:
             parts = (item.start, item.stop, *([item.step] if item.step else []))
             return ":".join("" if part is None else str(part) for part in parts)
         if isinstance(item, str):
-            return (
-                self.support(item)
-                if item.startswith("LANES") and item[5:] in ("32", "64")
-                else item
-            )
+            return self.support(item) if item in WIDEST else item
         return self.dim(item) if isinstance(item, Size) else repr(item)
 
     def value(self, value: ir.Value, is_weak: bool = False) -> Text:
@@ -135,15 +114,15 @@ class Printer:
         return self._call(value)
 
     def _access(self, verb: str, view: ir.View, lanes: ir.Lanes | None, value: str | None) -> str:
-        buffer, offset = self._address(view)
         if lanes is not None:
             extra = [lanes.count, lanes.stride] if lanes.stride != 1 else [lanes.count]
             extra = [] if lanes.count is None and lanes.stride == 1 else extra
-            return self.call(f"{verb}_lanes", buffer, offset, value or lanes.width, *extra)
+            return self.call(f"{verb}_lanes", ir.Address(view), value or lanes.width, *extra)
         if not view.shape:
-            return f"{buffer}[{offset}]" + (f" = {value}" if value else "")
+            element = f"{self.name(view.buffer)}[{self.dim(view.offset)}]"
+            return f"{element} = {value}" if value else element
         strides = [] if views.is_contiguous(view) else [view.strides]
-        return self.call(verb, buffer, offset, value or view.shape, *strides)
+        return self.call(verb, ir.Address(view), value or view.shape, *strides)
 
     def _call(self, call: ir.Call) -> Text:
         function, arguments = call.function, call.arguments
@@ -154,59 +133,47 @@ class Printer:
             return f"{enclosed(self.value(arguments[0]), ATOM)}[{index}]", ATOM
         if function == "transpose" and arguments[1] == (1, 0):
             return enclosed(self.value(arguments[0]), ATOM) + ".T", ATOM
-        row = TABLE.get(function)
-        if row is None:
-            return self.call(function, *arguments), ATOM
-        dtype = arguments[0].dtype
-        operands = [self.value(x, bool(call.shape) and dtype.kind == "f") for x in arguments]
+        if function in TABLE:
+            return self._elementwise(TABLE[function], call)
+        return self.call(function, *arguments), ATOM
+
+    def _elementwise(self, row: Row, call: ir.Call) -> Text:
+        dtype = call.arguments[0].dtype
+        operands = [self.value(x, bool(call.shape) and dtype.kind == "f") for x in call.arguments]
         texts = ", ".join(text for text, _ in operands)
         if row.libm is not None:
-            arity = f", {len(arguments)}" if len(arguments) > 1 else ""
-            self.tables.libm[function] = f'{self.support("libm")}("{row.libm}"{arity})'
-            return f"{function}({texts})", ATOM
+            arity = [len(operands)] if len(operands) > 1 else []
+            self.tables.libm[row.name] = self.call("libm", f'"{row.libm}"', *arity)
+            return f"{row.name}({texts})", ATOM
         # numba's own operators on integer scalars widen, and assume that nothing overflows.
         is_exact = dtype.kind == "f" or row.is_predicate or (call.shape and dtype.kind != "b")
         if row.symbol is None or not (is_exact or row.symbol in "&|^"):
-            return f"{self.support(function)}({texts})", ATOM
+            return f"{self.support(row.name)}({texts})", ATOM
         text = infix(row.symbol, *operands) if len(operands) == 2 else negated(*operands)
-        if is_exact or dtype.kind == "b":
-            return text
-        return f"{self.dtype(dtype)}({text[0]})", ATOM
+        return text if is_exact or dtype.kind == "b" else (f"{self.dtype(dtype)}({text[0]})", ATOM)
 
     def block(self, block: list[ir.Statement]) -> list[str]:
-        lines: list[str] = []
-        for statement in block:
-            new = self.statement(statement)
-            is_apart = new[0].startswith("#") or (
-                lines and lines[-1].startswith(" ") and len(block) > 4
-            )
-            lines += (
-                ["", *new] if lines and is_apart and not lines[-1].startswith("    return") else new
-            )
-        return lines or ["pass"]
+        return paragraphs(list(map(self._statement, block))) or ["pass"]
 
-    def heading(self, title: str | None, origin: Origin | None) -> list[str]:
-        return [with_comment("", title, f"({origin})")] if title else []
-
-    def statement(self, s: ir.Statement) -> list[str]:
+    def _statement(self, s: ir.Statement) -> list[str]:
         if isinstance(s, ir.Assign):
             text = self.value(s.value)[0]
             if isinstance(s.value, ir.Literal) and s.value.dtype == FLOAT64:
+                # Uncompiled, Python's own floats would raise where they are divided by zero.
                 text = f"{self.dtype(FLOAT64)}({text})"
             return [with_comment(f"{self.name(s.target)} = {text}", s.note)]
         if isinstance(s, ir.Store):
-            return [
-                with_comment(self._access("store", s.view, s.lanes, self.value(s.value)[0]), s.note)
-            ]
+            text = self._access("store", s.view, s.lanes, self.value(s.value)[0])
+            return [with_comment(text, s.note)]
         if isinstance(s, ir.For):
-            return self.loop(s)
+            return self._loop(s)
         if isinstance(s, ir.Repeat):
             body = [*self._poll(), *self.block(s.body)]
-            return [*self.heading(s.title, s.origin), "while True:", *indented(body)]
+            return [*_heading(s.title, s.origin), "while True:", *indented(body)]
         if isinstance(s, ir.If):
             lines = [f"if {self.value(s.condition)[0]}:", *indented(self.block(s.body))]
             lines += ["else:", *indented(self.block(s.otherwise))] if s.otherwise else []
-            return [*self.heading(s.title, s.origin), *lines]
+            return [*_heading(s.title, s.origin), *lines]
         if isinstance(s, ir.Fail):
             self.tables.failures.append((s.kind, s.message))
             return ["return " + self.call("fail", "status", len(self.tables.failures), *s.details)]
@@ -214,39 +181,41 @@ class Printer:
             matrices = ((ir.Address(view), *view.strides) for view in (s.out, s.a, s.b))
             function = "serial_product" if s.serial else "product"
             call = self.call(function, *matrices, *s.out.shape, s.a.shape[1])
-            return [*self.heading(s.title, s.origin), call]
+            return [*_heading(s.title, s.origin), call]
         if isinstance(s, ir.Routine):
             call = self.call(s.function, *s.arguments)
             return [f"{self.name(s.result)} = {call}" if s.result else call]
         if isinstance(s, ir.Host):
             self.tables.hosts.append(s.op)
             arrays = ((ir.Address(view), view.shape) for view in s.arrays)
-            call = self.call("call_host", "status", len(self.tables.hosts) - 1, *arrays)
-            return [f"if {call}:", f"    return {self.support('STOPPED')}"]
+            return self._stop_if(
+                self.call("call_host", "status", len(self.tables.hosts) - 1, *arrays)
+            )
         if isinstance(s, ir.Allocate):
-            name = self.name(s.buffer)
-            return [f"{name} = {self.call('reserve', name, s.buffer.size)}"]
+            return [f"{self.name(s.buffer)} = {self.call('reserve', s.buffer, s.buffer.size)}"]
         assert isinstance(s, ir.Break), s
         return ["break"]
 
-    def loop(self, s: ir.For) -> list[str]:
+    def _loop(self, s: ir.For) -> list[str]:
         bounds: list[Any] = [s.start, s.stop, s.step]
         if s.reverse:
             bounds = [s.stop - 1, s.start - 1, -1]
         elif s.step == 1:
             bounds = bounds[:2] if s.start != 0 else [s.stop]
         head = f"for {self.name(s.index)} in range({', '.join(map(self.argument, bounds))}):"
-        cost = cost_of([s]) if s.polls else 0
-        body = self.block(s.body)
+        body = [*(self._poll() if s.polls else []), *self.block(s.body)]
         self.names.release([s.index])
-        poll = [] if isinstance(cost, int) and cost < _BRIEF else self._poll()
-        return [*self.heading(s.title, s.origin), head, *indented([*poll, *body])]
+        return [*_heading(s.title, s.origin), head, *indented(body)]
 
     def _poll(self) -> list[str]:
-        return [
-            f"if {self.call('stop_requested', 'status')}:",
-            f"    return {self.support('STOPPED')}",
-        ]
+        return self._stop_if(self.call("stop_requested", "status"))
+
+    def _stop_if(self, condition: str) -> list[str]:
+        return [f"if {condition}:", f"    return {self.support('STOPPED')}"]
+
+
+def _heading(title: str | None, origin: Origin | None) -> list[str]:
+    return [with_comment("", title, f"({origin})")] if title else []
 
 
 def literal_text(value: np.generic) -> str:
@@ -255,5 +224,5 @@ def literal_text(value: np.generic) -> str:
     if value.dtype.kind != "f" or text[-1].isdigit():
         return text
     if text == "nan":
-        return "-np.nan" if np.signbit(value) else "np.nan"  # type: ignore[call-overload]
+        return "-np.nan" if np.signbit(np.asarray(value)) else "np.nan"
     return text.replace("inf", "np.inf")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from symtensor.codegen import views
-from symtensor.codegen.cost import cost_of
+from symtensor.codegen.cost import cost_of, likely_cost
 from symtensor.codegen.cpu.vectorise import loops_for, map_positions, merge_axes, with_axis_at
 from symtensor.codegen.ir import (
     Assign,
@@ -28,9 +28,11 @@ from symtensor.expr.size import Dim, Size, estimate
 _THREADED_COST = 400_000
 #: From this much work on, BLAS runs a product on its own threads.
 _BLAS_COST = 2**25
+#: A loop that is sure to do less work than this ends before anyone could interrupt it.
+_BRIEF = 5_000_000
 #: The work in one chunk of a kernel.
 _CHUNK_COST = 100_000
-_PRODUCT_PARTS = 8
+_PART_ROWS, _PART_COLUMNS, _PART_ROUNDING, _MOST_PARTS = 48, 64, 16, 16
 #: Beside a serial loop, a named size is most likely the number of its steps.
 _LIKELY_SIZE = {True: 1_000, False: 1_000_000}
 
@@ -64,9 +66,8 @@ def _chunks(extent: Dim, size: int, index: Local) -> tuple[Dim, Dim]:
     """How many chunks of `size` cover `extent`, and the size of chunk number `index`."""
     if isinstance(extent, int) and extent % size == 0:
         return extent // size, size
-    return sizes.floor_divide(extent + size - 1, size), sizes.minimum(
-        size, extent - size * index.dim
-    )
+    count = sizes.floor_divide(extent + size - 1, size)
+    return count, sizes.minimum(size, extent - size * index.dim)
 
 
 def _kernel_in_chunks(kernel: Kernel) -> Statement:
@@ -76,8 +77,7 @@ def _kernel_in_chunks(kernel: Kernel) -> Statement:
     axis, extent = kernel.axes[0]
     if any(axis in output.over for output in kernel.outputs):
         return kernel
-    each = estimate(cost_of([replace(kernel, axes=kernel.axes[1:])]) or 1)
-    size = 1 << (_CHUNK_COST // max(each, 1)).bit_length()
+    size = 1 << (_CHUNK_COST // likely_cost([replace(kernel, axes=kernel.axes[1:])])).bit_length()
     chunk = Local("chunk", INT64)
     count, length = _chunks(extent, size, chunk)
     if count == 1:
@@ -95,21 +95,24 @@ def _kernel_in_chunks(kernel: Kernel) -> Statement:
 
 
 def _product_in_parts(product: Product) -> Statement:
-    axis = 0 if product.out.shape[0] >= product.out.shape[1] // 4 else 1  # type: ignore[operator]
-    extent = product.out.shape[axis]
-    assert isinstance(extent, int)
-    splits = (n for n in range(_PRODUCT_PARTS, 1, -1) if extent % n == 0 and extent // n >= 48)
-    parts = next(splits, 2 if extent % 2 == 0 else 1)
+    rows, columns = map(estimate, product.out.shape)
+    # Each part packs the panels of `b` that it uses, so parts should not share them if they can.
+    axis = 1 if columns >= 2 * _PART_COLUMNS else 0
+    extent, least = (columns, _PART_COLUMNS) if axis else (rows, _PART_ROWS)
+    parts = 2
+    while parts < _MOST_PARTS and extent // (2 * parts) >= least:
+        parts *= 2
+    size = -(-extent // (parts * _PART_ROUNDING)) * _PART_ROUNDING
+    if size >= extent:
+        return product
     part = Local("part", INT64)
-    count, length = _chunks(extent, -(-extent // max(parts, 2)), part)
-    start = part.dim * -(-extent // max(parts, 2))
-    one = replace(product, out=views.rows(product.out, start, length, axis))
+    count, length = _chunks(extent, size, part)
+    one = replace(product, out=views.rows(product.out, size * part.dim, length, axis))
     if axis == 0:
-        one.a = views.rows(product.a, start, length)
+        one.a = views.rows(product.a, size * part.dim, length)
     else:
-        one.b = views.rows(product.b, start, length, axis=1)
-    title = f"{product.title}: in {count} parts"
-    name = product.out.buffer.name
+        one.b = views.rows(product.b, size * part.dim, length, axis=1)
+    title, name = f"{product.title}: in {count} parts", product.out.buffer.name
     return Parallel(part, count, [one], [], name, title, product.origin, cost_of([product]))
 
 
@@ -121,6 +124,8 @@ def _in_loops(block: list[Statement], on_worker: bool) -> list[Statement]:
             continue
         if isinstance(statement, Product):
             statement.serial = on_worker
+        if isinstance(statement, For) and isinstance(cost := cost_of([statement]), int):
+            statement.polls &= cost >= _BRIEF
         for inner in blocks_of(statement):
             inner[:] = _in_loops(inner, on_worker or isinstance(statement, Parallel))
         result.append(statement)

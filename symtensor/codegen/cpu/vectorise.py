@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from symtensor.codegen import values
-from symtensor.codegen.cost import cost_of
+from symtensor.codegen.cost import likely_cost
 from symtensor.codegen.ir import (
     Assign,
     Call,
@@ -32,7 +32,7 @@ from symtensor.expr.reductions import COMBINERS, identity
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, substitute
 
 #: The widths that a machine's lanes divide, by the name of the support code's constant.
-_WIDEST = {"LANES32": 16, "LANES64": 8}
+WIDEST = {"LANES32": 16, "LANES64": 8}
 #: A reduction over at most this many rows keeps its totals in registers and strides through them.
 _FEW_ROWS = 128
 
@@ -118,21 +118,21 @@ class _Nest:
         self.lane = self._best_lane_axis()
         self.order = self._loop_order()
         extent = dict(kernel.axes).get(self.lane, 0)  # type: ignore[arg-type]
-        is_even = isinstance(extent, int) and extent % _WIDEST[self.width] == 0
+        is_even = isinstance(extent, int) and extent % WIDEST[self.width] == 0
         self.count = None if is_even or self.lane is None else extent - self.lane.dim
 
     def _axes_in(self, item: Any) -> set[Local]:
         return {axis for x in mentioned(item) for axis in self.varies.get(x, ())}
 
     def _best_lane_axis(self) -> Local | None:
-        kernel, width = self.kernel, _WIDEST[self.width]
+        kernel, width = self.kernel, WIDEST[self.width]
         if any(isinstance(statement, If) for statement in kernel.body):
             return None
         positions = _positions(kernel)
         # An offset that is itself loaded must be the same in all lanes.
         loaded = [x for p in positions for x in mentioned(p) if x not in dict(kernel.axes)]
         barred = self._axes_in(loaded) | {axis for axis, _ in kernel.axes[: kernel.ordered]}
-        work = estimate(cost_of([*kernel.body, *kernel.outputs]) or 1)
+        work = likely_cost([*kernel.body, *kernel.outputs])
         best, least = None, float(work)
         for axis, extent in reversed(kernel.axes):
             apart = sum(_stride(position, axis) not in (0, 1) for position in positions)

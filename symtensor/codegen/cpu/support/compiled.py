@@ -12,7 +12,7 @@ from .factorisations import (
     triangular_solve,
 )
 from .host_calls import call_host
-from .kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
+from .kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .products import product, serial_product
 from .tile_elementwise import (
     absolute,
@@ -130,6 +130,7 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "own_part",
     "power",
     "product",
     "reduce_max",

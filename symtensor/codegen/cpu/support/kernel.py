@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from . import machine_code
 from .calling import Parameter, make_invoker
 from .fingerprint import fingerprint, named_values
-from .kernel_intrinsics import fail, reserve, stop_requested
+from .kernel_intrinsics import fail, own_part, reserve, stop_requested
 from .pipeline import build_module
 from .status import STOPPED, Status
 
-__all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "reserve", "stop_requested"]
+__all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "own_part", "reserve", "stop_requested"]
 
 _Item = TypeVar("_Item", bound=np.generic)
 

@@ -136,6 +136,24 @@ def reserve(typing_context: Any, buffer: types.Type, count: types.Type) -> Any:
     return buffer(buffer, types.int64), build
 
 
+@intrinsic
+def own_part(typing_context: Any, buffer: types.Type, index: types.Type, parts: types.Type) -> Any:
+    """Return part number `index` of a buffer that is cut into equal `parts`."""
+    if not isinstance(buffer, types.Array):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        part = context.make_array(buffer)(context, builder, arguments[0])
+        length = builder.udiv(part.nitems, arguments[2])
+        part.data = builder.gep(part.data, [builder.mul(length, arguments[1])])
+        part.nitems, part.shape = length, cgutils.pack_array(builder, [length])
+        if context.enable_nrt:
+            context.nrt.incref(builder, buffer, part._getvalue())
+        return part._getvalue()
+
+    return buffer(buffer, types.int64, types.int64), build
+
+
 def _allocate(context: Any, builder: Any, kind: types.Array, length: Any) -> Any:
     item_size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
     too_long = builder.icmp_signed(">", length, WORD(_LARGEST_ALLOCATION // item_size))

@@ -4,7 +4,7 @@ from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uin
 
 from .driver import Workspaces, thread_count
 from .plain_host_calls import call_host
-from .plain_kernel import STOPPED, Read, Write, fail, kernel, reserve, stop_requested
+from .plain_kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .plain_maths import (
     absolute,
     absorbing_multiply,
@@ -146,6 +146,7 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "own_part",
     "power",
     "product",
     "reduce_max",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .status import FIRST_DETAIL, FLAG, MAX_DETAILS, STOP, STOPPED, Status
 
-__all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "reserve", "stop_requested"]
+__all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "own_part", "reserve", "stop_requested"]
 
 Read = NDArray
 Write = NDArray
@@ -38,6 +38,12 @@ def fail(status: Status, site: int, *details: int) -> int:
 def stop_requested(status: Status) -> bool:
     """Say whether the kernel should return STOPPED now."""
     return bool(status[FLAG] == STOP)
+
+
+def own_part(buffer: NDArray[Any], index: int, parts: int) -> NDArray[Any]:
+    """Return part number `index` of a buffer that is cut into equal `parts`."""
+    length = buffer.size // parts
+    return buffer[index * length : (index + 1) * length]
 
 
 def reserve(buffer: NDArray[Any], count: int) -> NDArray[Any]:

@@ -53,7 +53,9 @@ def lu_factor(a: Contiguous, pivots: Contiguous, n: int) -> bool:
     if n == 0:
         return False
     matrix = _contiguous_view(a, n, n)
-    matrix[...], _contiguous_view(pivots, 1, n)[...], info = get_lapack_funcs("getrf", (matrix,))(matrix)
+    matrix[...], _contiguous_view(pivots, 1, n)[...], info = get_lapack_funcs("getrf", (matrix,))(
+        matrix
+    )
     return bool(info > 0)
 
 
@@ -62,7 +64,9 @@ def lu_solve(a: Contiguous, pivots: Contiguous, b: Contiguous, n: int, k: int) -
     if n == 0 or k == 0:
         return
     factors, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
-    solution, _ = get_lapack_funcs("getrs", (factors,))(factors, _contiguous_view(pivots, 1, n)[0], rows.T)
+    solution, _ = get_lapack_funcs("getrs", (factors,))(
+        factors, _contiguous_view(pivots, 1, n)[0], rows.T
+    )
     rows[...] = solution.T
 
 
@@ -79,7 +83,9 @@ def lu_sign(a: Contiguous, pivots: Contiguous, n: int) -> Any:
     diagonal = _contiguous_view(a, n, n).diagonal()
     if (diagonal == 0).any():
         return diagonal.dtype.type(0)
-    flips = np.count_nonzero(_contiguous_view(pivots, 1, n)[0] != np.arange(n)) + np.count_nonzero(diagonal < 0)
+    flips = np.count_nonzero(_contiguous_view(pivots, 1, n)[0] != np.arange(n)) + np.count_nonzero(
+        diagonal < 0
+    )
     return diagonal.dtype.type(-1 if flips % 2 else 1)
 
 

@@ -46,7 +46,12 @@ class Vectors:
         """Load a vector. Lanes from `count` on are 0 and touch no memory."""
         if count is None or count.known == self.lanes:
             return self.builder.load(self._pointer(address, self.lanes), align=self.code.itemsize)
-        arguments = [address, INT32(self.code.itemsize), self._mask(count), self.zero]
+        arguments = [
+            self._pointer(address, self.lanes),
+            INT32(self.code.itemsize),
+            self._mask(count),
+            self.zero,
+        ]
         return self._intrinsic(f"masked.load.{self._suffix}.p0", self.type, arguments)
 
     def store(self, vector: Any, address: Any, count: Int | None = None) -> None:
@@ -58,7 +63,12 @@ class Vectors:
             part = self.shuffle(vector, vector, range(count.known))
             self.builder.store(part, self._pointer(address, count.known), align=self.code.itemsize)
         else:
-            arguments = [vector, address, INT32(self.code.itemsize), self._mask(count)]
+            arguments = [
+                vector,
+                self._pointer(address, self.lanes),
+                INT32(self.code.itemsize),
+                self._mask(count),
+            ]
             self._intrinsic(f"masked.store.{self._suffix}.p0", ir.VoidType(), arguments)
 
     def splat(self, scalar: Any) -> Any:

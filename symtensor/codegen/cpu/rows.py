@@ -1,0 +1,63 @@
+"""How many rows of a batch a CPU thread takes at once."""
+
+from __future__ import annotations
+
+from symtensor.codegen.kinds import is_tile
+from symtensor.expr.graph import all_nodes
+from symtensor.expr.markers import Resize
+from symtensor.expr.node import Expr
+from symtensor.expr.products import Matmul
+from symtensor.expr.shapes import Reshape, Transpose
+from symtensor.expr.size import Dim, estimate
+from symtensor.loop.loop import Loop
+
+#: Rows that share a weight matrix: enough to reuse what is loaded of it, in few enough blocks
+#: that their partial weight gradients stay small.
+_FEWEST_SHARING, _BEST_SHARING, _MOST_BLOCKS = 8, 16, 16
+#: A row with less state than this cannot fill lanes, so several rows share them.
+_NARROW = 4
+_LANE_BLOCKS = (32, 16)
+#: A whole state of at most this many elements is in registers already.
+_SMALL_STATE = 64
+
+
+def rows_per_block(single_rows: Loop, rows: Dim) -> int | None:
+    """The size of a block, which never depends on the machine, or None to leave loops whole."""
+    inner = [node for node in single_rows.body.nodes if isinstance(node, Loop)]
+    states = (c.param for loop in inner[:1] for c in loop.carries)
+    state = max((estimate(x.size) for x in states), default=0)
+    if state * estimate(rows) <= _SMALL_STATE:
+        return None
+    inside = all_nodes(single_rows.outputs)
+    products = [x for x in inside if isinstance(x, Expr) and isinstance(x.op, Matmul) and x.scope]
+    if any(_has_large_matrix(x) for x in products):
+        return _sharing_rows(rows) if isinstance(rows, int) else None
+    if state >= _NARROW:
+        return 1
+    for size in _LANE_BLOCKS:
+        if isinstance(rows, int) and rows % size == 0:
+            return size
+    # Single narrow rows pay only if each reads its own series, not a column of a table.
+    walked = (feed.sequence for feed in single_rows.feeds if feed.param.size != 1)
+    return 1 if any(map(_is_stored_by_rows, walked)) else None
+
+
+def _has_large_matrix(product: Expr) -> bool:
+    matrices = (x for x in (product, *product.inputs) if x.ndim == 2 and 1 not in x.shape)
+    return not all(map(is_tile, matrices))
+
+
+def _sharing_rows(rows: int) -> int | None:
+    least = max(_FEWEST_SHARING, -(-rows // _MOST_BLOCKS))
+    sizes = [rows // n for n in range(2, _MOST_BLOCKS + 1) if rows % n == 0 and rows // n >= least]
+    return min(sizes, key=lambda size: abs(size - _BEST_SHARING), default=None)
+
+
+def _is_stored_by_rows(x: Expr) -> bool:
+    """Whether the first axis of a view is the first of the array under it."""
+    axis = 0
+    while isinstance(x.op, Transpose | Reshape | Resize):
+        if isinstance(x.op, Transpose):
+            axis = x.op.axes[axis]
+        x = x.inputs[0]
+    return axis == 0

@@ -1,0 +1,271 @@
+"""Rows of a batch that never mix run their whole loops, forward and backward, block by block.
+
+The result is a Loop without carries over the blocks. Its iterations may run on separate threads,
+and a block's histories stay in cache. Sums over rows are made per block and added up in order,
+so the result does not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from symtensor.expr.arranging import moveaxis
+from symtensor.expr.elementwise import is_call
+from symtensor.expr.graph import toposort
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import building_for
+from symtensor.expr.promotion import is_zero
+from symtensor.expr.rewrite import edit, inherit
+from symtensor.expr.shapes import Broadcast, Reshape, Transpose, replaced, reshaped
+from symtensor.expr.size import Dim, computed_in, floor_divide
+from symtensor.loop.axes import Axes, axes_of
+from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
+
+#: Given the loop over single rows and their number, how many rows go in one block, if any.
+#: The answer must divide the number of rows.
+RowsPerBlock = Callable[[Loop, Dim], int | None]
+
+#: In place of an axis: the blocks' values add up to the whole.
+_SUMMED = -1
+_DEEPEST_CUT = 100
+
+
+class _Mixes(Exception):
+    """Rows mix here."""
+
+
+class _AlsoCut(Exception):
+    """A carry turns out to have rows."""
+
+    def __init__(self, param: Expr, axis: int) -> None:
+        self.param, self.axis = param, axis
+
+
+class _Part(NamedTuple):
+    value: Expr
+    axis: int
+
+
+def split_rows(roots: Sequence[Expr], rows_per_block: RowsPerBlock) -> list[Expr]:
+    """Equal expressions in which batched outermost loops run in blocks of rows."""
+    roots, tried = list(roots), set()
+    while True:
+        nodes = toposort(roots)
+        loops = (node for node in nodes if isinstance(node, Loop))
+        loop = next((x for x in loops if (x.name, x.origin, len(x.types)) not in tried), None)
+        if loop is None:
+            return roots
+        tried.add((loop.name, loop.origin, len(loop.types)))
+        seed = next(
+            (c.param for c in loop.carries if c.param.shape[:1] not in ((), (1,), (0,))), None
+        )
+        if seed is None or computed_in(seed.shape[:1]):
+            continue
+        try:
+            with building_for(loop.origin):
+                blocks, edits = _in_blocks(roots, nodes, loop, seed, 1)
+                size = rows_per_block(blocks, seed.shape[0])
+                if size is not None:
+                    edits = edits if size == 1 else _in_blocks(roots, nodes, loop, seed, size)[1]
+                    roots = edit(roots, edits, None)
+        except _Mixes:
+            continue
+
+
+def _in_blocks(
+    roots: list[Expr], nodes: list[Node], first: Loop, seed: Expr, size: int
+) -> tuple[Loop, dict[Expr, Expr]]:
+    """A loop over blocks that holds `first` and whatever follows from it row by row."""
+    name = f"{first.name}_rows"
+    step = Step(name)
+    step.index.name = "block"
+    cutter = _Cutter(None, step, floor_divide(seed.shape[0], size))
+    edits = cutter.follow_loop(first, {seed: 0})
+    after: set[Node] = set()
+    for node in _following(nodes, first):
+        parts = [cutter.parts[dep] for dep in node.deps if dep in cutter.parts]
+        if not after.isdisjoint(node.deps) or any(part.axis == _SUMMED for part in parts):
+            after.add(node)
+        elif parts:
+            try:
+                edits.update(cutter.follow(node))
+            except _Mixes:
+                after.add(node)
+    used = dict.fromkeys([*(dep for node in nodes if node in after for dep in node.deps), *roots])
+    leaving = [x for x in used if x in cutter.parts and isinstance(x, Expr)]
+    outputs = [cutter.parts[x].value for x in leaving]
+    blocks = Loop(Header(name, cutter.count), step.index, [], cutter.feeds, outputs)
+    for x, stacked in zip(leaving, blocks.fors, strict=True):
+        axis = cutter.parts[x].axis
+        edits[x] = (
+            stacked.sum(0) if axis == _SUMMED else reshaped(moveaxis(stacked, 0, axis), x.shape)
+        )
+    return blocks, edits
+
+
+def _following(nodes: list[Node], first: Node) -> list[Node]:
+    return nodes[next(i for i, node in enumerate(nodes) if node is first) + 1 :]
+
+
+class _Cutter:
+    """One block's share of the nodes of one region: the outermost, or the body of `loop`."""
+
+    def __init__(
+        self, loop: Loop | None, step: Step, count: Dim, outer: _Cutter | None = None
+    ) -> None:
+        self.loop, self.step, self.count, self.outer = loop, step, count, outer
+        #: The nodes that exist only block by block.
+        self.parts: dict[Node, _Part] = {}
+        self.feeds: list[Feed] = []
+        self._cuts: dict[tuple[Expr, int], Expr] = {}
+
+    def _home(self, x: Node) -> _Cutter:
+        if self.loop is None or self.outer is None or self.loop.body.holds(x):
+            return self
+        return self.outer._home(x)
+
+    def part(self, x: Node) -> _Part | None:
+        return self._home(x).parts.get(x)
+
+    def _share(self, dim: Dim) -> Dim:
+        share = floor_divide(dim, self.count)
+        if share * self.count != dim:
+            raise _Mixes
+        return share
+
+    def cut(self, x: Expr, axis: int, depth: int = 0) -> Expr:
+        """A block of `x` along `axis`, or a block's summand of it."""
+        home, part = self._home(x), self.part(x)
+        if part is not None:
+            if part.axis != axis:
+                raise _Mixes
+            return part.value
+        if (x, axis) not in home._cuts:
+            home._cuts[x, axis] = home._new_cut(x, axis, depth)
+        return home._cuts[x, axis]
+
+    def _new_cut(self, x: Expr, axis: int, depth: int) -> Expr:
+        if self.loop is not None and any(carry.param is x for carry in self.loop.carries):
+            raise _AlsoCut(x, axis)
+        if axis == _SUMMED:
+            if not is_zero(x):
+                raise _Mixes
+            return x
+        if self.loop is None and not isinstance(x.op, Broadcast):
+            split = (*x.shape[:axis], self.count, self._share(x.shape[axis]), *x.shape[axis + 1 :])
+            return self._feed(moveaxis(reshaped(x, split), axis, 0), x)
+        if self.loop is not None and x in dict(self.loop.feeds):
+            return self._feed(self.cut(dict(self.loop.feeds)[x], axis + 1), x)
+        axes = axes_of(x)
+        if axes is None or axes.result[axis] is None or depth > _DEEPEST_CUT:
+            raise _Mixes
+        return self._along(x, axes, axes.result[axis], depth + 1).value
+
+    def _feed(self, sequence: Expr, like: Expr) -> Expr:
+        self.feeds.append(self.step.feed(sequence, like.name))
+        return self.feeds[-1].param
+
+    def _along(self, x: Expr, axes: Axes, label: int | None, depth: int = 0) -> _Part:
+        inputs = []
+        for operand, labels in zip(x.inputs, axes.inputs, strict=True):
+            if label in labels:
+                operand = self.cut(operand, labels.index(label), depth)
+            elif self.part(operand) is not None:
+                raise _Mixes
+            inputs.append(operand)
+        op, axis = x.op, axes.result.index(label) if label in axes.result else _SUMMED
+        if "shape" in op.size_fields:
+            shape = replaced(x.shape, axis, self._share(x.shape[axis]))
+            op = dataclasses.replace(op, shape=shape)  # type: ignore[call-arg]
+        return _Part(self._copy(x, op(*inputs)), axis)
+
+    def _copy(self, old: Expr, new: Expr) -> Expr:
+        inherit(new, old)
+        new.origin = old.origin
+        return new
+
+    def follow(self, node: Node) -> dict[Expr, Expr]:
+        """Compute block by block a node with such a dep. Returns edits, as `follow_loop` does."""
+        if isinstance(node, Loop):
+            return self.follow_loop(node, {})
+        if not isinstance(node, Expr):
+            raise _Mixes
+        parts = [self.part(x) for x in node.inputs]
+        position, part = next(((i, p) for i, p in enumerate(parts) if p), (0, None))
+        axes = axes_of(node)
+        if part is None or axes is None or any(map(self.part, node.deps[len(parts) :])):
+            raise _Mixes
+        if part.axis == _SUMMED:
+            is_linear = any(is_call(node, name) for name in ("add", "subtract", "negative"))
+            if not is_linear and not isinstance(node.op, Reshape | Transpose):
+                raise _Mixes
+            summands = (self.cut(x, _SUMMED) for x in node.inputs)
+            self.parts[node] = _Part(self._copy(node, node.op(*summands)), _SUMMED)
+        elif (label := axes.inputs[position][part.axis]) is None:
+            raise _Mixes
+        else:
+            self.parts[node] = self._along(node, axes, label)
+        return {}
+
+    def follow_loop(self, loop: Loop, carried: dict[Expr, int]) -> dict[Expr, Expr]:
+        """Compute a loop block by block. Returns what replaces its results that have no rows."""
+        if loop.has_effect or any(map(self.part, computed_in([loop.length]))):
+            raise _Mixes
+        carried.update((c.param, part.axis) for c in loop.carries if (part := self.part(c.init)))
+        own = {carry.param for carry in loop.carries}
+        while True:
+            try:
+                parts = self._loop_parts(loop, carried)
+                break
+            except _AlsoCut as found:
+                if found.param not in own:
+                    raise
+                carried[found.param] = found.axis
+        rest = {i for i, result in enumerate(loop.results) if result not in parts}
+        # In a body, the others would have to be rebuilt without the operands that have rows.
+        if rest and self.loop is not None:
+            raise _Mixes
+        self.parts.update(parts)
+        whole = loop.pruned(rest) if rest else None
+        return {loop.results[i]: x for i, x in (whole or {}).items() if i in rest}
+
+    def _loop_parts(self, loop: Loop, carried: dict[Expr, int]) -> dict[Node, _Part]:
+        inner = _Cutter(loop, Step.of(loop), self.count, self)
+        inits = {
+            c.param: self.cut(c.init, carried[c.param]) for c in loop.carries if c.param in carried
+        }
+        for param, init in inits.items():
+            inner.parts[param] = _Part(self._copy(param, inner.step.like(init)), carried[param])
+        for feed in loop.feeds:
+            part = self.part(feed.sequence)
+            if part is None:
+                inner.feeds.append(feed)
+            elif part.axis in (0, _SUMMED):
+                raise _Mixes
+            else:
+                inner.parts[feed.param] = _Part(inner._feed(part.value, feed.param), part.axis - 1)
+        for node in loop.body.nodes:
+            if any(map(inner.part, node.deps)):
+                inner.follow(node)
+        carries = []
+        for carry in loop.carries:
+            if carry.param in carried:
+                state, axis = inner.parts[carry.param]
+                carry = Carry(state, inits[carry.param], inner.cut(carry.next, axis))
+            elif part := inner.part(carry.next):
+                raise _AlsoCut(carry.param, part.axis)
+            carries.append(carry)
+        outputs = {
+            y: part for x, y in zip(loop.outputs, loop.fors, strict=True) if (part := inner.part(x))
+        }
+        new = loop.variant(carries, inner.feeds, [part.value for part in outputs.values()])
+        parts: dict[Node, _Part] = {}
+        for carry, old, final in zip(loop.carries, loop.finals, new.finals, strict=True):
+            if carry.param in carried:
+                parts[old] = _Part(self._copy(old, final), carried[carry.param])
+        for (old, part), stacked in zip(outputs.items(), new.fors, strict=True):
+            axis = _SUMMED if part.axis == _SUMMED else part.axis + 1
+            parts[old] = _Part(self._copy(old, stacked), axis)
+        return parts
