@@ -52,6 +52,13 @@ def multiply(a: Parts, b: Parts) -> Parts:
     return Parts(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re)
 
 
+def modulus(z: Parts) -> Expr:
+    """The absolute value, without overflow. Unlike the C library's hypot, this runs in lanes."""
+    larger = _larger_part(z)
+    ratio = where(larger == 0, 0, m.minimum(abs(z.re), abs(z.im)) / larger)
+    return where(m.isinf(z.re) | m.isinf(z.im), math.inf, larger * m.sqrt(1 + ratio * ratio))
+
+
 def _divide(a: Parts, b: Parts) -> Parts:
     """Smith's method: scaling by the larger part of `b` keeps its square from overflowing."""
     if is_zero(b.im):
@@ -93,7 +100,7 @@ def _rescaled(z: Parts) -> tuple[Parts, Expr]:
 def _log(z: Parts) -> Parts:
     scaled, factor = _rescaled(z)
     shift = where(factor < 1, 4 * m.LOG_2, where(factor > 1, -60 * m.LOG_2, zeros_of(factor)))
-    radius = m.hypot(*scaled)
+    radius = modulus(scaled)
     larger, smaller = _larger_part(z), m.minimum(abs(z.re), abs(z.im))
     near_one = m.log1p((larger - 1) * (larger + 1) + smaller * smaller) / 2
     re = where((radius > 0.75) & (radius < 1.5), near_one, m.log(radius) + shift)
@@ -108,7 +115,7 @@ def _log1p(z: Parts) -> Parts:
 
 def _sqrt(z: Parts) -> Parts:
     scaled, factor = _rescaled(z)
-    larger = m.sqrt((abs(scaled.re) + m.hypot(*scaled)) / 2) / m.sqrt(factor)
+    larger = m.sqrt((abs(scaled.re) + modulus(scaled)) / 2) / m.sqrt(factor)
     smaller = where(larger == 0, 0, abs(z.im) / (2 * larger))
     re, im = _select(z.re >= 0, (larger, smaller), (smaller, larger))
     return _select(m.isinf(z.im), (math.inf, z.im), (re, m.copysign(im, z.im)))

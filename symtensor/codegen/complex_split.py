@@ -15,8 +15,16 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen import complex_linalg
-from symtensor.codegen.complex_maths import FORMULAS, Parts
-from symtensor.expr.complex_parts import Conj, FromParts, Imag, Real, is_complex, part_dtype
+from symtensor.codegen.complex_maths import FORMULAS, Parts, modulus
+from symtensor.expr.complex_parts import (
+    Conj,
+    FromParts,
+    Imag,
+    Modulus,
+    Real,
+    is_complex,
+    part_dtype,
+)
 from symtensor.expr.dtypes import DType
 from symtensor.expr.elementwise import Elementwise, Where
 from symtensor.expr.factorisations import Cholesky, DetSign, LogAbsDet, Solve
@@ -167,6 +175,8 @@ def _by_parts(op: Op, node: Expr, *operands: Any) -> Parts | Expr:
             return Parts(*operands)
         case Conj():
             return Parts(operands[0].re, -operands[0].im)
+        case Modulus():
+            return modulus(*operands)
         case Cast():
             return _cast(operands[0], op.dtype)
         case Elementwise() if op.function in FORMULAS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from symtensor.codegen.kinds import Kind, kind_of
 from symtensor.expr.graph import Result
+from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import Cast
 from symtensor.expr.shapes import Slice, Transpose
@@ -50,8 +51,10 @@ def hint(x: Expr, depth: int = 0) -> str:
         return hint(next(carried, y), depth + 1) + ("_history" if loop.carries else "_rows")
     if depth < _MAX_DEPTH and (isinstance(op, Cast) or kind_of(x) is Kind.VIEW):
         return hint(x.inputs[0], depth + 1) + _suffix(x)
+    if isinstance(op, Constant):
+        return "zeros" if not op.value.any() else "constant"
     if len(x.inputs) == 1 and x.inputs[0].name:
-        return f"{op.name}_{x.inputs[0].name}"
+        return f"{_NOUNS.get(op.name, op.name)}_{x.inputs[0].name}"
     return _NOUNS.get(op.name, "result" if isinstance(op, Result) else f"{op.name}_value")
 
 

@@ -81,7 +81,7 @@ class _Builder:
             return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
         load = Load(views.indexed(self.scope.view(x), index))
         if labelled is x:
-            return self.assign(hint(x), load)
+            return self.assign(self.scope.hint(x).removesuffix("_history"), load)
         return self.assign(hint(labelled), load, bool(labelled.name), labelled.note)
 
     def assign(

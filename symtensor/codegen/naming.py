@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _LONGEST_NAME = 40
@@ -52,6 +53,15 @@ class Names:
     def fix(self, names: dict[Any, str]) -> None:
         """Give things names that were reserved for them."""
         self._names.update(names)
+
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        """The names first given within this block are free again after it."""
+        count, suffixes = len(self._names), dict(self._next_suffix)
+        yield
+        while len(self._names) > count:
+            self._taken.discard(self._names.popitem()[1])
+        self._next_suffix = suffixes
 
     def release(self, things: Iterable[Hashable]) -> None:
         """Let the names of loop indices be used again."""

@@ -88,6 +88,8 @@ class Scope:
         self.scratch: list[Buffer] = []
         #: The LU factors of matrices, their pivots, and whether they are singular.
         self.factors: dict[Expr, tuple[View, View, Local]] = {}
+        #: The matrices that have been tested already, with the test.
+        self.tested: set[tuple[str, Expr]] = set()
         self._packed: dict[tuple[int, View], View] = {}
 
     def owner(self, x: Expr) -> Scope:
@@ -104,6 +106,11 @@ class Scope:
             assert scope.outer is not None
             scope = scope.outer
         return scope is not owner
+
+    def hint(self, x: Expr) -> str:
+        """What to call `x`. The element of a history is called what it was in its own loop."""
+        view = None if x.name or x.inputs else self.owner(x).views.get(x)
+        return hint(x) if view is None else view.buffer.name.removesuffix("_history")
 
     def dim(self, dim: Dim) -> Dim:
         """A size of the graph, in terms of locals."""
@@ -122,7 +129,8 @@ class Scope:
 
     def define(self, x: Expr, value: Value) -> Value:
         """Make `value` the register of `x`."""
-        if x.name or x.note or not isinstance(value, Local | Literal | Index):
+        is_known_so = isinstance(value, Local) and value.name == x.name
+        if not is_known_so and (x.name or x.note or not isinstance(value, Local | Literal | Index)):
             value = self.assign(hint(x), value, is_named=bool(x.name), note=x.note)
         self.tiles[x] = value
         return value
@@ -141,9 +149,7 @@ class Scope:
         if x not in scope.tiles:
             if isinstance(x.op, Constant) and x.size == 1:
                 return scope.define(x, Literal(x.op.value.flat[0]))
-            scope.tiles[x] = scope.assign(
-                hint(x), Load(views.squeezed(scope.view(x))), bool(x.name)
-            )
+            scope.tiles[x] = scope.assign(scope.hint(x), Load(views.squeezed(scope.view(x))))
         return scope.tiles[x]
 
     def view(self, x: Expr) -> View:

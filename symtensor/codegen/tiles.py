@@ -157,8 +157,10 @@ def _factorisation(scope: Scope, x: Expr) -> Value:
     result = values.reshaped(Call(function, arguments, x.dtype, operands[-1].shape), shape)
     if not op.raises:
         return values.select(failed, values.literal(np.nan, x.dtype), result)
-    error = scope.failure(np.linalg.LinAlgError, literal_text(op.failure), [], x.origin)
-    scope.fail_if(failed, error)
+    if (failed.function, x.inputs[0]) not in scope.tested:
+        scope.tested.add((failed.function, x.inputs[0]))
+        error = scope.failure(np.linalg.LinAlgError, literal_text(op.failure), [], x.origin)
+        scope.fail_if(failed, error)
     return result
 
 

@@ -31,6 +31,7 @@ _RESERVED = [
     *("np", "status", "work", "workspaces", "constants", "hosts", "first", "last"),
     *("range", "max", "min", "int", "IndexError", "RuntimeError", "ValueError"),
 ]
+_SUFFIXES = {"input": "_in", "output": "_out"}
 #: Keeps the parts of different workers aligned, and on different cache lines.
 _PADDING = 64
 
@@ -56,7 +57,8 @@ class _Writer:
         self.program, self.tables = program, Tables()
         self.stages = cut_into_stages(program.body)
         self.slots = assign_slots(self.stages)
-        self.names = Names([*_RESERVED, *(row.name for row in TABLE.values() if row.libm)])
+        self.reserved = [*_RESERVED, *(row.name for row in TABLE.values() if row.libm)]
+        self.names = Names(self.reserved)
         self.printer = Printer(self.names, self.tables)
         self.entry = self.names(self, name)
         used = ir.touched(statement for stage in self.stages for statement in stage.body)
@@ -68,7 +70,6 @@ class _Writer:
             for axis, dim in enumerate(buffer.shape):
                 if isinstance(dim, Size) and isinstance(dim.atom, Symbol):
                     self.symbols.setdefault(dim.atom, f"{array}.shape[{axis}]")
-        # These mean the same in every function, so they are named first.
         for symbol in self.symbols:
             self.printer.name(symbol)
         for buffer in [*program.outputs, *self.buffers]:
@@ -141,8 +142,8 @@ class _Writer:
         """The definition of a stage's function, and the driver's call of it."""
         loop = stage.parallel
         name = self.names(stage, f"{loop.name if loop else self.entry}_kernel")
-        printer = Printer(Names([], self.names), self.tables)
         buffers = [x for x in ir.touched(stage.body) if isinstance(x, ir.Buffer)]
+        printer = Printer(self._kernel_names(stage, buffers), self.tables)
         cost = cost_of(stage.body) if loop is None or loop.cost is None else loop.cost
         parameters = [f"status: {printer.support('Write')}[{printer.dtype(INT64)}]"]
         arguments = [name, "np.inf" if cost is None else self.printer.dim(cost)]
@@ -165,6 +166,17 @@ class _Writer:
         head = [f"@{printer.support('kernel')}", *wrapped(f"def {name}(", parameters, "):")]
         call = wrapped("work.run_parts(" if loop else "work.run(", arguments, ")", indent=8)
         return [*head, *indented([*lines, "return 0"])], call
+
+    def _kernel_names(self, stage: Stage, buffers: list[ir.Buffer]) -> Names:
+        """Parameters keep the driver's names, but give way to the values that they hold."""
+        names = Names(self.reserved)
+        for symbol in self.symbols:
+            names(symbol, self.printer.name(symbol))
+        values = {x.name for x in ir.touched(stage.body) if isinstance(x, ir.Local)}
+        for buffer in buffers:
+            suffix = _SUFFIXES.get(buffer.role, "_array") if buffer.name in values else ""
+            names(buffer, buffer.name + suffix if suffix else self.printer.name(buffer))
+        return names
 
     def _worker(
         self, body: list[ir.Statement], loop: ir.Parallel, used: list[ir.Buffer], printer: Printer

@@ -202,9 +202,10 @@ class Printer:
             bounds = [s.stop - 1, s.start - 1, -1]
         elif s.step == 1:
             bounds = bounds[:2] if s.start != 0 else [s.stop]
-        head = f"for {self.name(s.index)} in range({', '.join(map(self.argument, bounds))}):"
-        body = [*(self._poll() if s.polls else []), *self.block(s.body)]
-        self.names.release([s.index])
+        steps = f"range({', '.join(map(self.argument, bounds))})"
+        with self.names.block():
+            head = f"for {self.name(s.index)} in {steps}:"
+            body = [*(self._poll() if s.polls else []), *self.block(s.body)]
         return [*_heading(s.title, s.origin), head, *indented(body)]
 
     def _poll(self) -> list[str]:
