@@ -6,17 +6,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtensor.backprop.gradients import grad, vjp
-from symtensor.backprop.sweep import require_differentiable, seed_for
+from symtensor.backprop.sweep import active_nodes, require_differentiable, seed_for
 from symtensor.expr import tree
 from symtensor.expr.arranging import eye
 from symtensor.expr.dtypes import is_inexact
+from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import reshaped, slice_axis, transposed, zeros_of
 from symtensor.expr.size import Dim, estimate
+from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.mapping import vmap
+
+Linear = Callable[[list[Expr]], list[Expr]]
+
+#: How many elements of a loop's state fill a SIMD register, and how many fill all that it may use.
+_FILLS_LANES, _FILLS_REGISTERS = 8, 64
 
 
 def jvp(y: Any, wrt: Any, tangent: Any) -> Any:
@@ -82,9 +89,12 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None) -> Any:
             )
     for leaf in outputs:
         require_differentiable(leaf)
-    is_forward = mode == "forward" if mode else _rank(sources) < _rank(outputs)
+    # Of the two, forward mode keeps less for each step of a loop, so it wins a tie.
+    is_smaller = _rank(sources) <= _rank(outputs) and _rank(outputs) != (False, 1)
+    is_forward = mode == "forward" if mode else is_smaller
+    in_turn = _is_faster_in_turn(outputs, sources, is_forward)
     if is_forward:
-        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), sources)
+        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), sources, in_turn)
         blocks = [
             [
                 _leading_last(column[i], source.ndim)
@@ -93,7 +103,7 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None) -> Any:
             for i in range(len(outputs))
         ]
     else:
-        blocks = _on_basis(lambda unit: vjp(outputs, sources, unit), outputs)
+        blocks = _on_basis(lambda unit: vjp(outputs, sources, unit), outputs, in_turn)
     return layout.fill(structure.fill(row) for row in blocks)
 
 
@@ -117,8 +127,30 @@ def _rank(leaves: Sequence[Expr]) -> tuple[bool, int]:
     return not isinstance(size, int), estimate(size)
 
 
-def _on_basis(linear: Callable[[list[Expr]], list[Expr]], like: list[Expr]) -> list[list[Expr]]:
-    """`linear` of each unit vector in the space of all the arrays `like`, in one mapped sweep.
+def _is_faster_in_turn(outputs: list[Expr], sources: list[Expr], is_forward: bool) -> bool:
+    """Whether to take the unit vectors one after another, rather than all at once.
+
+    That suits a backward loop whose state fills the SIMD lanes and fits in registers, as the
+    states for all of them would not. It also keeps one history at a time.
+    """
+    loops = [x for x in active_nodes(toposort(outputs), sources) if isinstance(x, Loop)]
+    if is_forward and not any(loop.header.reverse for loop in loops):
+        return False
+    state = max((estimate(c.param.size) for loop in loops for c in loop.carries), default=0)
+    count = estimate(_total_size(sources if is_forward else outputs))
+    return _FILLS_LANES <= state <= _FILLS_REGISTERS < state * count
+
+
+def _in_turn(linear: Linear, basis: list[Expr]) -> Sequence[Expr]:
+    step = Step("directions")
+    step.index.name = "direction"
+    feeds = [step.feed(units, "unit") for units in basis]
+    rows = linear([feed.param for feed in feeds])
+    return Loop(Header("directions", basis[0].shape[0]), step.index, [], feeds, rows).fors
+
+
+def _on_basis(linear: Linear, like: list[Expr], in_turn: bool) -> list[list[Expr]]:
+    """`linear` of each unit vector in the space of all the arrays `like`, traced once.
 
     For each of `like`, this lists the results, with that array's shape before their own.
     """
@@ -131,7 +163,7 @@ def _on_basis(linear: Callable[[list[Expr]], list[Expr]], like: list[Expr]) -> l
         reshaped(eye(total, x.size, -start, x.dtype), (total, *x.shape))  # type: ignore[arg-type]
         for x, start in zip(like, starts, strict=True)
     ]
-    stacked = vmap(linear)(basis)
+    stacked = _in_turn(linear, basis) if in_turn else vmap(linear)(basis)
     return [
         [reshaped(slice_axis(y, 0, start, x.size), x.shape + y.shape[1:]) for y in stacked]
         for x, start in zip(like, starts, strict=True)

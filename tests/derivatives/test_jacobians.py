@@ -58,6 +58,18 @@ def test_the_jacobian_of_all_terms_runs_only_forward_in_time():
     assert any(loop.header.reverse for loop in st.loops(st.jacobian(terms[-1], returns)))
 
 
+def test_hessian_of_a_small_network_one_direction_at_a_time(backend):
+    w, xs = st.matrix("w", 3, 3), st.matrix("xs", "T", 3)
+    _, hs = st.scan(lambda h, x: (st.tanh(h @ w + x),) * 2, st.zeros(3), xs)
+    loss = (hs**2).sum()
+    hessians = [st.hessian(loss, w, mode=mode) for mode in MODES]
+    assert all("directions" in {loop.name for loop in st.loops(h)} for h in hessians)
+    f = st.function([w, xs], [st.grad(loss, w), *hessians], backend=backend)
+    point, data = normal(0, 3, 3), normal(1, 4, 3)
+    for hessian in f(point, data)[1:]:
+        assert_close(hessian, differences(lambda v: f(v, data)[0], point), 1e-7)
+
+
 def test_shapes_containers_and_intermediates(backend):
     a, b, s = st.matrix("a", 2, "n"), st.vector("b", "n"), st.scalar("s")
     hidden = st.tanh(a * b)
