@@ -101,20 +101,37 @@ class Conj(Op):
         sweep.push_gradient_to(node.inputs[0], self(delta))
 
 
-def _direction(x: Expr, y: Expr) -> Expr:
+@dataclass(frozen=True)
+class Modulus(Op):
+    """The absolute value of a complex operand. Its gradient at 0 is 0."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return Type(part_dtype(inputs[0].dtype), inputs[0].shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.abs(values[0])
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        (z,) = node.inputs
+        parts = (sweep.times(delta, part(_direction(z))) for part in (Real(), Imag()))
+        sweep.push_gradient_to(z, FromParts()(*parts))
+
+
+def _direction(z: Expr) -> Expr:
     """z / |z|, which is 0 at 0 and lies along the axis of an infinite part."""
+    x, y = Real()(z), Imag()(z)
     on_an_axis = maths.isinf(x) != maths.isinf(y)
     x, y = (where(on_an_axis, where(maths.isinf(p), maths.sign(p), 0), p) for p in (x, y))
-    radius = maths.hypot(x, y)
+    radius = Modulus()(FromParts()(x, y))
     radius = where(radius == 0, math.inf, radius)
     return FromParts()(x / radius, y / radius)
 
 
-#: Functions that are not analytic get their gradients from these definitions by parts.
-_BY_PARTS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "absolute": maths.hypot,
+#: The rows whose derivatives in the table are wrong for complex operands.
+_NOT_ANALYTIC: dict[str, Callable[[Expr], Expr]] = {
+    "absolute": Modulus(),
     "sign": _direction,
-    "rint": lambda x, y: FromParts()(maths.rint(x), maths.rint(y)),
+    "rint": lambda z: FromParts()(maths.rint(Real()(z)), maths.rint(Imag()(z))),
 }
 
 
@@ -122,7 +139,7 @@ def complex_elementwise(function: str, *operands: Expr) -> Expr:
     """A row of the elementwise table, applied to complex operands of one type."""
     if function in COMPLEX_ROWS:
         return Elementwise(function)(*operands)
-    if function in _BY_PARTS:
-        return _BY_PARTS[function](Real()(*operands), Imag()(*operands))
+    if function in _NOT_ANALYTIC:
+        return _NOT_ANALYTIC[function](*operands)
     shown = " and ".join(map(describe, operands))
     raise located(TypeError, f"{function} is not defined for the complex {shown}")
