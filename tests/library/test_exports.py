@@ -1,6 +1,6 @@
 import numpy as np
-from helpers import assert_close, normal
-from library.checking import ORACLE, check_gradients, check_values
+from helpers import assert_close, check_derivatives, normal
+from library.checking import ORACLE, case_of, check_values, formulas
 
 import symtensor as st
 from symtensor import library
@@ -30,10 +30,11 @@ def test_numpys_own_functions_take_expressions():
 
 def test_a_sample_of_derivatives_compiled():
     sample = """
-    logaddexp(softplus(v), log_softmax(w)); m.cumprod(1).std(0); pad(roll(v, 1), 2, "reflect")
-    einsum("ii,ij->j", a, m); interp(v, cumsum(p) - 1, w); linalg.det(a)
+    logaddexp(softplus(v), log_softmax(w)); m.cumprod(1).std(0); einsum("ii,ij->j", a, m)
+    interp(v, cumsum(p) - 1, w); pad(roll(v, 1), 2, "reflect"); linalg.det(a)
     """
-    check_gradients(sample, "numba", named=True)
+    # Compiling second derivatives takes several times as long; the uncompiled source has them.
+    check_derivatives(list(map(case_of, formulas(sample))), "numba", order=1)
 
 
 def test_a_sample_of_dtypes_compiled():
