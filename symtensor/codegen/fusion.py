@@ -13,10 +13,11 @@ from typing import Any
 
 from symtensor.codegen.kinds import Kind, is_index_map, is_relabelling, is_tile, kind_of
 from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.elementwise import Elementwise, is_call
+from symtensor.expr.elementwise import Elementwise
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Result, region, users_of
 from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.promotion import uniform_value
 from symtensor.expr.shapes import Broadcast, SliceUpdate, without_ones
 from symtensor.expr.size import computed_in
 
@@ -46,6 +47,13 @@ class Group:
     """The tasks of one kernel."""
 
     tasks: list[Task] = field(default_factory=list)
+
+
+def compares_floats(x: Expr) -> bool:
+    """Whether `x` compares floats that are both computed, and so might be exactly equal."""
+    if not isinstance(x.op, Elementwise) or not x.op.row.is_predicate or len(x.inputs) != 2:
+        return False
+    return all(y.dtype.kind == "f" and uniform_value(y) is None for y in x.inputs)
 
 
 def is_update(x: Node) -> bool:
@@ -131,7 +139,7 @@ class Plan:
             return _IN_MEMORY
         if kind is Kind.VIEW and is_index_map(node) and not is_tile(node):
             return max(own, _REPEATEDLY) if isinstance(node.op, Broadcast) else own
-        if is_call(node, "equal") and node.inputs[0].dtype.kind == "f":
+        if compares_floats(node):
             # Computed twice, a value may round differently, and `x == max(x)` would fail.
             return _REPEATEDLY
         if kind in (Kind.POINTWISE, Kind.REDUCE, Kind.JOIN):

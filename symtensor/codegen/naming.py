@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,12 +55,13 @@ class Names:
         self._names.update(names)
 
     @contextmanager
-    def block(self) -> Iterator[None]:
-        """The names first given within this block are free again after it."""
+    def block(self, keeping: Container[Any] = ()) -> Iterator[None]:
+        """The names first given within this block are free again after it, except `keeping`."""
         count, suffixes = len(self._names), dict(self._next_suffix)
         yield
-        while len(self._names) > count:
-            self._taken.discard(self._names.popitem()[1])
+        for thing in list(self._names)[count:]:
+            if thing not in keeping:
+                self._taken.discard(self._names.pop(thing))
         self._next_suffix = suffixes
 
     def release(self, things: Iterable[Hashable]) -> None:

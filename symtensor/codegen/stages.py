@@ -44,9 +44,15 @@ class Stage:
 def cut_into_stages(block: list[Statement]) -> list[Stage]:
     """Each parallel loop is a stage, and a new one starts where the driver must allocate."""
     stages, length = [Stage()], 0
-    for statement in block:
+    last_use = {x: i for i, statement in enumerate(block) for x in touched([statement])}
+    # Lanes have no fixed size, so they cannot be handed over.
+    lanes_live_until = -1
+    for position, statement in enumerate(block):
         current = stages[-1]
-        starts_anew = isinstance(statement, Parallel) or length > _LONGEST_STAGE
+        is_full = length > _LONGEST_STAGE and position > lanes_live_until
+        starts_anew = isinstance(statement, Parallel) or is_full
+        if isinstance(statement, Assign) and str in map(type, statement.target.shape):
+            lanes_live_until = max(lanes_live_until, last_use[statement.target])
         if isinstance(statement, Allocate):
             assigned = {x for s in walk(current.body) for x in writes(s)}
             starts_anew = not assigned.isdisjoint(mentioned(statement.buffer.shape))

@@ -16,7 +16,7 @@ from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import building_for
-from symtensor.expr.promotion import is_zero
+from symtensor.expr.promotion import cast, is_zero
 from symtensor.expr.rewrite import edit, inherit
 from symtensor.expr.shapes import Broadcast, Reshape, Transpose, replaced, reshaped
 from symtensor.expr.size import Dim, computed_in, floor_divide
@@ -25,7 +25,7 @@ from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
 
 #: Given the loop over single rows and their number, how many rows go in one block, if any.
 #: The answer must divide the number of rows.
-RowsPerBlock = Callable[[Loop, Dim], int | None]
+RowsPerBlock = Callable[[Loop, Dim], Dim | None]
 
 #: In place of an axis: the blocks' values add up to the whole.
 _SUMMED = -1
@@ -48,6 +48,22 @@ class _Part(NamedTuple):
     axis: int
 
 
+class _Blocks(NamedTuple):
+    rows: Dim
+    size: Dim
+
+    @property
+    def number(self) -> Dim:
+        return floor_divide(self.rows, self.size)
+
+    def share(self, dim: Dim) -> Dim:
+        """One block's part of an axis that holds the rows, each perhaps several elements long."""
+        per_row = floor_divide(dim, self.rows)
+        if per_row * self.rows != dim:
+            raise _Mixes
+        return per_row * self.size
+
+
 def split_rows(roots: Sequence[Expr], rows_per_block: RowsPerBlock) -> list[Expr]:
     """Equal expressions in which batched outermost loops run in blocks of rows."""
     roots, tried = list(roots), set()
@@ -58,9 +74,8 @@ def split_rows(roots: Sequence[Expr], rows_per_block: RowsPerBlock) -> list[Expr
         if loop is None:
             return roots
         tried.add((loop.name, loop.origin, len(loop.types)))
-        seed = next(
-            (c.param for c in loop.carries if c.param.shape[:1] not in ((), (1,), (0,))), None
-        )
+        states = (carry.param for carry in loop.carries)
+        seed = next((x for x in states if x.shape and x.shape[0] not in (0, 1)), None)
         if seed is None or computed_in(seed.shape[:1]):
             continue
         try:
@@ -75,13 +90,13 @@ def split_rows(roots: Sequence[Expr], rows_per_block: RowsPerBlock) -> list[Expr
 
 
 def _in_blocks(
-    roots: list[Expr], nodes: list[Node], first: Loop, seed: Expr, size: int
+    roots: list[Expr], nodes: list[Node], first: Loop, seed: Expr, size: Dim
 ) -> tuple[Loop, dict[Expr, Expr]]:
     """A loop over blocks that holds `first` and whatever follows from it row by row."""
     name = f"{first.name}_rows"
     step = Step(name)
     step.index.name = "block"
-    cutter = _Cutter(None, step, floor_divide(seed.shape[0], size))
+    cutter = _Cutter(None, step, _Blocks(seed.shape[0], size))
     edits = cutter.follow_loop(first, {seed: 0})
     after: set[Node] = set()
     for node in _following(nodes, first):
@@ -96,12 +111,13 @@ def _in_blocks(
     used = dict.fromkeys([*(dep for node in nodes if node in after for dep in node.deps), *roots])
     leaving = [x for x in used if x in cutter.parts and isinstance(x, Expr)]
     outputs = [cutter.parts[x].value for x in leaving]
-    blocks = Loop(Header(name, cutter.count), step.index, [], cutter.feeds, outputs)
+    blocks = Loop(Header(name, cutter.blocks.number), step.index, [], cutter.feeds, outputs)
     for x, stacked in zip(leaving, blocks.fors, strict=True):
         axis = cutter.parts[x].axis
-        edits[x] = (
-            stacked.sum(0) if axis == _SUMMED else reshaped(moveaxis(stacked, 0, axis), x.shape)
-        )
+        if axis == _SUMMED:
+            edits[x] = cast(stacked.sum(0), x.dtype)
+        else:
+            edits[x] = reshaped(moveaxis(stacked, 0, axis), x.shape)
     return blocks, edits
 
 
@@ -113,9 +129,9 @@ class _Cutter:
     """One block's share of the nodes of one region: the outermost, or the body of `loop`."""
 
     def __init__(
-        self, loop: Loop | None, step: Step, count: Dim, outer: _Cutter | None = None
+        self, loop: Loop | None, step: Step, blocks: _Blocks, outer: _Cutter | None = None
     ) -> None:
-        self.loop, self.step, self.count, self.outer = loop, step, count, outer
+        self.loop, self.step, self.blocks, self.outer = loop, step, blocks, outer
         #: The nodes that exist only block by block.
         self.parts: dict[Node, _Part] = {}
         self.feeds: list[Feed] = []
@@ -128,12 +144,6 @@ class _Cutter:
 
     def part(self, x: Node) -> _Part | None:
         return self._home(x).parts.get(x)
-
-    def _share(self, dim: Dim) -> Dim:
-        share = floor_divide(dim, self.count)
-        if share * self.count != dim:
-            raise _Mixes
-        return share
 
     def cut(self, x: Expr, axis: int, depth: int = 0) -> Expr:
         """A block of `x` along `axis`, or a block's summand of it."""
@@ -154,7 +164,8 @@ class _Cutter:
                 raise _Mixes
             return x
         if self.loop is None and not isinstance(x.op, Broadcast):
-            split = (*x.shape[:axis], self.count, self._share(x.shape[axis]), *x.shape[axis + 1 :])
+            halves = self.blocks.number, self.blocks.share(x.shape[axis])
+            split = (*x.shape[:axis], *halves, *x.shape[axis + 1 :])
             return self._feed(moveaxis(reshaped(x, split), axis, 0), x)
         if self.loop is not None and x in dict(self.loop.feeds):
             return self._feed(self.cut(dict(self.loop.feeds)[x], axis + 1), x)
@@ -177,7 +188,7 @@ class _Cutter:
             inputs.append(operand)
         op, axis = x.op, axes.result.index(label) if label in axes.result else _SUMMED
         if "shape" in op.size_fields:
-            shape = replaced(x.shape, axis, self._share(x.shape[axis]))
+            shape = replaced(x.shape, axis, self.blocks.share(x.shape[axis]))
             op = dataclasses.replace(op, shape=shape)  # type: ignore[call-arg]
         return _Part(self._copy(x, op(*inputs)), axis)
 
@@ -232,7 +243,7 @@ class _Cutter:
         return {loop.results[i]: x for i, x in (whole or {}).items() if i in rest}
 
     def _loop_parts(self, loop: Loop, carried: dict[Expr, int]) -> dict[Node, _Part]:
-        inner = _Cutter(loop, Step.of(loop), self.count, self)
+        inner = _Cutter(loop, Step.of(loop), self.blocks, self)
         inits = {
             c.param: self.cut(c.init, carried[c.param]) for c in loop.carries if c.param in carried
         }

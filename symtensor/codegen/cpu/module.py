@@ -20,7 +20,7 @@ from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.elementwise import TABLE
 from symtensor.expr.op import Type
-from symtensor.expr.size import Dim, Size, Symbol, computed_in, of_atom
+from symtensor.expr.size import Derived, Dim, Size, Symbol, computed_in, of_atom
 
 #: The support code that kernels import: for numba, and for running as plain Python.
 _SUPPORT = {True: "compiled", False: "plain"}
@@ -64,7 +64,7 @@ class _Writer:
         used = ir.touched(statement for stage in self.stages for statement in stage.body)
         self.buffers = [x for x in used if isinstance(x, ir.Buffer)]
         #: For each named size, where the driver reads it.
-        self.symbols = {THREADS: "thread_count()"}
+        self.symbols: dict[Symbol, str] = {}
         for buffer in program.inputs:
             array = self.printer.name(buffer)
             for axis, dim in enumerate(buffer.shape):
@@ -159,10 +159,9 @@ class _Writer:
             parameters.append(f"{printer.name(x)}: {access}[{printer.dtype(x.dtype)}]")
             is_flat = x.role in ("scratch", "constant") or len(x.shape) == 1
             arguments.append(self.printer.name(x) + ("" if is_flat else ".ravel()"))
-        for symbol in self.symbols:
-            if symbol in printer.symbols:
-                parameters.append(f"{printer.name(symbol)}: int")
-                arguments.append(self.printer.dim(of_atom(symbol)))
+        for size in map(of_atom, list(printer.sizes)):
+            parameters.append(f"{printer.dim(size)}: int")
+            arguments.append(self.printer.dim(size))
         head = [f"@{printer.support('kernel')}", *wrapped(f"def {name}(", parameters, "):")]
         call = wrapped("work.run_parts(" if loop else "work.run(", arguments, ")", indent=8)
         return [*head, *indented([*lines, "return 0"])], call
@@ -214,17 +213,30 @@ class _Writer:
             lines += [*indented(f"{text},  # {name}" for name, text in requests.items()), ")"]
         return lines
 
+    def _size_definitions(self) -> list[str]:
+        lines: dict[Symbol | Derived, str] = {}
+
+        def define(size: Symbol | Derived) -> None:
+            if isinstance(size, Symbol):
+                text = self.printer.call("thread_count") if size == THREADS else self.symbols[size]
+            else:
+                parts = Printer(self.names, self.tables)
+                text = parts.formula(size)
+                for part in parts.sizes:
+                    if part not in lines:
+                        define(part)
+            lines[size] = f"{self.printer.dim(of_atom(size))} = {text}"
+
+        for size in list(self.printer.sizes):
+            if size not in lines:
+                define(size)
+        return list(lines.values())
+
     def _driver(self, calls: list[str]) -> list[str]:
         printer, program = self.printer, self.program
         outputs = self._allocations([x for x in program.outputs if x not in self.late])
         work = [*self._allocations([x for x in self.slots if x not in self.late]), *calls]
-        if THREADS in printer.symbols:
-            printer.support("thread_count")
-        body = [
-            f"{printer.name(s)} = {text}"
-            for s, text in self.symbols.items()
-            if s in printer.symbols
-        ]
+        body = self._size_definitions()
         body += [*outputs, "with workspaces.borrow() as work:", *indented(work or ["pass"])]
         body.append("return " + as_tuple(list(map(printer.name, program.outputs))))
         head = wrapped(f"def {self.entry}(", list(map(printer.name, program.inputs)), "):")

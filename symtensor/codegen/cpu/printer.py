@@ -15,7 +15,17 @@ from symtensor.expr.dtypes import FLOAT64, INT64, DType
 from symtensor.expr.elementwise import TABLE, Row
 from symtensor.expr.origin import Origin
 from symtensor.expr.printing import ATOM, PRECEDENCE, Text, enclosed, infix, negated, number
-from symtensor.expr.size import Atom, Computed, Dim, Size, Symbol, spell
+from symtensor.expr.size import (
+    Atom,
+    Computed,
+    Derived,
+    Dim,
+    Size,
+    Symbol,
+    computed_in,
+    of_atom,
+    spell,
+)
 
 #: How many threads a call may use, which is never 0.
 THREADS = Symbol("threads", -1)
@@ -29,6 +39,10 @@ class Tables:
     libm: dict[str, str] = field(default_factory=dict)
     failures: list[tuple[type[Exception], str]] = field(default_factory=list)
     hosts: list[Any] = field(default_factory=list)
+    sizes: dict[Derived, str] = field(default_factory=dict)
+
+    def name_of(self, size: Derived) -> str:
+        return self.sizes.setdefault(size, f"size_{len(self.sizes) + 1}")
 
 
 class Printer:
@@ -36,8 +50,8 @@ class Printer:
 
     def __init__(self, names: Names, tables: Tables) -> None:
         self.names, self.tables = names, tables
-        #: The named sizes that it has printed.
-        self.symbols: set[Symbol] = set()
+        #: The sizes that it has printed by name. The driver computes them.
+        self.sizes: dict[Symbol | Derived, None] = {}
 
     def support(self, name: str) -> str:
         self.tables.imports.add(name)
@@ -53,11 +67,16 @@ class Printer:
         return spell(dim, self._atom)
 
     def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            self.symbols.add(atom)
-            return self.name(atom)
         if isinstance(atom, Computed):
             return self.name(ir.local_of(atom))
+        if isinstance(atom, Derived) and computed_in([of_atom(atom)]):
+            return self.formula(atom)
+        self.sizes[atom] = None
+        return self.names(
+            atom, atom.name if isinstance(atom, Symbol) else self.tables.name_of(atom)
+        )
+
+    def formula(self, atom: Derived) -> str:
         if atom.function in ("max", "min"):
             return f"{atom.function}({self.dim(atom.left)}, {self.dim(atom.right)})"
         left, right = (enclosed(self._size(side), ATOM) for side in (atom.left, atom.right))
@@ -203,7 +222,7 @@ class Printer:
         elif s.step == 1:
             bounds = bounds[:2] if s.start != 0 else [s.stop]
         steps = f"range({', '.join(map(self.argument, bounds))})"
-        with self.names.block():
+        with self.names.block(keeping=self.sizes):
             head = f"for {self.name(s.index)} in {steps}:"
             body = [*(self._poll() if s.polls else []), *self.block(s.body)]
         return [*_heading(s.title, s.origin), head, *indented(body)]

@@ -8,7 +8,7 @@ from symtensor.expr.markers import Resize
 from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
 from symtensor.expr.shapes import Reshape, Transpose
-from symtensor.expr.size import Dim, estimate
+from symtensor.expr.size import Dim, Size, estimate, maximum, minimum
 from symtensor.loop.loop import Loop
 
 #: Rows that share a weight matrix: enough to reuse what is loaded of it, in few enough blocks
@@ -21,7 +21,7 @@ _LANE_BLOCKS = (32, 16)
 _SMALL_STATE = 64
 
 
-def rows_per_block(single_rows: Loop, rows: Dim) -> int | None:
+def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     """The size of a block, which never depends on the machine, or None to leave loops whole."""
     inner = [node for node in single_rows.body.nodes if isinstance(node, Loop)]
     states = (c.param for loop in inner[:1] for c in loop.carries)
@@ -31,7 +31,7 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> int | None:
     inside = all_nodes(single_rows.outputs)
     products = [x for x in inside if isinstance(x, Expr) and isinstance(x.op, Matmul) and x.scope]
     if any(_has_large_matrix(x) for x in products):
-        return _sharing_rows(rows) if isinstance(rows, int) else None
+        return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
     if state >= _NARROW:
         return 1
     for size in _LANE_BLOCKS:
@@ -51,6 +51,15 @@ def _sharing_rows(rows: int) -> int | None:
     least = max(_FEWEST_SHARING, -(-rows // _MOST_BLOCKS))
     sizes = [rows // n for n in range(2, _MOST_BLOCKS + 1) if rows % n == 0 and rows // n >= least]
     return min(sizes, key=lambda size: abs(size - _BEST_SHARING), default=None)
+
+
+def _halved_while_even(rows: Size) -> Dim:
+    """A named number of rows, halved up to three times while the halves are equal and large."""
+    blocks: Dim = 1
+    for more in (2, 4, 8):
+        is_allowed = minimum(rows // (more * _BEST_SHARING), maximum(1 - rows % more, 0))
+        blocks += more // 2 * is_allowed
+    return rows // blocks
 
 
 def _is_stored_by_rows(x: Expr) -> bool:

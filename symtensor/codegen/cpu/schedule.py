@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from symtensor.codegen import views
@@ -16,13 +17,14 @@ from symtensor.codegen.ir import (
     Local,
     Parallel,
     Product,
+    Repeat,
     Statement,
     blocks_of,
     walk,
 )
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.size import Dim, Size, estimate
+from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate
 
 #: Less work than this is not worth a compiled function of its own and a hand-over to threads.
 _THREADED_COST = 400_000
@@ -33,20 +35,24 @@ _BRIEF = 5_000_000
 #: The work in one chunk of a kernel.
 _CHUNK_COST = 100_000
 _PART_ROWS, _PART_COLUMNS, _PART_ROUNDING, _MOST_PARTS = 48, 64, 16, 16
-#: Beside a serial loop, a named size is most likely the number of its steps.
-_LIKELY_SIZE = {True: 1_000, False: 1_000_000}
+#: Guesses at named sizes: for the steps of a loop, for its other axes, and where there is no loop.
+_LIKELY_STEPS, _LIKELY_WIDTH, _LIKELY_SIZE = 1_000, 32, 1_000_000
 
 
 def schedule(block: list[Statement]) -> list[Statement]:
     """The outermost statements of a program, as the printer takes them."""
-    has_loops = any(isinstance(statement, For) for statement in walk(block))
-    shared = [_on_threads(statement, _LIKELY_SIZE[has_loops]) for statement in block]
-    return _in_loops(shared, on_worker=False)
+    lengths = [s.stop for s in walk(block) if isinstance(s, For | Parallel)]
+    steps = {leaf for length in lengths for leaf in sizes.leaves_of(length)}
+
+    def guess(leaf: Symbol | Computed) -> int:
+        return _LIKELY_STEPS if leaf in steps else _LIKELY_WIDTH if lengths else _LIKELY_SIZE
+
+    return _in_loops([_on_threads(statement, guess) for statement in block])
 
 
-def _on_threads(statement: Statement, likely_size: int) -> Statement:
+def _on_threads(statement: Statement, guess: Callable[[Symbol | Computed], int]) -> Statement:
     cost = cost_of([statement])
-    is_large = cost is None or sizes.substitute(cost, lambda _: likely_size) >= _THREADED_COST
+    is_large = cost is None or sizes.substitute(cost, guess) >= _THREADED_COST
     if isinstance(statement, Parallel) and not is_large:
         return as_serial(statement)
     if cost is None or not is_large:
@@ -116,17 +122,23 @@ def _product_in_parts(product: Product) -> Statement:
     return Parallel(part, count, [one], [], name, title, product.origin, cost_of([product]))
 
 
-def _in_loops(block: list[Statement], on_worker: bool) -> list[Statement]:
+def _in_loops(
+    block: list[Statement], on_worker: bool = False, in_loop: bool = False
+) -> list[Statement]:
     result: list[Statement] = []
     for statement in block:
         if isinstance(statement, Kernel):
-            result += loops_for(statement)
+            result += loops_for(statement, in_loop)
             continue
         if isinstance(statement, Product):
             statement.serial = on_worker
         if isinstance(statement, For) and isinstance(cost := cost_of([statement]), int):
             statement.polls &= cost >= _BRIEF
         for inner in blocks_of(statement):
-            inner[:] = _in_loops(inner, on_worker or isinstance(statement, Parallel))
+            is_shared, repeats = (
+                isinstance(statement, Parallel),
+                isinstance(statement, For | Repeat),
+            )
+            inner[:] = _in_loops(inner, on_worker or is_shared, in_loop or repeats)
         result.append(statement)
     return result

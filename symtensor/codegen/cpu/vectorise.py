@@ -105,8 +105,8 @@ def merge_axes(kernel: Kernel) -> None:
 
 
 class _Nest:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, in_loop: bool) -> None:
+        self.kernel, self.in_loop = kernel, in_loop
         #: For each local of the kernel, the axes that it varies with.
         self.varies: dict[Any, set[Local]] = {axis: {axis} for axis, _ in kernel.axes}
         for statement in kernel.body:
@@ -150,7 +150,7 @@ class _Nest:
         over = next(iter(reduced)) if len(reduced) == 1 else ()
         rows = math.prod(estimate(extent) for axis, extent in axes if axis in over)
         is_fixed = not any(isinstance(extent, Size) for axis, extent in axes if axis in over)
-        if self.lane not in over and is_fixed and rows <= _FEW_ROWS:
+        if self.lane not in over and (is_fixed or self.in_loop) and rows <= _FEW_ROWS:
             return sorted(axes, key=lambda pair: pair[0] in over)
         return list(axes)
 
@@ -245,7 +245,7 @@ class _Nest:
         )
 
 
-def loops_for(kernel: Kernel) -> list[Statement]:
-    """The statements that run a kernel on one thread."""
+def loops_for(kernel: Kernel, in_loop: bool = False) -> list[Statement]:
+    """The statements that run a kernel on one thread. In a loop, its data is likely in cache."""
     merge_axes(kernel)
-    return _Nest(kernel).statements()
+    return _Nest(kernel, in_loop).statements()
