@@ -178,7 +178,7 @@ def test_mixed_dtypes_are_refused():
 
 
 SOURCES = {
-    "lu": """def f(a, (pivots, 0), b, n, k):
+    "lu": """def f(a, pivots, b, n, k):
     singular = lu_factor(a, (pivots, 0), n)
     if not singular:
         lu_solve(a, (pivots, 0), b, n, k)
