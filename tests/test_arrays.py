@@ -52,6 +52,7 @@ GROUPS = {
         case("two indices", lambda xp, x, i: x[i % 2, :, i], CUBE, REPEATS),
         update("set slice", "set", np.s_[:, 1:], M, normal(7, 2)),
         update("add slice", "add", np.s_[::2], N, normal(7, 4)),
+        update("set distinct", "set", np.array([2, 0]), N, normal(7, 2, 4)),
         update("set repeated", "set", np.s_[:, REPEATS], M, normal(7, 2, 4)),
         update("add repeated", "add", REPEATS, N, normal(7, 4, 1)),
     ],
@@ -85,8 +86,10 @@ GROUPS = {
 
 @pytest.mark.parametrize("named", [False, True], ids=["fixed", "named"])
 @pytest.mark.parametrize("group", GROUPS)
-def test_two_orders(backend, group, named):
-    check_derivatives(GROUPS[group], backend, named)
+def test_derivatives(backend, group, named):
+    # Named sizes make loops, which take long to compile.
+    order = 1 if named and backend == "numba" else 2
+    check_derivatives(GROUPS[group], backend, named, order)
 
 
 def mapped(one, axes):

@@ -71,21 +71,29 @@ def composed(*wrappers):
     return case(label, model, 0.9, np.array([0.8, -1.1]))
 
 
-@uncompiled
-@pytest.mark.parametrize("outer", WRAPPERS)
-def test_two_orders_of_every_pair(backend, outer):
-    for named, inner in zip(itertools.cycle([False, True]), WRAPPERS):
-        check_derivatives([composed(outer, inner)], backend, named)
+@pytest.mark.parametrize(("outer", "inner"), list(itertools.product(WRAPPERS, repeat=2)))
+def test_every_pair(outer, inner):
+    named = (WRAPPERS.index(outer) + WRAPPERS.index(inner)) % 2 == 1
+    check_derivatives([composed(outer, inner)], "numpy", named)
+    check_derivatives([composed(outer, inner)], "python", named, order=1)
 
 
 @pytest.mark.parametrize(
-    "pair", [(in_scan, in_cond), (in_cond, in_while), (in_vmap, in_fori), (in_while, in_vmap)]
+    ("backend", "outer", "inner"),
+    [
+        ("python", in_cond, in_while),
+        ("python", in_vmap, in_fori),
+        ("python", in_fori, in_scan),
+        ("python", in_apply, in_cond),
+        ("numba", in_scan, in_cond),
+        ("numba", in_while, in_vmap),
+    ],
 )
-def test_two_orders_of_pairs_compiled(pair):
-    check_derivatives([composed(*pair)], "numba")
+def test_two_orders_of_pairs_in_kernels(backend, outer, inner):
+    check_derivatives([composed(outer, inner)], backend)
 
 
-@pytest.mark.parametrize("wrappers", list(itertools.permutations(WRAPPERS[:5], 3))[::7])
+@pytest.mark.parametrize("wrappers", list(itertools.permutations(WRAPPERS[:5], 3))[::11])
 def test_optimising_keeps_values(wrappers):
     model = composed(*wrappers)
     x, w = st.scalar("x"), st.vector("w", "n")

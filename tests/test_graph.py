@@ -170,10 +170,20 @@ def test_emitted_source_does_not_depend_on_what_was_built_before():
 def test_a_chain_far_deeper_than_the_stack():
     x = y = st.scalar("x")
     for _ in range(100_000):
-        y = -y
-    assert len(repr(y)) < 200
+        y = st.copy(y)
+    assert repr(2 * y) == "2.0 * x"
     assert simplify([y])[0] is x
-    assert st.grad(y, x).eval({x: 3.0}) == 1
+    assert st.grad(y * y, x).eval({x: 3.0}) == 6
+
+
+def test_a_long_chain_of_arithmetic():
+    x = y = st.scalar("x")
+    for _ in range(600):
+        y = y * 1.001 + 1
+    assert len(repr(y)) < 400
+    growth = 1.001**600
+    results = evaluate({x: 0.0}, [y, st.grad(y, x)], "python")
+    assert_close(results, [(growth - 1) / 0.001, growth])
 
 
 def test_repr_reads_like_the_code():

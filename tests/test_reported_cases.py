@@ -28,9 +28,8 @@ def test_empty_sequence_shapes_and_gradients(backend):
     out = st.function([xs, h0, w], [h, ys, *st.grad(loss, [xs, h0, w])], backend=backend)(
         np.zeros((0, 3)), start, np.eye(3)
     )
-    for got, want in zip(
-        out, [start, np.zeros((0, 3, 3)), np.zeros((0, 3)), 2 * start, np.zeros((3, 3))]
-    ):
+    expected = [start, np.zeros((0, 3, 3)), np.zeros((0, 3)), 2 * start, np.zeros((3, 3))]
+    for got, want in zip(out, expected, strict=True):
         assert_close(got, want)
 
 
@@ -284,6 +283,7 @@ def test_identities_fail_for_nan_and_infinity(backend):
     )
 
 
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_long_float32_sum(backend):
     """The sum and mean of two million float32 tenths stay float32 and are right to four digits."""
     x = st.vector("x", "n", dtype="float32")

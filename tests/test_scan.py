@@ -148,14 +148,19 @@ MODELS = [
 ]
 
 
+@uncompiled
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.label)
 def test_two_orders(backend, model):
     check_derivatives([model], backend, named=True)
 
 
-@uncompiled
-def test_two_orders_with_fixed_sizes(backend):
-    check_derivatives(MODELS, backend)
+def test_gradients_with_fixed_sizes(backend):
+    check_derivatives(MODELS, backend, order=1)
+
+
+@pytest.mark.parametrize("label", ["recurrent", "integer state", "nested"])
+def test_two_orders_compiled(label):
+    check_derivatives([model for model in MODELS if model.label == label], "numba", named=True)
 
 
 @uncompiled

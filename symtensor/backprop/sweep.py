@@ -174,7 +174,8 @@ def _is_variable(x: Node) -> bool:
 
 def adjoint_labels(x: Expr) -> tuple[str | None, str | None]:
     """The name and comment that the gradient of `x` has in emitted source."""
-    return (f"d_{x.name}", f"dL/d{x.name}") if x.name else (None, None)
+    name = x.name or x.alias
+    return (f"d_{name}", f"dL/d{name}") if name else (None, None)
 
 
 def _named_after(delta: Expr, x: Expr) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.elementwise import where
-from symtensor.expr.leaves import Iota
+from symtensor.expr.leaves import Constant, Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.shapes import filled, reshaped, spread, transposed, zeros_of
@@ -18,6 +18,15 @@ from symtensor.expr.shapes import filled, reshaped, spread, transposed, zeros_of
 def _with_row_numbers(indices: list[Expr]) -> list[Expr]:
     shape = indices[0].shape
     return [spread(Iota(shape[0])(), shape, [0]), *indices]
+
+
+def _may_repeat(indices: list[Expr]) -> bool:
+    def is_distinct(index: Expr) -> bool:
+        if isinstance(index.op, Constant):
+            return np.unique(index.op.value).size == index.op.value.size
+        return not index.shape
+
+    return not any(map(is_distinct, indices))
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class Scatter(Op):
         if not sweep.wants(values):
             return
         picked, shape = Gather()(delta, *indices), indices[0].shape
-        if not self.accumulate and shape:
+        if not self.accumulate and _may_repeat(indices):
             order = reshaped(Iota(indices[0].size)(), shape)
             last = self(filled(0, INT64, x.shape[: len(indices)]), order, *indices)
             kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))

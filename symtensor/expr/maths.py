@@ -46,6 +46,13 @@ def _over_radius(a: Expr, radius: Expr) -> Expr:
     return a / where(radius == 0, math.inf, radius)
 
 
+# These appear in derivatives above their own rows.
+rint: Callable[..., Expr]
+sign: Callable[..., Expr]
+copysign: Callable[..., Expr]
+cos: Callable[..., Expr]
+cosh: Callable[..., Expr]
+
 add = define("add", lambda *_: 1, lambda *_: 1, symbol="+")
 subtract = define("subtract", lambda *_: 1, lambda *_: -1, symbol="-")
 multiply = define("multiply", lambda y, a, b: b, lambda y, a, b: a, symbol="*")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from symtensor.expr.dtypes import DType
 from symtensor.expr.op import Op, Type
-from symtensor.expr.origin import current_origin, located
+from symtensor.expr.origin import current_origin, located, variables_holding
 from symtensor.expr.size import Dim, Shape, Size, computed_in, count
 
 _serials = itertools.count()
@@ -29,21 +29,35 @@ class Node:
     """A node has identity: equal computations stay distinct until they are simplified.
 
     `deps` are the nodes that must be computed first, those that sizes depend on included, and
-    `scope` holds the binders whose parameters it depends on. `name` and `note` are for people.
+    `scope` holds the binders whose parameters it depends on. `name` and `note` are for people,
+    and so is `alias`, the Python variable that held it, which only emitted source uses.
     """
 
-    __slots__ = ("deps", "name", "note", "origin", "scope", "serial")
+    __slots__ = ("alias", "deps", "name", "note", "origin", "scope", "serial")
 
     def __init__(self, deps: Iterable[Node]) -> None:
         self.deps = tuple(deps)
         self.name: str | None = None
         self.note: str | None = None
+        self.alias: str | None = None
         self.origin = current_origin()
         self.serial = next(_serials)
         self.scope = _OUTERMOST
         for dep in self.deps:
             if not dep.scope <= self.scope:
                 self.scope = self.scope | dep.scope if self.scope else dep.scope
+            if dep.origin != self.origin:
+                dep.learn_alias()
+
+    def learn_alias(self) -> None:
+        """Remember what the user's running code calls this node."""
+        is_parameter = bool(self.scope) and not self.deps
+        if self.alias is not None or (self.name is not None and not is_parameter):
+            return
+        if names := variables_holding(self):
+            self.alias = self.name if self.name in names else names[0]
+            # A parameter's name is only our guess, such as `state_0` for the `m` in `m, p = state`.
+            self.name = self.alias if is_parameter else None
 
     @property
     def can_fail(self) -> bool:

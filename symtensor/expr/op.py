@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -52,6 +53,11 @@ class Batch(NamedTuple):
         return [x if batched else repeat_leading(x, self.size) for x, batched in pairs]
 
 
+@functools.cache
+def _snake_case(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_")
+
+
 @dataclasses.dataclass(frozen=True)
 class Op:
     """A primitive with its static parameters. Equal ops on the same inputs give equal values.
@@ -72,8 +78,7 @@ class Op:
     @property
     def name(self) -> str:
         """The name of its backward rule in the registry, and in printed expressions."""
-        letters = (f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)
-        return "".join(letters).lstrip("_")
+        return _snake_case(type(self).__name__)
 
     def infer(self, *inputs: Expr) -> Type:
         """The type of the result."""
@@ -107,7 +112,7 @@ class Op:
 
     def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
         """The same op with other sizes."""
-        if not any(isinstance(size, Size) for size in self.sizes()):
+        if not self.size_fields or not any(isinstance(size, Size) for size in self.sizes()):
             return self
         changes: dict[str, Any] = {}
         for name in self.size_fields:

@@ -7,6 +7,8 @@ from types import FrameType
 from typing import NamedTuple, TypeVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+#: Searching a larger namespace for every node would make building slow.
+_MOST_VARIABLES = 500
 _E = TypeVar("_E", bound=BaseException)
 
 
@@ -31,10 +33,23 @@ def current_origin() -> Origin:
     """The innermost caller outside this package, unless a pass is working on behalf of a node."""
     if _inherited.origin is not None:
         return _inherited.origin
+    frame = _users_frame()
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _users_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno)
+    return frame
+
+
+def variables_holding(value: object) -> list[str]:
+    """The names that the user's running function has for `value`."""
+    variables = {} if _inherited.origin is not None else _users_frame().f_locals
+    if len(variables) > _MOST_VARIABLES:
+        return []
+    return [name for name, held in variables.items() if held is value and name[:1] != "_"]
 
 
 class building_for:

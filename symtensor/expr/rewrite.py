@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from symtensor.expr.leaves import Constant, SizeValue
 from symtensor.expr.markers import Label, Pin
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
-from symtensor.expr.size import Computed, Dim, Symbol, of_atom, substitute
+from symtensor.expr.size import Computed, Dim, Symbol, computed_in, of_atom, substitute
 
 
 def size_of_scalar(x: Expr) -> Dim:
@@ -25,6 +26,7 @@ def size_of_scalar(x: Expr) -> Dim:
 def inherit(new: Node, old: Node) -> None:
     """Give a node that a pass has just built the name and comment of the one it stands for."""
     new.name, new.note = old.name or new.name, old.note or new.note
+    new.alias = old.alias or new.alias
 
 
 class Rewriter:
@@ -87,7 +89,7 @@ class Rewriter:
                 return of_atom(leaf)
             return size_of_scalar(self.done.get(leaf.value, leaf.value))
 
-        return substitute(dim, value_of)
+        return substitute(dim, value_of) if computed_in([dim]) else dim
 
     def body(self, body: Body, params: Sequence[Expr]) -> list[Expr]:
         # Several compounds may share a body, so what its nodes become is kept apart.
@@ -142,20 +144,22 @@ def in_every_region(
 ) -> list[Expr]:
     """Apply `transform` to the outermost region, then to each body within what it returns."""
     roots = transform(roots, binder)
-    if not any(isinstance(node, Compound) for node in region(roots, binder)):
-        return list(roots)
-    return _Descent(transform).run(roots, None if binder is None else lambda n: binder in n.scope)
+    edits: dict[Expr, Expr] = {}
+    for node in region(roots, binder):
+        if isinstance(node, Compound):
+            new = {b: in_every_region(b.results, transform, b.binder) for b in node.bodies}
+            if any(any(map(operator.is_not, new[body], body.results)) for body in new):
+                with building_for(node.origin):
+                    edits.update(zip(node.results, node.rebuild(_WithResults(new)), strict=True))
+    return edit(roots, edits, binder) if edits else list(roots)
 
 
-class _Descent(Rewriter):
-    def __init__(self, transform: RegionPass) -> None:
+class _WithResults(Rewriter):
+    """Rebuilds a compound with other results for its bodies, written in their old parameters."""
+
+    def __init__(self, results: Mapping[Body, Sequence[Expr]]) -> None:
         super().__init__({})
-        self.transform = transform
-
-    def reaches_into(self, node: Compound) -> bool:
-        return True
+        self.results = results
 
     def body(self, body: Body, params: Sequence[Expr]) -> list[Expr]:
-        plain = Rewriter({x: self.operand(x) for x in body.free})
-        (binder,) = params[0].scope
-        return in_every_region(plain.body(body, params), self.transform, binder)
+        return Rewriter({}).body(Body(body.params, self.results[body]), params)

@@ -201,12 +201,15 @@ class Size:
     of an expression, its result compares the values.
     """
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "computed", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
         atom = self.atom
         self._hash = hash(atom.name if isinstance(atom, Symbol) else terms)
+        values = (leaf.value for leaf in leaves_of(self) if isinstance(leaf, Computed))
+        #: The Scalars that it depends on.
+        self.computed = tuple(dict.fromkeys(values))
 
     @property
     def atom(self) -> Atom | None:
@@ -370,8 +373,7 @@ def leaves_of(dim: Dim) -> Iterator[Symbol | Computed]:
 
 def computed_in(dims: Iterable[Dim]) -> tuple[Expr, ...]:
     """The Scalars that these sizes depend on."""
-    found = (leaf for dim in dims if isinstance(dim, Size) for leaf in leaves_of(dim))
-    return tuple({leaf.value: None for leaf in found if isinstance(leaf, Computed)})
+    return tuple({x: None for dim in dims if isinstance(dim, Size) for x in dim.computed})
 
 
 def substitute(dim: Dim, value_of: Callable[[Symbol | Computed], Any]) -> Any:
@@ -385,7 +387,19 @@ def substitute(dim: Dim, value_of: Callable[[Symbol | Computed], Any]) -> Any:
         left, right = substitute(atom.left, value_of), substitute(atom.right, value_of)
         return FUNCTIONS[atom.function](left, right)
 
-    return sum(k * math.prod(map(replaced, atoms)) for atoms, k in dim.terms)
+    if dim.atom is not None:
+        return replaced(dim.atom)
+    terms: list[tuple[Monomial, int]] = []
+    for atoms, k in dim.terms:
+        factors = list(map(replaced, atoms))
+        symbolic = [factor for factor in factors if isinstance(factor, Size)]
+        k *= math.prod(factor for factor in factors if not isinstance(factor, Size))
+        if not symbolic:
+            terms.append(((), k))
+        elif k:
+            product = math.prod(symbolic[1:], start=symbolic[0])
+            terms += ((monomial, k * j) for monomial, j in _terms(product))
+    return _collect(terms)
 
 
 def estimate(dim: Dim) -> int:

@@ -68,7 +68,8 @@ def _fused(group: list[Loop]) -> dict[Expr, Expr]:
     fused = Loop(group[0].header, step.index, carries, list(feeds.values()), outputs)
     fused.origin = group[0].origin
     old = [*(x for loop in group for x in loop.finals), *(x for loop in group for x in loop.fors)]
-    return dict(zip(old, fused.results, strict=True))
+    # Now, before inner loops are fused too, which would hide that the carries are equal.
+    return dict(zip(old, share_carries(fused) or fused.results, strict=True))
 
 
 def share_carries(loop: Loop) -> Sequence[Expr] | None:
