@@ -179,7 +179,12 @@ def adjoint_labels(x: Expr) -> tuple[str | None, str | None]:
 
 
 def _named_after(delta: Expr, x: Expr) -> Expr:
-    return labelled(delta, *adjoint_labels(x)) if x.name else delta
+    if x.name:
+        return labelled(delta, *adjoint_labels(x))
+    if x.alias and uniform_value(delta) is None:
+        delta = labelled(delta)
+        delta.alias = adjoint_labels(x)[0]
+    return delta
 
 
 def require_differentiable(x: Any) -> None:

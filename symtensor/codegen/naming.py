@@ -36,7 +36,7 @@ class Names:
     """Gives each thing a name that nothing else in view has."""
 
     def __init__(self, reserved: Iterable[str], outer: Names | None = None) -> None:
-        self._taken = set(reserved) | (outer._taken if outer else set())
+        self._taken: set[str] = set(reserved) | (outer._taken if outer else set())
         self._names: dict[Hashable, str] = dict(outer._names) if outer else {}
         self._next_suffix: dict[str, int] = {}
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from symtensor.expr.graph import Compound, region, toposort, users_of
+from symtensor.expr.factorisations import Solve
+from symtensor.expr.graph import Compound, all_nodes, region, toposort, users_of
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
+from symtensor.expr.products import Matmul
 from symtensor.expr.rewrite import edit, in_every_region
+from symtensor.expr.shapes import Reshape
 from symtensor.expr.simplify import prune, simplify
 from symtensor.loop import hoisting
 from symtensor.loop.blocking import RowsPerBlock, split_rows
@@ -26,8 +29,8 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
     `rows_per_block` is the target's choice of how to split batched loops.
     """
     if not any(isinstance(node, Compound) for node in toposort(roots)):
-        return simplify(roots)
-    result = simplify(rewrite_loops(roots, _anywhere(in_chunks)) or roots)
+        return _named_by_aliases(simplify(roots))
+    result = _named_by_aliases(simplify(rewrite_loops(roots, _anywhere(in_chunks)) or roots))
     result = simplify(merge_loops(result))
     # Fusing one loop shows that the next one's carries start equal, and so on.
     while (shared := rewrite_loops(result, _anywhere(share_carries))) is not None:
@@ -44,6 +47,18 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
     ):
         result = _tidied(rewrite_loops(result, rewrite), result)
     return result
+
+
+def _named_by_aliases(roots: list[Expr]) -> list[Expr]:
+    """Simplified nodes are ours to name, apart from variables, which have names."""
+    for node in all_nodes(roots):
+        node.name = node.name or node.alias
+        # The product under `v = a @ x` is what gets computed and saved, not its reshaping.
+        if isinstance(node, Expr) and isinstance(node.op, Reshape) and node.name:
+            (inner,) = node.inputs
+            if isinstance(inner.op, Matmul | Solve) and not inner.name:
+                inner.name = node.name
+    return roots
 
 
 def _tidied(changed: list[Expr] | None, before: list[Expr]) -> list[Expr]:

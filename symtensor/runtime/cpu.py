@@ -29,7 +29,7 @@ class CpuProgram:
         # A size that seemed to depend on data may have turned out not to.
         found = graph.checkable(requirements_of(roots))
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
-        names = [root.name for root in graph.roots]
+        names = [root.name or root.alias for root in graph.roots]
         names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
         self._module = write_module(lower(inputs, roots, names), name, compiled)
         self.source = self._module.source

@@ -40,6 +40,8 @@ class FunctionGraph:
         assigned = _checked_updates(updates)
         self.updated = list(assigned)
         roots = [*map(as_expr, leaves), *assigned.values()]
+        for root in roots:
+            root.learn_alias()
         if givens:
             roots = Patch(dict(givens)).apply(roots)
         # An intermediate among the inputs cuts the graph there.
