@@ -15,7 +15,7 @@ from symtensor.expr.markers import Checked, StopGradient, labelled, resize
 from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.origin import building_for, located
-from symtensor.expr.promotion import adopt_dtype, cast
+from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
 from symtensor.expr.shapes import filled, zeros_of
 from symtensor.expr.size import Requirement
 
