@@ -19,8 +19,9 @@ class Function:
     """A compiled function of arrays. `symtensor.function` makes them."""
 
     def __init__(self, graph: FunctionGraph, backend: str, name: str) -> None:
-        if backend not in ("numba", "numpy", "python"):
-            raise located(ValueError, f'backend is "numba", "numpy" or "python", not {backend!r}')
+        if backend not in ("numba", "cupy", "numpy", "python"):
+            known = '"numba", "cupy", "numpy" or "python"'
+            raise located(ValueError, f"backend is {known}, not {backend!r}")
         self._graph, self._backend, self.name = graph, backend, name
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated
@@ -31,6 +32,13 @@ class Function:
         if backend == "numpy":
             self._order = toposort(graph.roots)
             self._run = self._evaluate
+        elif backend == "cupy":
+            from symtensor.runtime.cuda import CudaProgram
+
+            self._program: Any = CudaProgram(graph, name)
+            self._signature, self._run = self._program.signature(), self._program.load()
+            # The program finds the shared values itself, and keeps them on the device.
+            self._shared = []
         else:
             from symtensor.runtime.cpu import CpuProgram
 
@@ -48,7 +56,7 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self._signature.arrays(args, kwargs)
         if self._shared:
-            arrays += [x.array for x in self._shared]
+            arrays += [np.asarray(x.array) for x in self._shared]
         results = list(self._run(*arrays))
         if self._updated:
             for target, array in zip(self._updated, results[self._count :], strict=True):
@@ -96,8 +104,8 @@ def function(
     """Compile `outputs`, an expression or a nested container of them, as a function of `inputs`.
 
     `updates` maps shared variables to new values, which are all assigned once a call has
-    succeeded. `givens` replaces expressions first, as a Patch does. `backend` is "numba", "numpy"
-    (the reference evaluator) or "python" (the emitted source, uncompiled). With
+    succeeded. `givens` replaces expressions first, as a Patch does. `backend` is "numba", "cupy"
+    (a GPU), "numpy" (the reference evaluator) or "python" (the emitted source, uncompiled). With
     `on_singular="nan"`, a failed factorisation gives NaN instead of raising.
     """
     return Function(
@@ -107,8 +115,12 @@ def function(
 
 def emit(inputs: Any, outputs: Any, target: str = "numba", *, name: str | None = None) -> str:
     """The source that `function` would compile, without compiling it."""
+    if target == "cuda":
+        from symtensor.runtime.cuda import CudaProgram
+
+        return CudaProgram(FunctionGraph(inputs, outputs), _name(name)).source
     if target != "numba":
-        raise located(ValueError, f'the only target is "numba", not {target!r}')
+        raise located(ValueError, f'target is "numba" or "cuda", not {target!r}')
     from symtensor.runtime.cpu import CpuProgram
 
     return CpuProgram(FunctionGraph(inputs, outputs), _name(name), compiled=True).source

@@ -1,0 +1,1 @@
+"""The CUDA target: a schedule of launches, their C++ text, and the driver that issues them."""

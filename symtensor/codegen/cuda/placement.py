@@ -1,0 +1,105 @@
+"""Choosing who runs each statement, by a rough count of the cycles that each choice would take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from symtensor.codegen import ir
+from symtensor.codegen.cost import cost_of
+from symtensor.codegen.cuda.steps import BLOCK_THREADS, Team, guess
+from symtensor.expr.size import Dim, Size, count
+
+#: Matrices up to this size are factorised by one block, and others by cuSOLVER.
+LARGEST_BLOCK_FACTORISATION = 64
+
+_LAUNCH, _BARRIER, _OPERATION = 10_000, 100, 4
+#: How many threads, and how many blocks, make full progress at once.
+_BUSY_THREADS, _BUSY_BLOCKS = 30_000, 500
+#: Taking a large array for a small one costs far more than the reverse, so guess high.
+_NAMED_EXTENT, _NAMED_STEPS = 100_000, 1_000
+_THREADS = {Team.THREAD: 1, Team.BLOCK: BLOCK_THREADS, Team.GRID: _BUSY_THREADS}
+
+
+def team_for(statement: ir.Statement) -> Team | None:
+    """Who runs a statement that the driver reaches; for a Parallel, who runs each iteration.
+
+    None stands for the driver itself, with its libraries.
+    """
+    options = _options(statement)
+    return min(options, key=options.__getitem__)
+
+
+def _options(statement: ir.Statement) -> dict[Team | None, float]:
+    if isinstance(statement, ir.Routine):
+        return _routine_options(statement)
+    options: dict[Team | None, float] = {}
+    if not _needs_driver([statement], in_loop=False):
+        if isinstance(statement, ir.Parallel):
+            rows = guess(statement.stop)
+            for team, busy in ((Team.THREAD, _BUSY_THREADS), (Team.BLOCK, _BUSY_BLOCKS)):
+                options[team] = math.ceil(rows / busy) * _cycles(statement.body, team, _NAMED_STEPS)
+        else:
+            for team in (Team.THREAD, Team.BLOCK):
+                options[team] = _cycles([statement], team, _NAMED_EXTENT)
+    if isinstance(statement, ir.Kernel | ir.Product):
+        on_grid = _LAUNCH + _cycles([statement], Team.GRID, _NAMED_EXTENT)
+        options[Team.GRID if isinstance(statement, ir.Kernel) else None] = on_grid
+    elif blocks := ir.blocks_of(statement):
+        once = _LAUNCH + sum(min(_options(s).values()) for block in blocks for s in block)
+        options[None] = _trips(statement) * once
+    return options or {None: _LAUNCH}
+
+
+def _sizes(routine: ir.Routine) -> list[Dim]:
+    return [x for x in routine.arguments if isinstance(x, Size) or type(x) is int]
+
+
+def _routine_options(routine: ir.Routine) -> dict[Team | None, float]:
+    """The order of the matrix alone decides, so that cuSOLVER only gets factors of its own."""
+    n, *sides = _sizes(routine)
+    if isinstance(n, Size) or n > LARGEST_BLOCK_FACTORISATION:
+        return {None: 3 * _LAUNCH + _cycles([routine], Team.GRID, _NAMED_STEPS)}
+    team = Team.GRID if sides and guess(sides[0]) > BLOCK_THREADS else Team.BLOCK
+    return {team: _cycles([routine], team, _NAMED_EXTENT)}
+
+
+def _needs_driver(block: Iterable[ir.Statement], in_loop: bool) -> bool:
+    for statement in block:
+        if isinstance(statement, ir.Host | ir.Allocate):
+            return True
+        if isinstance(statement, ir.Break) and not in_loop:
+            return True
+        is_inside = in_loop or isinstance(statement, ir.Repeat)
+        if any(_needs_driver(inner, is_inside) for inner in ir.blocks_of(statement)):
+            return True
+    return False
+
+
+def _trips(statement: ir.Statement) -> int:
+    if isinstance(statement, ir.For | ir.Parallel):
+        return max(guess(statement.stop, _NAMED_STEPS), 1)
+    return _NAMED_STEPS if isinstance(statement, ir.Repeat) else 1
+
+
+def _cycles(block: Iterable[ir.Statement], team: Team, named: int) -> float:
+    return sum(_cycles_of(statement, team, named) for statement in block)
+
+
+def _cycles_of(s: ir.Statement, team: Team, named: int) -> float:
+    def shared(points: Dim, each: int) -> float:
+        barrier = 0 if team is Team.THREAD else _BARRIER
+        return barrier + math.ceil(guess(points, named) / _THREADS[team]) * each * _OPERATION
+
+    if isinstance(s, ir.Kernel):
+        each = guess(cost_of([*s.body, *s.outputs]) or 1)
+        return shared(count(extent for _, extent in s.axes), each)
+    if isinstance(s, ir.Product):
+        return shared(count((*s.a.shape, s.b.shape[1])), 3)
+    if isinstance(s, ir.Routine):
+        n, *sides = _sizes(s)
+        return shared(sides[0] if sides else n, guess(n * n, named))
+    if blocks := ir.blocks_of(s):
+        return _trips(s) * sum(_cycles(block, team, named) for block in blocks)
+    # The warps of a block all repeat the work on registers.
+    return _OPERATION * guess(cost_of([s]) or 1) * (1 if team is Team.THREAD else 2)

@@ -1,0 +1,31 @@
+"""Which batched loops are split into single rows, each for a thread or a block of its own."""
+
+from __future__ import annotations
+
+from symtensor.codegen.cuda.steps import guess
+from symtensor.expr.factorisations import Factorisation
+from symtensor.expr.graph import Compound, all_nodes
+from symtensor.expr.node import Expr
+from symtensor.expr.products import Matmul
+from symtensor.expr.size import Dim, computed_in
+from symtensor.loop.loop import Loop
+
+#: A block does this many operations in about the time that a launch takes.
+_BLOCK_WORK = 2**16
+
+
+def rows_per_block(loop: Loop, rows: Dim) -> int | None:
+    """One row, unless a step of one row is work enough for the whole device."""
+    inner = [node for node in loop.body.nodes if isinstance(node, Compound)]
+    results = [x for node in inner for body in node.bodies for x in body.results]
+    outside = set(all_nodes([x for node in inner for x in node.deps]))
+    in_steps = [x for x in all_nodes(results) if isinstance(x, Expr) and x not in outside]
+    # Memory that is sized step by step needs the driver, which would then take one row at a time.
+    if any(computed_in(x.shape) or x.op.is_opaque for x in in_steps):
+        return None
+    return 1 if all(_work(x) <= _BLOCK_WORK for x in in_steps) else None
+
+
+def _work(x: Expr) -> int:
+    is_cubic = isinstance(x.op, Matmul | Factorisation)
+    return guess(x.size * x.inputs[0].shape[-1] if is_cubic else x.size)

@@ -1,0 +1,111 @@
+template <class T> constexpr bool is_float = T(0.25) != T(0.5);
+
+DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+
+DEVICE double quiet_nan() { return __longlong_as_double(0x7ff8000000000000LL); }
+
+// Integers wrap, as in NumPy, which C++ promises only for unsigned ones.
+template <class T> DEVICE auto widened(T x) {
+    if constexpr (is_float<T>) return x;
+    else if constexpr (sizeof(T) == 8) return uint64(x);
+    else return uint32(x);
+}
+
+template <class T> DEVICE T add(T a, T b) { return T(widened(a) + widened(b)); }
+
+template <class T> DEVICE T subtract(T a, T b) { return T(widened(a) - widened(b)); }
+
+template <class T> DEVICE T multiply(T a, T b) { return T(widened(a) * widened(b)); }
+
+template <class T> DEVICE T negative(T a) { return T(-widened(a)); }
+
+template <class T> DEVICE T absorbing_multiply(T a, T b) {
+    return a == 0 || b == 0 ? T(0) : multiply(a, b);
+}
+
+template <class T> DEVICE T maximum(T a, T b) { return a >= b || a != a ? a : b; }
+
+template <class T> DEVICE T minimum(T a, T b) { return a <= b || a != a ? a : b; }
+
+template <class T> DEVICE bool is_negative(T a) { return !(a > T(0)) && a != T(0) && a == a; }
+
+template <class T> DEVICE T absolute(T a) {
+    if constexpr (is_float<T>) return fabs(a);
+    else return is_negative(a) ? negative(a) : a;
+}
+
+template <class T> DEVICE T sign(T a) {
+    return a > T(0) ? T(1) : a == T(0) ? T(0) : a == a ? T(-1) : a;
+}
+
+// What is left by a division that rounds towards zero.
+template <class T> DEVICE T truncated_remainder(T a, T b) {
+    if constexpr (is_float<T>) return fmod(a, b);
+    else return b == 0 || (is_negative(b) && b == T(-1)) ? T(0) : T(a % b);
+}
+
+template <class T> DEVICE T floor_remainder(T a, T b) {
+    const T left = truncated_remainder(a, b);
+    if constexpr (is_float<T>) {
+        if (left == 0) return copysign(T(0), b);
+    }
+    return left != 0 && is_negative(left) != is_negative(b) ? add(left, b) : left;
+}
+
+template <class T> DEVICE T floor_divide(T a, T b) {
+    const T left = truncated_remainder(a, b);
+    const bool overshoots = left != 0 && is_negative(left) != is_negative(b);
+    if constexpr (is_float<T>) {
+        if (b == 0) return a / b;
+        const T whole = (a - left) / b - T(overshoots), below = floor(whole);
+        return whole == 0 ? copysign(T(0), a / b) : below + T(whole - below > T(0.5));
+    } else {
+        if (b == 0) return 0;
+        return is_negative(b) && b == T(-1) ? negative(a) : T(a / b - overshoots);
+    }
+}
+
+template <class T> DEVICE T power(T base, T exponent) {
+    if constexpr (is_float<T>) {
+        return exponent == 2 ? base * base : pow(base, exponent);
+    } else {
+        T result = 1;
+        for (; exponent > 0; exponent /= 2, base = multiply(base, base))
+            if (exponent % 2) result = multiply(result, base);
+        return result;
+    }
+}
+
+template <class T> DEVICE T sigmoid(T x) {
+    const T small = exp(-fabs(x));
+    return (x < 0 ? small : T(1)) / (1 + small);
+}
+
+template <class T> DEVICE bool is_nan(T a) { return a != a; }
+
+template <class T> DEVICE bool is_inf(T a) { return fabs(double(a)) == infinity(); }
+
+template <class T> DEVICE bool is_finite(T a) { return fabs(double(a)) < infinity(); }
+
+template <class T> DEVICE bool sign_bit(T a) {
+    if constexpr (is_float<T>) return copysign(T(1), a) < 0;
+    else return is_negative(a);
+}
+
+template <class T> DEVICE T bitwise_and(T a, T b) { return T(a & b); }
+
+template <class T> DEVICE T bitwise_or(T a, T b) { return T(a | b); }
+
+template <class T> DEVICE T bitwise_xor(T a, T b) { return T(a ^ b); }
+
+template <class T> DEVICE T invert(T a) { return T(~a); }
+
+template <class T> DEVICE T left_shift(T a, T b) {
+    return uint64(b) < 8 * sizeof(T) ? T(widened(a) << b) : T(0);
+}
+
+template <class T> DEVICE T right_shift(T a, T b) {
+    return uint64(b) < 8 * sizeof(T) ? T(a >> b) : is_negative(a) ? T(-1) : T(0);
+}
+
+template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
