@@ -14,7 +14,7 @@ from symtensor.expr.leaves import State, Variable, as_expr
 from symtensor.expr.markers import Checked, StopGradient, labelled, resize
 from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
-from symtensor.expr.origin import building_for, located
+from symtensor.expr.origin import DerivativeOrigin, building_for, located
 from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
 from symtensor.expr.shapes import filled, zeros_of
 from symtensor.expr.size import Requirement
@@ -77,7 +77,7 @@ class Backpropagation:
             self.push_gradient_to(y, *seed)
         for node in reversed(nodes):
             if not self._active.isdisjoint(node.deps):
-                with building_for(node.origin):
+                with building_for(DerivativeOrigin(*node.origin)):
                     self._visit(node)
 
     @classmethod

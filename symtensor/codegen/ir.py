@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.origin import Origin
+from symtensor.expr.origin import Origin, inherited_origin
 from symtensor.expr.size import Computed, Dim, Shape, Size, computed_in, count, of_atom
 
 #: The shape of a value in registers. A string stands for the target's number of lanes.
@@ -131,6 +131,7 @@ class Call:
     arguments: tuple[Any, ...]
     dtype: DType
     shape: TileShape = ()
+    origin: Origin | None = field(default_factory=inherited_origin)
 
 
 Value: TypeAlias = Local | Literal | Index | Load | Call

@@ -27,6 +27,7 @@ from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import building_for
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import (
     Broadcast,
@@ -77,7 +78,9 @@ class _Builder:
         if isinstance(x.op, Iota) and (is_inline or x not in self.scope.owner(x).views):
             return Index(index[0])
         if is_inline:
-            value = values.pointwise(x, [self.element(y, index) for y in x.inputs])
+            operands = [self.element(y, index) for y in x.inputs]
+            with building_for(x.origin):
+                value = values.pointwise(x, operands)
             return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
         load = Load(views.indexed(self.scope.view(x), index))
         if labelled is x:

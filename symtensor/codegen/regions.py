@@ -13,6 +13,7 @@ from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, node_requirements
 from symtensor.expr.host import HostCall
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import building_for
 from symtensor.expr.products import Matmul
 
 #: Lowers a loop or a branch, whose bodies are regions in turn.
@@ -35,7 +36,8 @@ def lower_region(
             compound(scope, step)
         elif isinstance(step, Expr):
             _check_sizes(scope, step)
-            _lower(scope, plan, step)
+            with building_for(step.origin):
+                _lower(scope, plan, step)
     for position, place in places.items():
         if is_tile(plan.results[position]):
             scope.put(plan.results[position], place())

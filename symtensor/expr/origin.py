@@ -22,6 +22,12 @@ class Origin(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.line}"
 
 
+class DerivativeOrigin(Origin):
+    """The line whose derivative a node is part of. It equals that line's own origin."""
+
+    __slots__ = ()
+
+
 class _Inherited(threading.local):
     origin: Origin | None = None
 
@@ -35,6 +41,11 @@ def current_origin() -> Origin:
         return _inherited.origin
     frame = _users_frame()
     return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def inherited_origin() -> Origin | None:
+    """The origin of the node on whose behalf a pass is working, if there is one."""
+    return _inherited.origin
 
 
 def _users_frame() -> FrameType:

@@ -13,9 +13,10 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.rewrite import edit, in_every_region
 from symtensor.expr.shapes import Reshape
 from symtensor.expr.simplify import prune, simplify
-from symtensor.loop import hoisting
+from symtensor.loop import hoisting, sinking
 from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
+from symtensor.loop.confine import defer_failures
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
 
@@ -40,13 +41,14 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
     if rows_per_block is not None:
         result = _tidied(split_rows(result, rows_per_block), result)
     for rewrite in (
-        _except_over_rows(hoisting.sink_sums),
-        _except_over_rows(hoisting.sink_outputs),
+        _except_over_rows(sinking.sink_sums),
+        _except_over_rows(sinking.sink_outputs),
         hoisting.inline_sequences,
         _except_over_rows(hoisting.hoist_sequence_work),
     ):
         result = _tidied(rewrite_loops(result, rewrite), result)
-    return result
+    # What has left an inner loop may also have left an outer one, which might not run.
+    return _tidied(defer_failures(result), result)
 
 
 def _named_by_aliases(roots: list[Expr]) -> list[Expr]:

@@ -43,6 +43,10 @@ class Module:
     source: str
     entry: str
     namespace: dict[str, Any]
+    #: What reports need: the printed statements, and each buffer's name and slot, if it has one.
+    tables: Tables
+    program: ir.Program
+    memory: list[tuple[str, ir.Buffer, int | None]]
 
 
 def write_module(program: ir.Program, name: str, compiled: bool) -> Module:
@@ -104,7 +108,10 @@ class _Writer:
             *body,
         ]
         namespace = {"constants": self.constants, "hosts": [op.call for op in self.tables.hosts]}
-        return Module("\n".join(lines) + "\n", self.entry, namespace)
+        held = dict.fromkeys([*self.program.inputs, *self.program.outputs, *self.buffers])
+        memory = [(self.printer.name(x), x, self.slots.get(x)) for x in held]
+        source = "\n".join(lines) + "\n"
+        return Module(source, self.entry, namespace, self.tables, self.program, memory)
 
     def _header(self) -> list[str]:
         def typed(buffer: ir.Buffer) -> str:

@@ -39,6 +39,8 @@ class Tables:
     libm: dict[str, str] = field(default_factory=dict)
     failures: list[tuple[type[Exception], str]] = field(default_factory=list)
     hosts: list[Any] = field(default_factory=list)
+    #: Each statement without blocks, in order, with its first line. Reports find their text by it.
+    printed: list[tuple[str, ir.Statement]] = field(default_factory=list)
     sizes: dict[Derived, str] = field(default_factory=dict)
 
     def name_of(self, size: Derived) -> str:
@@ -172,7 +174,12 @@ class Printer:
         return text if is_exact or dtype.kind == "b" else (f"{self.dtype(dtype)}({text[0]})", ATOM)
 
     def block(self, block: list[ir.Statement]) -> list[str]:
-        return paragraphs(list(map(self._statement, block))) or ["pass"]
+        texts = []
+        for statement in block:
+            texts.append(self._statement(statement))
+            if not ir.blocks_of(statement):
+                self.tables.printed.append((texts[-1][0], statement))
+        return paragraphs(texts) or ["pass"]
 
     def _statement(self, s: ir.Statement) -> list[str]:
         if isinstance(s, ir.Assign):

@@ -1,0 +1,151 @@
+"""Moving work to after a loop: outputs that no carry needs, and sums over its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symtensor.expr.elementwise import is_call
+from symtensor.expr.graph import downstream, region, toposort, users_of
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.products import Matmul
+from symtensor.expr.promotion import is_zero
+from symtensor.expr.shapes import Broadcast, Reshape, Transpose, reshaped
+from symtensor.expr.size import estimate
+from symtensor.loop.batching import batched
+from symtensor.loop.loop import Carry, Loop
+from symtensor.loop.motion import (
+    NARROW,
+    POINTWISE,
+    VIEWS,
+    gains,
+    has_outer_shape,
+    mover,
+    rows_of,
+    sequence_only,
+)
+
+#: An accumulator of up to this many elements stays in registers.
+_SMALL_STATE = 64
+
+
+def _late_work(loop: Loop, outputs: Sequence[Expr], nexts: Sequence[Expr]) -> set[Node]:
+    """The nodes that only `outputs` need, from the first that gains by leaving the loop."""
+    nodes = region([*nexts, *outputs], loop.body.binder)
+    recurrent, users, can_move = set(region(nexts, loop.body.binder)), users_of(nodes), mover(loop)
+    late: set[Node] = set()
+    for node in reversed(nodes):
+        if node not in recurrent and can_move(node) and late.issuperset(users.get(node, ())):
+            late.add(node)
+    return late & downstream(nodes, (node for node in late if gains(node, loop)))
+
+
+def _computed_after(
+    loop: Loop, carries: Sequence[Carry], outputs: Sequence[Expr], late: set[Node]
+) -> tuple[Sequence[Expr], list[Expr]]:
+    """The last carries, and `outputs` stacked, with the `late` nodes computed after the loop."""
+    early = sequence_only(loop)
+
+    def leaves(x: Node) -> bool:
+        if not isinstance(x, Expr) or not x.deps or not has_outer_shape(x, loop):
+            return False
+        is_view = isinstance(x.op, Broadcast | Reshape | Transpose) and len(x.deps) == 1
+        return x in late or is_view or (x in early and isinstance(x.op, POINTWISE | VIEWS))
+
+    moved = toposort(outputs, lambda node: loop.body.holds(node) and leaves(node))
+    used = [*(dep for node in moved for dep in node.deps), *outputs]
+    rows = rows_of(loop)
+    kept = [x for x in dict.fromkeys(used) if isinstance(x, Expr) and loop.body.holds(x)]
+    kept = [x for x in kept if not leaves(x) and x not in rows]
+    new = loop.variant(carries, outputs=kept)
+    rows.update(zip(kept, new.fors, strict=True))
+    return new.finals, batched(outputs, rows, loop.length)
+
+
+def sink_outputs(loop: Loop) -> Sequence[Expr] | None:
+    """Costly work that no carry needs is done after the loop, on histories."""
+    late = _late_work(loop, loop.outputs, [carry.next for carry in loop.carries])
+    if not late:
+        return None
+    finals, stacked = _computed_after(loop, loop.carries, loop.outputs, late)
+    return [*finals, *stacked]
+
+
+def _terms(carry: Carry, users: dict[Node, list[Node]], results: set[Expr]) -> list[Expr] | None:
+    """What each step adds to a carry, if that is all that happens to it."""
+    terms, total = [], carry.param
+    while total is not carry.next:
+        (user, *others) = users.get(total, [total])
+        if others or total in results or not isinstance(user, Expr) or user is total:
+            return None
+        a, b = user.inputs if len(user.inputs) == 2 else (total, total)
+        if a is b or not (is_call(user, "add") or (is_call(user, "subtract") and a is total)):
+            return None
+        terms += [-b] if is_call(user, "subtract") else _addends(b if a is total else a, users)
+        total = user
+    return None if total in users else terms
+
+
+def _addends(x: Expr, users: dict[Node, list[Node]]) -> list[Expr]:
+    found, pending = [], [x]
+    while pending:
+        x = pending.pop()
+        if is_call(x, "add") and len(users.get(x, ())) == 1:
+            pending += reversed(x.inputs)
+        else:
+            found.append(x)
+    return found
+
+
+def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
+    """Whether a term is a product whose factors are cheaper to keep than to multiply each step."""
+    if not isinstance(term.op, Matmul) or term.ndim != 2:
+        return False
+    if not all(loop.body.holds(x) and has_outer_shape(x, loop) for x in term.inputs):
+        return False
+    factors = sum(estimate(x.size) for x in term.inputs)
+    return estimate(term.size) > _SMALL_STATE and factors <= 2 * estimate(term.size)
+
+
+def sink_sums(loop: Loop) -> Sequence[Expr] | None:
+    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
+    users = users_of(loop.body.nodes)
+    sums: dict[int, list[Expr]] = {}
+    for i, carry in enumerate(loop.carries):
+        others = {x for j, x in enumerate(loop.body.results) if j != i}
+        terms = _terms(carry, users, others)
+        if terms and carry.next not in others and carry.param.dtype.kind == "f":
+            sums[i] = terms
+    nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
+    narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < NARROW]
+    # What the sequences alone decide is moved before the loop, and needs no history.
+    costly = _late_work(loop, [*loop.outputs, *narrow], nexts) - sequence_only(loop)
+    costly &= downstream(region(narrow, loop.body.binder), (n for n in costly if gains(n, loop)))
+    carries, wanted = list(loop.carries), []
+    leaving: list[tuple[int, Expr]] = []
+    for i, terms in sums.items():
+        gone = [x for x in terms if x in costly or _is_weight_gradient(x, loop)]
+        if gone:
+            staying = (x for x in terms if not any(x is y for y in gone))
+            carries[i] = carries[i]._replace(next=sum(staying, carries[i].param))
+            leaving += [(i, x) for x in gone]
+    if not leaving:
+        return None
+    for _, x in leaving:
+        wanted += [x] if x in costly else [x.inputs[0].T, x.inputs[1]]
+    finals, stacked = _computed_after(loop, carries, [*loop.outputs, *wanted], set())
+    totals, histories = list(finals), iter(stacked[len(loop.outputs) :])
+    for i, x in leaving:
+        if x in costly:
+            total = next(histories).sum(0)
+        else:
+            left, right = (_all_rows(next(histories)) for _ in x.inputs)
+            total = left.T @ right
+        unchanged = carries[i].next is carries[i].param and totals[i] is finals[i]
+        starts_at_zero = unchanged and is_zero(carries[i].init)
+        totals[i] = total if starts_at_zero else totals[i] + total
+        totals[i].name, totals[i].note = carries[i].param.name, carries[i].param.note
+    return [*totals, *stacked[: len(loop.outputs)]]
+
+
+def _all_rows(stack: Expr) -> Expr:
+    return reshaped(stack, (stack.shape[0] * stack.shape[1], stack.shape[2]))
