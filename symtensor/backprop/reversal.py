@@ -14,14 +14,16 @@ from symtensor.backprop.sweep import (
     carries_gradient,
     reverse_compound,
 )
-from symtensor.expr.elementwise import SLOW, Elementwise
+from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
 from symtensor.expr.factorisations import Factorisation
-from symtensor.expr.graph import downstream, region, toposort
+from symtensor.expr.gathering import Gather
+from symtensor.expr.graph import Compound, downstream, region, toposort
+from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
 from symtensor.expr.products import Matmul
 from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import zeros_of
+from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose, zeros_of
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Carry, Feed, Loop, Step
@@ -30,6 +32,8 @@ from symtensor.loop.loop import Carry, Feed, Loop, Step
 _SMALL = 64
 #: or at most this many times those of the carries. Larger ones are recomputed.
 _GROWTH = 4
+
+_SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
 
 
 @reverse_compound.register(Loop)
@@ -121,7 +125,7 @@ def _carries_with_gradients(
 
 def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[Expr], list[Feed]]:
     """`results`, which use nodes of the forward body, in terms of what `step` is fed."""
-    stops = _worth_saving(loop) | set(loop.body.params)
+    stops = (_worth_saving(loop) - _compared_extremes(loop, results)) | set(loop.body.params)
     recomputed = toposort(results, lambda node: loop.body.holds(node) and node not in stops)
     used = dict.fromkeys([*(dep for node in recomputed for dep in node.deps), *results])
     sequences = dict(loop.feeds)
@@ -137,6 +141,37 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
         {loop.index: step.index, **{x: f.param for x, f in zip(needed, feeds, strict=True)}}
     )
     return patch.apply(results), feeds
+
+
+def _compared_extremes(loop: Loop, results: list[Expr]) -> set[Node]:
+    """The maxima and minima that `results` compare with something, as their own rule does.
+
+    These are not saved. A recomputed element may be rounded differently, and then none would win.
+    """
+    nodes = toposort(results, loop.body.holds)
+    for node in nodes:
+        if isinstance(node, Compound):
+            nodes += (inner for body in node.bodies for inner in body.nodes)
+    compared = [x for node in nodes if _is_comparison(node) for x in node.deps]
+    return {x for x in toposort(compared, _selects) if isinstance(x, Expr) and _is_extreme(x)}
+
+
+def _is_comparison(x: Node) -> bool:
+    if not isinstance(x, Expr) or not isinstance(x.op, Elementwise):
+        return False
+    return x.op.row.is_predicate and len(x.inputs) == 2
+
+
+def _is_extreme(x: Expr) -> bool:
+    return isinstance(x.op, Reduce) and x.op.kind in ("max", "min")
+
+
+def _selects(x: Node) -> bool:
+    """Whether the elements of `x` are some of those of its inputs, unchanged."""
+    if not isinstance(x, Expr):
+        return False
+    is_pairwise = is_call(x, "maximum") or is_call(x, "minimum")
+    return is_pairwise or _is_extreme(x) or isinstance(x.op, _SELECTIONS)
 
 
 def _worth_saving(loop: Loop) -> set[Node]:
