@@ -17,11 +17,12 @@ m1, m12, sigma = theta
 monthly = st.log(passengers[1:] / passengers[:-1])
 changes = monthly[12:] - monthly[:-12]
 
+# Column k of `echoes` is what a shock has become in the state after k months. After 14 it is gone.
 T = np.eye(14, k=1)
-R = st.zeros(14).at[np.array([0, 1, 12, 13])].set(st.stack([1.0, m1, m12, m1 * m12]))
-Q = sigma**2 * st.outer(R, R)
-# T forgets everything in 14 steps, so this is exactly the stationary covariance.
-stationary = st.fori_loop(0, 13, lambda _, P: T @ P @ T.T + Q, Q)
+lag = np.add.outer(np.arange(14), np.arange(14))
+echoes = sigma * ((lag == 0) + m1 * (lag == 1) + m12 * (lag == 12) + m1 * m12 * (lag == 13))
+Q = st.outer(echoes[:, 0], echoes[:, 0])
+stationary = echoes @ echoes.T
 
 
 def step(belief, change):

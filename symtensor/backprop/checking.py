@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,9 +17,8 @@ from symtensor.expr.patch import Patch
 
 #: How many wrong elements of one expression a failure lists.
 _LISTED = 5
-#: Each try at a finite difference takes a step this many times smaller than the one before.
-_SHRINK = 8
-_TRIES = 6
+#: How often the step of a finite difference is halved between tries, and beyond the usual step.
+_HALVINGS, _EXTRA_HALVINGS = 3, 18
 
 
 def check_grad(
@@ -85,22 +85,26 @@ def _disagreement(
     No one step suits every scale, so the estimate is the one whose own error seems smallest.
     """
     directions = (1, 1j) if point.dtype.kind == "c" else (1,)
-    scale = float(abs(point[at])) if np.isfinite(point[at]) else 1.0
-    # Powers of two are added to the point with the least rounding.
-    step = 2.0 ** np.round(np.log2(precision**0.2 * max(scale, 1.0)))
     best: complex = np.nan
     least_error = np.inf
-    for _ in range(_TRIES):
+    for step in _steps(float(abs(point[at])), precision):
         parts = [_slope(loss, point, at, step * unit, precision) for unit in directions]
         slope = sum(unit * part[0] for unit, part in zip(directions, parts, strict=True))
-        error = sum(part[1] for part in parts)
-        if error < least_error:
-            best, least_error = slope, error
-        if error <= tolerance * abs(slope):
+        truncation, rounding = (sum(part[i] for part in parts) for i in (1, 2))
+        if truncation + rounding < least_error:
+            best, least_error = slope, truncation + rounding
+        # Once rounding dominates, smaller steps only do worse.
+        if truncation <= max(tolerance * abs(slope), rounding):
             break
-        step /= _SHRINK
     is_close = abs(claimed - best) <= tolerance * abs(best) + 2 * least_error
     return None if is_close else best
+
+
+def _steps(size: float, precision: float) -> list[float]:
+    """Falling powers of two, from a step that suits the larger of `size` and 1 to the smaller."""
+    size = size if 0 < size < np.inf else 1.0
+    first, last = (round(math.log2(precision**0.2) + math.log2(f(size, 1))) for f in (max, min))
+    return [2.0**power for power in range(first, last - _EXTRA_HALVINGS, -_HALVINGS)]
 
 
 def _slope(
@@ -109,8 +113,8 @@ def _slope(
     at: tuple[int, ...],
     step: complex,
     precision: float,
-) -> tuple[float, float]:
-    """A central difference of fourth order, and a bound on its truncation and rounding errors."""
+) -> tuple[float, float, float]:
+    """A central difference of fourth order, then bounds on its truncation and rounding errors."""
 
     def moved(multiple: int) -> np.ndarray:
         shift = np.zeros_like(point)
@@ -122,4 +126,4 @@ def _slope(
         near = float(np.sum(ahead - behind)) / (2 * abs(step))
         far = float(np.sum(moved(2) - moved(-2))) / (4 * abs(step))
         rounding = precision * float(np.sum(abs(ahead) + abs(behind))) / abs(step)
-    return (4 * near - far) / 3, abs(near - far) + rounding
+    return (4 * near - far) / 3, abs(near - far), rounding

@@ -11,10 +11,12 @@ def test_right_gradients_pass_quietly():
     _, hs = st.scan(lambda h, x: (st.tanh(h @ w + x),) * 2, st.zeros(2), scaled)
     values = {w: normal(0, 2, 2), xs: normal(1, 3, 2)}
     assert st.check_grad(hs, {"w": w, "intermediate": scaled}, values) is None
-    for point in (1e-7, 1.0, 1e9):
+    for point in (1e-30, 1e-7, 1.0, 1e9):
         st.check_grad(st.log(tiny), tiny, {tiny: point})
     st.check_grad(1e6 + st.cos(tiny), tiny, {tiny: 0.0})
     st.check_grad(st.sin(300 * tiny), tiny, {tiny: 20.0})
+    z = st.vector("z", 2, "complex128")
+    st.check_grad(st.exp(z) * z.conj(), z, {z: [1 + 2j, -0.5j]})
     state = st.shared(np.float32([0.5, 2.0]))
     st.check_grad(st.exp(state).sum(), state, {})
 

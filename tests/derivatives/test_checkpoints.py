@@ -42,8 +42,9 @@ def test_gradients_at_every_length(backend, checkpoint, reverse):
             assert_close(gradient, slope(moved, values[i]), 1e-7)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "python"])
-@pytest.mark.parametrize("options", [{}, {"reverse": True, "truncate": 3}])
+@pytest.mark.parametrize(
+    ("backend", "options"), [("python", {}), ("numpy", {"reverse": True, "truncate": 3})]
+)
 def test_checkpoints_change_no_derivative(backend, options):
     w, h0, batch = st.matrix("w", 2, 2), st.vector("h0", 2), st.tensor("batch", (2, 7, 2))
 

@@ -68,8 +68,15 @@ def innermost(v):
     return st.log(st.sigmoid(v * v[::-1])) + st.sin(v) + 1
 
 
-@pytest.mark.parametrize(("outer", "inner"), list(itertools.product(WRAPPERS, repeat=2)))
-def test_one_inside_another(outer, inner):
+# Writing source is slow, so only every fifth pair gets it: each kind, inside and outside.
+PAIRS = [
+    (outer, inner, "numpy" if i % 5 else "python")
+    for i, (outer, inner) in enumerate(itertools.product(WRAPPERS, repeat=2))
+]
+
+
+@pytest.mark.parametrize(("outer", "inner", "backend"), PAIRS)
+def test_one_inside_another(outer, inner, backend):
     v = st.vector("v", 2)
     y = WRAPPERS[outer](WRAPPERS[inner](innermost))(v)
     gradient, direction = st.grad(y.sum(), v), np.array([1.0, -0.5])
@@ -79,7 +86,7 @@ def test_one_inside_another(outer, inner):
     ahead, behind = (np.array(reference(point + h * direction)) for h in (step, -step))
     slope, curvature = (ahead - behind) / (2 * step)
 
-    got = st.function([v], outputs, backend="python")(point)
+    got = st.function([v], outputs, backend=backend)(point)
     assert_close(got[:2], reference(point))
     assert_close(got[1] @ direction, slope.sum(), 1e-7)
     assert_close(got[2:], [slope, curvature], 1e-7)

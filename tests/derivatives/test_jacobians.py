@@ -176,6 +176,14 @@ def test_jvp_keeps_dtypes_and_gives_zero_for_what_does_not_move():
         assert_close(*pair)
 
 
+def test_jvp_of_complex_values():
+    z = st.scalar("z", "complex128")
+    got = evaluate({z: 1 + 2j}, st.jvp([z**2, z.conj()], z, 3 - 1j), "numpy")
+    assert_close(got, [2 * (1 + 2j) * (3 - 1j), 3 + 1j])
+    with pytest.raises(TypeError, match="real and imaginary"):
+        st.jacobian(z**2, z)
+
+
 def test_errors():
     x, n = st.vector("x", 3), st.scalar("n", "int64")
     with pytest.raises(ValueError, match="forward"):

@@ -69,11 +69,12 @@ def test_failures_raise_and_rejected_steps_leave_no_nan(backend):
             f(*arguments)
 
 
-def test_single_precision_and_the_limit_on_steps():
+def test_other_dtypes_and_the_limit_on_steps():
     ts = np.float32([0, 1])
     got = st.odeint(lambda y, t: -y, np.ones(2, "float32"), ts).eval()
     assert_close(got, np.exp(-ts)[:, None] * np.ones(2, "float32"), 1e-5)
     assert_close(st.odeint(lambda y, t: 2, np.zeros(1), [0, 3], method="rk4").eval(), [[0.0], [6]])
+    assert_close(st.odeint(lambda y, t: 1j * y, 1 + 0j, [0, np.pi]).eval(), [1, -1 + 0j], 1e-5)
     with pytest.raises(RuntimeError, match="max_steps=20"):
         st.odeint(lambda y, t: -1e6 * y, 1.0, ts, max_steps=20).eval()
 
