@@ -1,0 +1,88 @@
+"""What a program means: NumPy, with Python loops. Nothing here imports symtensor."""
+
+import numpy as np
+
+
+def __getattr__(name):
+    return getattr(np, name)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def logsumexp(x, axis, keepdims):
+    top = np.max(x, axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    total = np.log(np.exp(x - top).sum(axis, keepdims=True)) + top
+    return total if keepdims else total.squeeze(axis)
+
+
+def softmax(x, axis):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+class At:
+    """`At(x)[index].set(v)` is symtensor's `x.at[index].set(v)`."""
+
+    def __init__(self, array, index=None):
+        self.array, self.index = array, index
+
+    def __getitem__(self, index):
+        return At(self.array, index)
+
+    def set(self, values):
+        result = np.array(self.array)
+        result[self.index] = values
+        return result
+
+    def add(self, values):
+        result = np.array(self.array)
+        # Broadcast first, as ufunc.at mishandles values with fewer axes than the index.
+        np.add.at(result, self.index, np.broadcast_to(values, result[self.index].shape).copy())
+        return result
+
+
+def _stacked(rows, sample):
+    """Each result stacked over `rows`. With no rows, `sample` gives the shapes."""
+    if rows:
+        return tuple(np.stack(column) for column in zip(*rows, strict=True))
+    return tuple(np.zeros((0, *np.shape(y)), y.dtype) for y in sample())
+
+
+def _blank_rows(arrays):
+    return tuple(np.zeros(x.shape[1:], x.dtype) for x in arrays)
+
+
+def scan(step, init, xs, length=None, reverse=False, checkpoint=None, truncate=None):
+    steps = range(len(xs[0]) if xs else length)
+    carry, ys = init, [None] * len(steps)
+    for t in reversed(steps) if reverse else steps:
+        carry, ys[t] = step(carry, tuple(x[t] for x in xs or ()))
+    return carry, _stacked(ys, lambda: step(init, _blank_rows(xs or ()))[1])
+
+
+def fori_loop(lower, upper, body, carry):
+    for i in range(lower, upper):
+        carry = body(np.int64(i), carry)
+    return carry
+
+
+def while_loop(test, body, carry):
+    while test(carry):
+        carry = body(carry)
+    return carry
+
+
+def cond(predicate, if_true, if_false, *operands):
+    return (if_true if predicate else if_false)(*operands)
+
+
+def vmap(function, axes):
+    def mapped(*arrays):
+        arrays = [np.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes, strict=True)]
+        rows = [function(*row) for row in zip(*arrays, strict=True)]
+        return _stacked(rows, lambda: function(*_blank_rows(arrays)))
+
+    return mapped

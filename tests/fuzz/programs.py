@@ -1,0 +1,169 @@
+"""The description of a random program, and its text, which symtensor and NumPy can both run."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+_NAME = re.compile(r"\bv\d+\b")
+_SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]
+
+
+@dataclass(frozen=True)
+class Dim:
+    """The size of an axis. With a name, symtensor learns it only at call time."""
+
+    size: int
+    name: str | None = None
+
+    @property
+    def is_computed(self):
+        """Whether data decides the size. Then the name holds a "?" and `size` is a lower bound."""
+        return "?" in (self.name or "")
+
+
+ONE = Dim(1)
+
+
+def count(shape):
+    return math.prod(dim.size for dim in shape)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A variable of the program. Its name is unique in the whole program."""
+
+    name: str
+    shape: tuple[Dim, ...]
+    dtype: np.dtype
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def ndim(self):
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Input:
+    """An argument. An index lies in `[-bound, bound)`; a constant is built into the graph."""
+
+    value: Value
+    bound: int | None = None
+    is_constant: bool = False
+
+    def array(self, seed, extreme):
+        rng = np.random.default_rng([seed, int(self.value.name[1:])])
+        shape, dtype = [dim.size for dim in self.value.shape], self.value.dtype
+        if self.bound is not None:
+            return np.asarray(rng.integers(-self.bound, self.bound, shape), dtype)
+        if dtype.kind == "b":
+            return np.asarray(rng.random(shape) < 0.5)
+        if dtype.kind == "c":
+            return np.asarray(rng.normal(size=shape) + 1j * rng.normal(size=shape), dtype)
+        if dtype.kind == "f":
+            usual, special = rng.normal(size=shape), _SPECIAL_FLOATS
+        else:
+            usual = rng.integers(-4 if dtype.kind == "i" else 0, 5, shape)
+            special = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        is_special = rng.random(shape) < (0.1 if extreme else 0)
+        chosen = rng.choice(np.array(special, dtype), shape)
+        return np.where(is_special, chosen, np.asarray(usual, dtype))
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`targets = text`, after the definitions of the functions that the text calls."""
+
+    targets: tuple[Value, ...]
+    text: str
+    functions: tuple["Function", ...] = ()
+    #: How the targets are unpacked, where there is not simply one.
+    pattern: str | None = None
+    #: Whether two correct implementations may round the result differently.
+    rounds: bool = False
+
+    def names_used(self):
+        names = set(_NAME.findall(self.text))
+        for function in self.functions:
+            names |= names_in(function.result)
+            names = names.union(*(inner.names_used() for inner in function.statements))
+        return names
+
+
+@dataclass(frozen=True)
+class Function:
+    """The body of a loop, a branch or a mapped function."""
+
+    name: str
+    #: For each parameter, the pattern that unpacks it.
+    parameters: tuple[str, ...]
+    statements: tuple[Statement, ...]
+    result: str
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[Input, ...]
+    statements: tuple[Statement, ...]
+    outputs: tuple[Value, ...]
+    seed: int = 0
+    #: How many derivatives are taken, and of which inputs.
+    order: int = 0
+    wrt: frozenset[str] = frozenset()
+    forward_mode: bool = False
+    #: Whether the arguments hold NaN, infinities and the limits of the integers.
+    extreme: bool = False
+    #: The compiler's thresholds that are changed for this program.
+    thresholds: dict[str, int] = field(default_factory=dict)
+
+    def arrays(self):
+        return [item.array(self.seed, self.extreme) for item in self.inputs]
+
+    def source(self, jitter=False):
+        """The text of `model`. With `jitter`, each rounded result passes through `jitter`."""
+        names = ", ".join(item.value.name for item in self.inputs)
+        lines = [f"def model({names}):", *_lines(self.statements, jitter)]
+        return "\n".join([*lines, f"    return {tuple_of(self.outputs)}"])
+
+    def __str__(self):
+        lines = []
+        for item in self.inputs:
+            dims = [f"{d.name}={d.size}" if d.name else str(d.size) for d in item.value.shape]
+            kind = "constant " if item.is_constant else ""
+            lines.append(f"# {item.value}: {kind}{item.value.dtype}[{', '.join(dims)}]")
+        wrt = [item.value.name for item in self.inputs if item.value.name in self.wrt]
+        lines.append(f"# order={self.order} {wrt=} forward_mode={self.forward_mode}")
+        lines.append(f"# extreme={self.extreme} thresholds={self.thresholds}")
+        return "\n".join([*lines, self.source()])
+
+    __repr__ = __str__
+
+
+def names_in(text):
+    return set(_NAME.findall(text))
+
+
+def tuple_of(items):
+    texts = [str(item) for item in items]
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+
+
+def _lines(statements, jitter):
+    lines = []
+    for statement in statements:
+        for function in statement.functions:
+            parameters = [p if p.isidentifier() else f"p{i}" for i, p in _numbered(function)]
+            lines.append(f"def {function.name}({', '.join(parameters)}):")
+            unpacked = [(i, p) for i, p in _numbered(function) if p != "()"]
+            lines += [f"    {p} = p{i}" for i, p in unpacked if not p.isidentifier()]
+            lines += [*_lines(function.statements, jitter), f"    return {function.result}"]
+        text = f"jitter({statement.text})" if jitter and statement.rounds else statement.text
+        lines.append(f"{statement.pattern or statement.targets[0]} = {text}")
+    return [f"    {line}" for line in lines]
+
+
+def _numbered(function):
+    return enumerate(function.parameters)

@@ -1,0 +1,32 @@
+"""Random programs mean the same to NumPy, to the reference evaluator and to emitted source."""
+
+import random
+
+import hypothesis
+import pytest
+from fuzz.checker import check
+from fuzz.generator import draw_program, programs
+
+
+@hypothesis.settings(
+    max_examples=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+@hypothesis.given(programs())
+def test_programs_drawn_by_hypothesis(program):
+    check(program)
+
+
+@pytest.mark.parametrize("first", range(0, 100, 25))
+def test_programs_drawn_from_seeds(first):
+    conclusive = [check(draw_program(random.Random(seed))) for seed in range(first, first + 25)]
+    # A checker that excused every difference as rounding would pass anything.
+    assert sum(conclusive) >= 23
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_compiled_programs(seed):
+    check(draw_program(random.Random(seed)), ["numba"])
