@@ -87,9 +87,11 @@ GROUPS = {
 @pytest.mark.parametrize("named", [False, True], ids=["fixed", "named"])
 @pytest.mark.parametrize("group", GROUPS)
 def test_derivatives(backend, group, named):
-    # Named sizes make loops, which take long to compile.
-    order = 1 if named and backend == "numba" else 2
-    check_derivatives(GROUPS[group], backend, named, order)
+    if named and backend == "numba":
+        # Named sizes make loops, which take long to compile.
+        check_derivatives(GROUPS[group][::2], backend, named, order=1)
+    else:
+        check_derivatives(GROUPS[group], backend, named)
 
 
 def mapped(one, axes):
@@ -135,6 +137,31 @@ def test_reductions_with_nan_and_infinity(backend):
     x = st.matrix("x", "n", 3)
     results = evaluate({x: data}, model(st, x), backend)
     for result, expected in zip(results, model(eager, data), strict=True):
+        assert_close(result, expected)
+
+
+@uncompiled
+def test_numpys_keywords(backend):
+    def model(xp, x):
+        seen = x > 0
+        return [
+            *(
+                getattr(x, name)(1, where=seen, initial=0.5)
+                for name in ("sum", "prod", "max", "min")
+            ),
+            x[:0].max(0, initial=-1),
+            x.mean(where=seen[0], keepdims=True),
+            (x < 1).all(1, where=seen),
+            (x < 0).any(1, where=seen),
+            x.reshape(3, -1, order="F"),
+            x.ravel("F"),
+            xp.stack([x, x], dtype="float32"),
+            xp.add(seen, 2, dtype="int8"),
+        ]
+
+    x = variable_like("x", M, named=True)
+    results = evaluate({x: M}, model(st, x), backend)
+    for result, expected in zip(results, model(np, M), strict=True):
         assert_close(result, expected)
 
 

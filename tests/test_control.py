@@ -244,6 +244,14 @@ def test_captured_values_do_not_fail_either(backend, guard, under_vmap):
 
 
 @uncompiled
+def test_an_index_that_only_seems_to_vary_does_not_fail(backend):
+    x, n = st.vector("x", 1), st.scalar("n", "int64")
+    total = st.fori_loop(0, n, lambda i, c: c + x[st.stack([i, n - 2])[1]], 0.0)
+    f = st.function([x, n], total, backend=backend)
+    assert [f([3.0], 0), f([3.0], 2)] == [0, 6]
+
+
+@uncompiled
 def test_a_step_may_read_the_sequence_that_is_empty(backend):
     xs = st.vector("xs", "T")
     last, _ = st.scan(lambda c, x: (c + x * xs[-1], None), 0.0, xs)

@@ -192,6 +192,8 @@ def test_repr_reads_like_the_code():
     assert repr(hidden) == "tanh(w @ x + 1.0)"
     assert repr((hidden - (x - 2)) * -(x**2)) == "(hidden - (x - 2.0)) * -x ** 2.0"
     assert repr(w.T.sum(0)[i] / w[1, 2]) == "sum(w.T, axis=0)[i] / w[1, 2]"
+    assert repr(x.at[i].add(1)) == "x.at[i].add(1.0)"
+    assert repr(st.zeros((2, "n"))) == "broadcast(0.0, (2, n))"
     assert repr(x[:, None] > w[::2].max()) == "x[:, None] > max(w[0:3:2, :])"
 
 

@@ -142,9 +142,11 @@ def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = "float64") -> Expr:
     return cast(Iota(rows)()[:, None] + k == Iota(columns)(), as_dtype(dtype))
 
 
-def reshape(a: Any, shape: Any) -> Expr:
+def reshape(a: Any, shape: Any, order: str = "C") -> Expr:
     """The same elements in another shape. One size may be -1."""
     x, dims = as_expr(a), _dims(shape)
+    if _is_fortran(order):
+        return transpose(reshape(transpose(x), dims[::-1]))
     if -1 in dims:
         axis = dims.index(-1)
         rest = count(as_shape(replaced(dims, axis, 1)))
@@ -154,10 +156,16 @@ def reshape(a: Any, shape: Any) -> Expr:
     return Reshape(as_shape(dims))(x)
 
 
-def ravel(a: Any) -> Expr:
+def ravel(a: Any, order: str = "C") -> Expr:
     """All elements in one axis."""
-    x = as_expr(a)
+    x = transpose(a) if _is_fortran(order) else as_expr(a)
     return reshaped(x, (x.size,))
+
+
+def _is_fortran(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise located(ValueError, f'expressions have no layout: order is "C" or "F", not {order!r}')
+    return order == "F"
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Expr:
@@ -218,11 +226,13 @@ def flip(m: Any, axis: Any = None) -> Expr:
     return x
 
 
-def _parts(arrays: Any, name: str) -> list[Expr]:
+def _parts(arrays: Any, name: str, dtype: Any) -> list[Expr]:
     parts = list(arrays)
     if not parts:
         raise located(ValueError, f"{name} needs at least one array")
-    return promoted(*parts)
+    if dtype is None:
+        return promoted(*parts)
+    return [to_dtype(as_operand(x), as_dtype(dtype)) for x in parts]
 
 
 def _matched(parts: list[Expr], name: str, free_axis: int | None) -> list[Expr]:
@@ -237,17 +247,17 @@ def _matched(parts: list[Expr], name: str, free_axis: int | None) -> list[Expr]:
     return [resize(x, replaced(shape, free_axis, x.shape[free_axis]), context) for x in parts]
 
 
-def concatenate(arrays: Any, axis: int | None = 0) -> Expr:
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Expr:
     """Arrays joined along an existing axis."""
-    parts = _parts(arrays, "concatenate")
+    parts = _parts(arrays, "concatenate", dtype)
     if axis is None:
         parts, axis = [ravel(x) for x in parts], 0
     axis = axis_of(parts[0], axis)
     return Concatenate(axis)(*_matched(parts, "concatenate", axis))
 
 
-def stack(arrays: Any, axis: int = 0) -> Expr:
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Expr:
     """Arrays joined along a new axis."""
-    parts = _matched(_parts(arrays, "stack"), "stack", None)
+    parts = _matched(_parts(arrays, "stack", dtype), "stack", None)
     (axis,) = normalize_axes(axis, parts[0].ndim + 1, parts[0])
     return Concatenate(axis)(*(expand_dims(x, axis) for x in parts))

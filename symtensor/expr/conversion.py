@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import DType
+from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 
 
@@ -16,6 +17,8 @@ def to_array(value: Any, dtype: DType, what: str) -> np.ndarray:
     """
     if isinstance(value, np.ma.MaskedArray):
         raise located(TypeError, f"{what} got a masked array; fill it first, with NaN for instance")
+    if isinstance(value, Expr):
+        raise located(TypeError, f"{what} needs numbers, but got the expression {describe(value)}")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.checks import NonNegative
-from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, without_half
+from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, without_half
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.node import Expr, describe
+from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.op import Op, Sweep, Type
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import (
+    adopt_dtype,
     as_operand,
     broadcast_together,
     cast,
@@ -146,6 +147,13 @@ def _operand_dtype(row: Row, operands: list[Any]) -> DType:
         raise located(TypeError, f"{row.name} is not defined for the dtype of {shown}") from None
 
 
+def _same_kind(operand: Any, dtype: DType) -> Expr:
+    x = adopt_dtype(operand, dtype) if is_weak(operand) else operand
+    if not np.can_cast(x.dtype, dtype, "same_kind"):
+        raise located(TypeError, f"cannot compute with {describe(x)} in {dtype}")
+    return cast(x, dtype)
+
+
 def _apply(row: Row, values: tuple[Any, ...]) -> Expr:
     if len(values) != row.typed_like.nin:
         raise located(
@@ -185,7 +193,9 @@ def define(
     like = like or getattr(np, name)
     row = TABLE[name] = Row(name, reference, like, partials, cost, symbol, libm, is_predicate)
 
-    def function(*operands: Any) -> Expr:
+    def function(*operands: Any, dtype: Any = None) -> Expr:
+        if dtype is not None and not is_predicate:
+            operands = tuple(_same_kind(as_operand(x), as_dtype(dtype)) for x in operands)
         return _apply(row, operands)
 
     function.__name__ = function.__qualname__ = name

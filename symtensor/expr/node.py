@@ -59,6 +59,11 @@ class Node:
             # A parameter's name is only our guess, such as `state_0` for the `m` in `m, p = state`.
             self.name = self.alias if is_parameter else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from symtensor.expr.pickling import reduce_node
+
+        return reduce_node(self)
+
     @property
     def can_fail(self) -> bool:
         raise NotImplementedError
@@ -186,9 +191,9 @@ class Expr(Node):
         values = values or {}
         return _public("function")(list(values), self, backend="numpy")(*values.values())
 
-    def reshape(self, *shape: Any) -> Expr:
+    def reshape(self, *shape: Any, order: str = "C") -> Expr:
         """See `symtensor.reshape`."""
-        return _public("reshape")(self, shape[0] if len(shape) == 1 else shape)
+        return _public("reshape")(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Expr:
         """See `symtensor.transpose`."""
@@ -234,6 +239,9 @@ class Expr(Node):
         result.weak = self.weak
         return result
 
+    def __round__(self, decimals: int = 0) -> Expr:
+        return self.round(decimals)
+
     def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
         return self // other, self % other
 
@@ -271,19 +279,30 @@ class Expr(Node):
             "and st.function or .eval to compute it",
         )
 
-    __float__ = __int__ = __complex__ = __index__ = __array__ = _has_no_value
+    __float__ = __int__ = __complex__ = __index__ = _has_no_value
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise located(
+            TypeError,
+            f"{describe(self)} is symbolic and has no value yet, so it cannot fill or index a "
+            "NumPy array; use np.stack or st.array for np.array, and st.asarray(array)[index]",
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        function = getattr(sys.modules["symtensor"], ufunc.__name__, None)
-        if function is None or method != "__call__" or kwargs:
-            return NotImplemented
-        return function(*args)
+        from symtensor.expr.dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        found: Any = sys.modules["symtensor"]
-        for part in [*function.__module__.split(".")[1:], function.__name__]:
-            found = getattr(found, part, None)
-        return NotImplemented if found is None else found(*args, **kwargs)
+        from symtensor.expr.dispatch import call_function
+
+        return call_function(function, args, kwargs)
+
+    # Above that of a DataFrame, so that pandas leaves `column * x` to the expression.
+    __pandas_priority__ = 5000
+
+    def _repr_latex_(self) -> str | None:
+        return _public("interop").typesetting.for_notebook(self)
 
     def __repr__(self) -> str:
         from symtensor.expr.printing import formula

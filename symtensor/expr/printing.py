@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.elementwise import Elementwise
-from symtensor.expr.gathering import Gather
+from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Constant, Iota, SizeValue
 from symtensor.expr.markers import Marker, StopGradient
@@ -53,6 +53,8 @@ def number(text: str) -> Text:
 
 def formula(x: Expr, budget: int = 40) -> str:
     """`x` as Python-like text, with `...` for what lies beyond `budget` operations."""
+    if isinstance(x.op, Broadcast) and budget > 10:
+        return f"broadcast({_Formula(budget).text(x.inputs[0])[0]}, {x.shape})"
     return _Formula(budget).text(x, expand=budget > 10)[0]
 
 
@@ -97,6 +99,9 @@ class _Formula:
         texts = [text for text, _ in operands]
         if isinstance(op, Gather):
             return f"{enclosed(operands[0], ATOM)}[{', '.join(texts[1:])}]", ATOM
+        if isinstance(op, Scatter):
+            target = f"{enclosed(operands[0], ATOM)}.at[{', '.join(texts[2:])}]"
+            return f"{target}.{'add' if op.accumulate else 'set'}({texts[1]})", ATOM
         name = "log" if isinstance(op, LogOfTotal) else op.name
         return f"{name}({', '.join([*texts, *_settings(x)])})", ATOM
 

@@ -44,8 +44,8 @@ def cast(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 
-def astype(x: Any, dtype: Any) -> Expr:
-    """`x` converted to `dtype`."""
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Expr:
+    """`x` converted to `dtype`. Expressions never change, so `copy` makes no difference."""
     return Cast(as_dtype(dtype))(as_expr(x))
 
 

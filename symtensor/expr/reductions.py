@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import axes_of, ravel
+from symtensor.expr.arranging import axes_of, broadcast_to, ravel
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, is_inexact
-from symtensor.expr.elementwise import where
+from symtensor.expr.elementwise import Elementwise, where
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.markers import Checked, stop_gradient
 from symtensor.expr.maths import exp, isfinite, log
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import current_origin, located
-from symtensor.expr.promotion import cast
+from symtensor.expr.promotion import as_operand, cast, to_dtype
 from symtensor.expr.shapes import reshaped, shifted, spread
 from symtensor.expr.size import Requirement, count
 
@@ -120,41 +120,86 @@ def _nonempty(a: Any, axis: Any, name: str) -> Expr:
     return Checked(kept)(x) if kept else x
 
 
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Expr:
+def _mask(where: Any, x: Expr) -> Expr:
+    return broadcast_to(cast(as_expr(where), BOOL), x.shape)
+
+
+def _fold(kind: str, x: Expr, axis: Any, keepdims: bool, initial: Any, mask: Any) -> Expr:
+    """A reduction with NumPy's `initial` and `where`."""
+    if kind in ("max", "min") and initial is None:
+        if mask is not True:
+            raise located(ValueError, f"{kind} has no identity, so `where` needs an `initial`")
+        x = _nonempty(x, axis, kind)
+    if mask is not True:
+        x = where(_mask(mask, x), x, identity(kind, x.dtype))
+    result = _reduce(kind, x, axis, keepdims)
+    if initial is None:
+        return result
+    start = broadcast_to(to_dtype(as_operand(initial), x.dtype), result.shape)
+    return Elementwise(COMBINERS[kind])(result, start)
+
+
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Expr:
     """The sum over axes. Integers widen to 64 bits."""
-    return _reduce("sum", accumulator(a, dtype), axis, keepdims)
+    return _fold("sum", accumulator(a, dtype), axis, keepdims, initial, where)
 
 
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Expr:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Expr:
     """The product over axes. Its gradient is exact where elements are zero."""
-    return _reduce("prod", accumulator(a, dtype), axis, keepdims)
+    return _fold("prod", accumulator(a, dtype), axis, keepdims, initial, where)
 
 
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+def max(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Expr:
     """The largest element over axes. Ties share the gradient equally."""
-    return _reduce("max", _nonempty(a, axis, "max"), axis, keepdims)
+    return _fold("max", as_expr(a), axis, keepdims, initial, where)
 
 
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+def min(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Expr:
     """The smallest element over axes. Ties share the gradient equally."""
-    return _reduce("min", _nonempty(a, axis, "min"), axis, keepdims)
+    return _fold("min", as_expr(a), axis, keepdims, initial, where)
 
 
-def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Expr:
     """Whether any element over axes is true."""
-    return _reduce("max", cast(as_expr(a), BOOL), axis, keepdims)
+    x = cast(as_expr(a), BOOL)
+    return _reduce("max", x if where is True else x & _mask(where, x), axis, keepdims)
 
 
-def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Expr:
     """Whether all elements over axes are true."""
-    return _reduce("min", cast(as_expr(a), BOOL), axis, keepdims)
+    x = cast(as_expr(a), BOOL)
+    return _reduce("min", x if where is True else x | ~_mask(where, x), axis, keepdims)
 
 
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Expr:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Expr:
     """The mean over axes."""
     x = inexact(a) if dtype is None else accumulator(a, dtype)
-    total = _reduce("sum", x, axis, keepdims)
-    return cast(total / count(x.shape[i] for i in axes_of(x, axis)), x.dtype)
+    total = _fold("sum", x, axis, keepdims, None, where)
+    if where is True:
+        return cast(total / count(x.shape[i] for i in axes_of(x, axis)), x.dtype)
+    return cast(total / sum(_mask(where, x), axis, keepdims=keepdims), x.dtype)
 
 
 def _position_of(kind: str, a: Any, axis: Any, keepdims: bool) -> Expr:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtensor.expr.elementwise import Elementwise
-from symtensor.expr.graph import Compound, Result, node_requirements, region
+from symtensor.expr.graph import Body, Compound, Result, node_requirements, region
 from symtensor.expr.identities import simpler
 from symtensor.expr.leaves import Constant, Placeholder
-from symtensor.expr.markers import Label
+from symtensor.expr.markers import Label, Pin
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.rewrite import Rewriter, edit, in_every_region
 
@@ -33,6 +33,8 @@ class _Simplifier(Rewriter):
         self.expansion = expansion
         self.known: dict[tuple[Any, ...], Expr] = {}
         self.finished: set[Node] = set()
+        #: The first parameter of the body that is being simplified.
+        self.token: Expr | None = None
 
     def run(self, roots: Sequence[Expr], enter: Any = None) -> list[Expr]:
         return super().run(roots, lambda node: node not in self.finished)
@@ -49,7 +51,14 @@ class _Simplifier(Rewriter):
         key = (new.op, *serials, *([new.name, new.note] if isinstance(new.op, Label) else []))
         if key not in self.known:
             self.known[key] = self._reduced(new)
-        return _annotated(self.known[key], new)
+        found = self.known[key]
+        return _annotated(self._kept_inside(found) if new.can_fail else found, new)
+
+    def _kept_inside(self, x: Expr) -> Expr:
+        """What can fail stays in its body, even if it turns out not to need the parameters."""
+        if self.token is None or not (x.can_fail and x.inputs) or self.token.scope <= x.scope:
+            return x
+        return self.run([x.op(Pin()(x.inputs[0], self.token), *x.inputs[1:])])[0]
 
     def _reduced(self, node: Expr) -> Expr:
         found = None
@@ -78,11 +87,15 @@ class _Simplifier(Rewriter):
         self.finished.update([rebuilt, *results])
         return results
 
-    def body(self, body: Any, params: Sequence[Expr]) -> list[Expr]:
+    def body(self, body: Body, params: Sequence[Expr]) -> list[Expr]:
         # The body may be one that this pass has finished already, under its old parameters.
         self.finished.difference_update(body.nodes)
         self.finished.update(params)
         return super().body(body, params)
+
+    def run_body(self, body: Body) -> list[Expr]:
+        self.token = self.operand(body.params[0])
+        return super().run_body(body)
 
 
 def _belongs_to_the_user(x: Expr) -> bool:

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -30,8 +31,16 @@ class Symbol:
     def order(self) -> tuple[Any, ...]:
         return (0, self.name, self.serial)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A serial from another process could be one of ours.
+        return (_own_symbol if self.serial else Symbol), (self.name,)
+
     def __str__(self) -> str:
         return self.name
+
+
+def _own_symbol(label: str) -> Symbol:
+    return Symbol(label, next(_serials))
 
 
 class Computed:
@@ -64,9 +73,17 @@ class Derived:
     left: Dim
     right: Dim
 
-    @property
+    @cached_property
     def order(self) -> tuple[Any, ...]:
         return (2, self.function, _order(self.left), _order(self.right))
+
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        signs = is_at_least(self.left, 0), is_at_least(self.right, 0)
+        return any(signs) if self.function == "max" else all(signs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Derived, (self.function, self.left, self.right)
 
     def __str__(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
@@ -118,11 +135,24 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Size(tuple(kept))
 
 
+def _resorted(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    """The size with these terms, whose atoms have new serials since they were unpickled."""
+    return _collect((tuple(sorted(atoms, key=lambda atom: atom.order)), k) for atoms, k in terms)
+
+
 def _add(a: Dim, b: Dim) -> Dim:
+    for one, other in ((a, b), (b, a)):
+        if isinstance(other, int) and other == 0:
+            return one
     return _collect([*_terms(a), *_terms(b)])
 
 
 def _multiply(a: Dim, b: Dim) -> Dim:
+    for one, other in ((a, b), (b, a)):
+        if isinstance(other, int) and other == 1:
+            return one
+        if isinstance(other, int) and other and isinstance(one, Size):
+            return Size(tuple((atoms, k * other) for atoms, k in one.terms))
     return _collect(
         (tuple(sorted(x + y, key=lambda atom: atom.order)), j * k)
         for x, j in _terms(a)
@@ -207,9 +237,10 @@ class Size:
         self.terms = terms
         atom = self.atom
         self._hash = hash(atom.name if isinstance(atom, Symbol) else terms)
-        values = (leaf.value for leaf in leaves_of(self) if isinstance(leaf, Computed))
         #: The Scalars that it depends on.
-        self.computed = tuple(dict.fromkeys(values))
+        self.computed: tuple[Expr, ...] = tuple(
+            {x: None for atoms, _ in terms for atom in atoms for x in _computed_in(atom)}
+        )
 
     @property
     def atom(self) -> Atom | None:
@@ -246,7 +277,7 @@ class Size:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Size, (self.terms,)
+        return _resorted, (self.terms,)
 
     def __repr__(self) -> str:
         return spell(self, str)
@@ -334,7 +365,7 @@ def of_atom(atom: Atom) -> Size:
 
 def own_size(label: str) -> Size:
     """A size equal to no other, whatever its label."""
-    return of_atom(Symbol(label, next(_serials)))
+    return of_atom(_own_symbol(label))
 
 
 def count(shape: Iterable[Dim]) -> Dim:
@@ -343,10 +374,7 @@ def count(shape: Iterable[Dim]) -> Dim:
 
 
 def _is_nonnegative(atom: Atom) -> bool:
-    if not isinstance(atom, Derived):
-        return isinstance(atom, Symbol)
-    signs = is_at_least(atom.left, 0), is_at_least(atom.right, 0)
-    return any(signs) if atom.function == "max" else all(signs)
+    return atom.is_nonnegative if isinstance(atom, Derived) else isinstance(atom, Symbol)
 
 
 def is_at_least(a: Dim, b: Dim) -> bool:
@@ -376,30 +404,31 @@ def computed_in(dims: Iterable[Dim]) -> tuple[Expr, ...]:
     return tuple({x: None for dim in dims if isinstance(dim, Size) for x in dim.computed})
 
 
+def _computed_in(atom: Atom) -> tuple[Expr, ...]:
+    if isinstance(atom, Derived):
+        return computed_in((atom.left, atom.right))
+    return (atom.value,) if isinstance(atom, Computed) else ()
+
+
 def substitute(dim: Dim, value_of: Callable[[Symbol | Computed], Any]) -> Any:
     """`dim` with each symbol and computed Scalar replaced by an int or another size."""
     if isinstance(dim, int):
         return dim
 
-    def replaced(atom: Atom) -> Any:
-        if not isinstance(atom, Derived):
-            return value_of(atom)
-        left, right = substitute(atom.left, value_of), substitute(atom.right, value_of)
-        return FUNCTIONS[atom.function](left, right)
+    values = {atom: _substituted(atom, value_of) for atoms, _ in dim.terms for atom in atoms}
+    if all(isinstance(value, Size) and value.atom == atom for atom, value in values.items()):
+        return dim
+    products = (math.prod(map(values.__getitem__, atoms)) * k for atoms, k in dim.terms)
+    return _collect(term for product in products for term in _terms(product))
 
-    if dim.atom is not None:
-        return replaced(dim.atom)
-    terms: list[tuple[Monomial, int]] = []
-    for atoms, k in dim.terms:
-        factors = list(map(replaced, atoms))
-        symbolic = [factor for factor in factors if isinstance(factor, Size)]
-        k *= math.prod(factor for factor in factors if not isinstance(factor, Size))
-        if not symbolic:
-            terms.append(((), k))
-        elif k:
-            product = math.prod(symbolic[1:], start=symbolic[0])
-            terms += ((monomial, k * j) for monomial, j in _terms(product))
-    return _collect(terms)
+
+def _substituted(atom: Atom, value_of: Callable[[Symbol | Computed], Any]) -> Any:
+    if not isinstance(atom, Derived):
+        return value_of(atom)
+    left, right = substitute(atom.left, value_of), substitute(atom.right, value_of)
+    if left is atom.left and right is atom.right:
+        return of_atom(atom)
+    return FUNCTIONS[atom.function](left, right)
 
 
 def estimate(dim: Dim) -> int:

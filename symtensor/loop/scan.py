@@ -145,6 +145,7 @@ def _steps(sequences: list[Expr], length: Any, name: str) -> Dim:
     if sizes.is_at_least(given, 0):
         return given
     checked = NonNegative(f"{name!r} cannot have the negative length")(steps)
+    checked.name = steps.name
     return sizes.maximum(size_of_scalar(checked), 0)
 
 

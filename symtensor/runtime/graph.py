@@ -16,6 +16,7 @@ from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.patch import Patch
+from symtensor.expr.pickling import reduce_holder
 from symtensor.expr.promotion import adopt_dtype
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Requirement, Size, Symbol, leaves_of
@@ -61,6 +62,9 @@ class FunctionGraph:
         if on_singular == "nan":
             roots = _NeverRaise({}).run(roots)
         self.roots = defer_failures(without_echoes(roots))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_holder(self, [*self.inputs, *self.updated, *self.roots])
 
     def checkable(self, needs: list[Requirement]) -> list[Requirement]:
         """The requirements that the shapes of the arguments decide."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +28,8 @@ class Jitted:
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
+        #: The call that made this, so that a pickle can make it again.
+        self._recipe: tuple[Any, ...] = (jit, fn)
         self._compiled: dict[Any, Function] = {}
         self._latest: Function | None = None
 
@@ -35,6 +39,24 @@ class Jitted:
         if self._latest is None:
             raise AttributeError("there is no source until the first call")
         return self._latest.source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        maker, fn, *settings = self._recipe
+        if isinstance(fn, types.FunctionType) and _found_by_name(fn) is self:
+            fn = self._undecorated
+        return maker, (fn, *settings)
+
+    @functools.cached_property
+    def _undecorated(self) -> Callable[..., Any]:
+        """A twin of a function whose name this has taken, under a name that pickle can look up."""
+        fn = self._recipe[1]
+        twin = types.FunctionType(
+            fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__
+        )
+        functools.update_wrapper(twin, fn)
+        twin.__kwdefaults__ = fn.__kwdefaults__
+        twin.__qualname__ += "._undecorated"
+        return twin
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -73,6 +95,13 @@ class Jitted:
         outputs = self._fn(*positional, **{k: symbolic(k, v) for k, v in kwargs.items()})
         name = getattr(self._fn, "__name__", "")
         return function(inputs, outputs, name=name if name.isidentifier() else None)
+
+
+def _found_by_name(fn: Callable[..., Any]) -> Any:
+    found = sys.modules.get(fn.__module__)
+    for part in fn.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -149,7 +178,9 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
         gradients = grad(value, tuple(arguments[i] for i in positions))
         return value, gradients[0] if isinstance(argnums, int) else gradients
 
-    return Jitted(both)
+    jitted = Jitted(both)
+    jitted._recipe = (value_and_grad, fn, argnums)
+    return jitted
 
 
 def _own_node(leaf: Any) -> Expr:
