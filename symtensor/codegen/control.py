@@ -24,7 +24,7 @@ from symtensor.codegen.scope import Destination, Scope
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, region
 from symtensor.expr.node import Expr
-from symtensor.expr.size import Dim
+from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, Loop
 
@@ -110,6 +110,10 @@ def _name(param: Expr) -> str:
     return param.name or "total"
 
 
+def _spelled(length: Dim) -> str:
+    return "a computed number of steps" if computed_in([length]) else str(length)
+
+
 def _lower_loop(scope: Scope, loop: Loop) -> None:
     count, length = len(loop.carries), scope.dim(loop.length)
     index = Local(loop.index.name or "t", INT64)
@@ -144,14 +148,14 @@ def _lower_loop(scope: Scope, loop: Loop) -> None:
     state.advance(inner)
 
     if not loop.carries and not loop.has_effect and scope.outer is None:
-        title = f"{loop.name}: each of {loop.length}"
+        title = f"{loop.name}: each of {_spelled(length)}"
         parallel = Parallel(
             index, length, inner.block, inner.scratch, loop.name, title, loop.origin
         )
         scope.block.append(parallel)
     else:
         reverse = loop.header.reverse
-        title = f"{loop.name}: {'backward' if reverse else 'forward'} over {loop.length}"
+        title = f"{loop.name}: {'backward' if reverse else 'forward'} over {_spelled(length)}"
         scope.block.append(For(index, length, inner.block, 0, 1, reverse, title, loop.origin, True))
     for i, history in histories.items():
         param, _, new = loop.carries[i]

@@ -32,14 +32,17 @@ from symtensor.expr.node import Binder, Expr
 from symtensor.expr.origin import Origin
 from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.size import (
+    FUNCTIONS,
+    Atom,
     Computed,
+    Derived,
     Dim,
     Shape,
     Symbol,
     computed_in,
+    count,
     literal_text,
     of_atom,
-    substitute,
 )
 
 #: Gives the contiguous memory for a value, once its size is known.
@@ -90,6 +93,7 @@ class Scope:
         self.factors: dict[Expr, tuple[View, View, Local]] = {}
         #: The matrices that have been tested already, with the test.
         self.tested: set[tuple[str, Expr]] = set()
+        self._sizes: dict[Derived, Dim] = {}
         self._packed: dict[tuple[int, View], View] = {}
 
     def owner(self, x: Expr) -> Scope:
@@ -115,10 +119,25 @@ class Scope:
     def dim(self, dim: Dim) -> Dim:
         """A size of the graph, in terms of locals."""
 
-        def lowered(leaf: Symbol | Computed) -> Dim:
-            return of_atom(leaf) if isinstance(leaf, Symbol) else self.position(leaf.value)
+        if isinstance(dim, int) or not computed_in([dim]):
+            return dim
+        return sum(k * count(map(self._atom, atoms)) for atoms, k in dim.terms)
 
-        return substitute(dim, lowered)
+    def _atom(self, atom: Atom) -> Dim:
+        if isinstance(atom, Computed):
+            return self.position(atom.value)
+        sources = computed_in([of_atom(atom)])
+        if isinstance(atom, Symbol) or not sources:
+            return of_atom(atom)
+        scope = self
+        while scope.outer is not None and not any(scope.binder in x.scope for x in sources):
+            scope = scope.outer
+        if atom not in scope._sizes:
+            size = FUNCTIONS[atom.function](scope.dim(atom.left), scope.dim(atom.right))
+            if computed_in([size]):
+                size = scope.assign("size", Index(size), is_named=True).dim
+            scope._sizes[atom] = size
+        return scope._sizes[atom]
 
     def shape(self, shape: Sequence[Dim]) -> Shape:
         return tuple(map(self.dim, shape))

@@ -50,6 +50,9 @@ class Matmul(Op):
         of_vectors = self.of_vectors or _has_vector(*node.inputs)
         if batch.batched[0]:
             return _rows_times(a, b, of_vectors)
+        if not of_vectors:
+            # As one large product, both the matrices and the results would have to be transposed.
+            return self(*batch.all_batched())
         return transposed(_rows_times(b.mT, a.mT, of_vectors), (0, 2, 1))
 
     def expand(self, *inputs: Expr) -> Expr | None:

@@ -31,17 +31,17 @@ class CpuProgram:
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
         names = [root.name or root.alias for root in graph.roots]
         names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-        self._module = write_module(lower(inputs, roots, names), name, compiled)
-        self.source = self._module.source
+        self.module = write_module(lower(inputs, roots, names), name, compiled)
+        self.source = self.module.source
 
     def load(self) -> Callable[..., Sequence[np.ndarray]]:
         """Run the module, which compiles its kernels or finds them on disk; return its driver."""
         filename = f"<symtensor {hashlib.blake2b(self.source.encode(), digest_size=6).hexdigest()}>"
         # Tracebacks and debuggers find the text here.
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(True), filename)
-        namespace = {"__name__": "symtensor_kernels", **self._module.namespace}
+        namespace = {"__name__": "symtensor_kernels", **self.module.namespace}
         exec(compile(self.source, filename, "exec"), namespace)
-        driver = namespace[self._module.entry]
+        driver = namespace[self.module.entry]
         complex_inputs, complex_outputs = self._complex
         if not any(complex_inputs + complex_outputs):
             return driver
