@@ -16,7 +16,8 @@ BELOW = {
     "loop": {"expr"},
     "backprop": {"expr", "loop"},
     "codegen": {"expr", "loop"},
-    "runtime": {"expr", "loop", "backprop", "codegen"},
+    "review": {"expr", "loop", "codegen"},
+    "runtime": {"expr", "loop", "backprop", "codegen", "review"},
 }
 
 

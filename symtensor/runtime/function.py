@@ -13,16 +13,18 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
 from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.reviewing import Reviewable, reporting_nans
 
 
-class Function:
+class Function(Reviewable):
     """A compiled function of arrays. `symtensor.function` makes them."""
 
-    def __init__(self, graph: FunctionGraph, backend: str, name: str) -> None:
+    def __init__(self, graph: FunctionGraph, backend: str, name: str, debug: bool = False) -> None:
         if backend not in ("numba", "cupy", "numpy", "python"):
             known = '"numba", "cupy", "numpy" or "python"'
             raise located(ValueError, f"backend is {known}, not {backend!r}")
-        self._graph, self._backend, self.name = graph, backend, name
+        backend = "python" if debug else backend
+        self._graph, self._backend, self.name, self._debug = graph, backend, name, debug
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated
         self._count = len(graph.roots) - len(graph.updated)
@@ -45,6 +47,8 @@ class Function:
             self._program = CpuProgram(graph, name, compiled=backend == "numba")
             self._signature.requirements = self._program.requirements
             self._run = self._program.load()
+        if debug:
+            self._run = reporting_nans(self._run, graph, self._signature.bind)
 
     @property
     def source(self) -> str:
@@ -72,7 +76,7 @@ class Function:
         return evaluate(self._order, graph.roots, leaves, self._signature.bind(arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self._graph, self._backend, self.name)
+        return Function, (self._graph, self._backend, self.name, self._debug)
 
     def __repr__(self) -> str:
         outputs = self._graph.structure.fill(_Shown(x.type) for x in self._graph.roots)
@@ -100,30 +104,37 @@ def function(
     backend: str = "numba",
     name: str | None = None,
     on_singular: str = "raise",
+    debug: bool = False,
 ) -> Function:
     """Compile `outputs`, an expression or a nested container of them, as a function of `inputs`.
 
     `updates` maps shared variables to new values, which are all assigned once a call has
     succeeded. `givens` replaces expressions first, as a Patch does. `backend` is "numba", "cupy"
     (a GPU), "numpy" (the reference evaluator) or "python" (the emitted source, uncompiled). With
-    `on_singular="nan"`, a failed factorisation gives NaN instead of raising.
+    `on_singular="nan"`, a failed factorisation gives NaN instead of raising. With `debug`, the
+    back end is "python", and a NaN in the results raises a FloatingPointError that says which
+    line made it, and in which step of which loop.
     """
-    return Function(
-        FunctionGraph(inputs, outputs, updates, givens, on_singular), backend, _name(name)
-    )
+    graph = FunctionGraph(inputs, outputs, updates, givens, on_singular)
+    return Function(graph, backend, _name(name), debug)
 
 
 def emit(inputs: Any, outputs: Any, target: str = "numba", *, name: str | None = None) -> str:
     """The source that `function` would compile, without compiling it."""
+    return source_for(FunctionGraph(inputs, outputs), _name(name), target)
+
+
+def source_for(graph: FunctionGraph, name: str, target: str) -> str:
+    """The source of a graph for "numba" or "cuda"."""
     if target == "cuda":
         from symtensor.runtime.cuda import CudaProgram
 
-        return CudaProgram(FunctionGraph(inputs, outputs), _name(name)).source
+        return CudaProgram(graph, name).source
     if target != "numba":
         raise located(ValueError, f'target is "numba" or "cuda", not {target!r}')
     from symtensor.runtime.cpu import CpuProgram
 
-    return CpuProgram(FunctionGraph(inputs, outputs), _name(name), compiled=True).source
+    return CpuProgram(graph, name, compiled=True).source
 
 
 def _name(name: Any) -> str:

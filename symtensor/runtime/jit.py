@@ -25,20 +25,36 @@ from symtensor.runtime.function import Function, function
 class Jitted:
     """A Python function that is traced and compiled once for each set of shapes and dtypes."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], debug: bool = False) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._fn = fn
+        self._fn, self._debug = fn, debug
         #: The call that made this, so that a pickle can make it again.
-        self._recipe: tuple[Any, ...] = (jit, fn)
+        self._recipe: tuple[Any, ...] = (jit, fn, debug)
         self._compiled: dict[Any, Function] = {}
         self._latest: Function | None = None
 
     @property
     def source(self) -> str:
         """The text that the latest call ran."""
+        return self._traced().source
+
+    @property
+    def njit(self) -> Any:
+        """`Function.njit` for the latest call. Its arguments are that call's, flattened."""
+        return self._traced().njit
+
+    def export(self, path: Any) -> None:
+        """`Function.export` for the latest call. Its arguments are that call's, flattened."""
+        self._traced().export(path)
+
+    def report(self, path: Any) -> None:
+        """`Function.report` for the latest call."""
+        self._traced().report(path)
+
+    def _traced(self) -> Function:
         if self._latest is None:
             raise AttributeError("there is no source until the first call")
-        return self._latest.source
+        return self._latest
 
     def __reduce__(self) -> tuple[Any, ...]:
         maker, fn, *settings = self._recipe
@@ -94,7 +110,8 @@ class Jitted:
         positional = list(map(symbolic, _positional_names(self._fn, len(args)), args))
         outputs = self._fn(*positional, **{k: symbolic(k, v) for k, v in kwargs.items()})
         name = getattr(self._fn, "__name__", "")
-        return function(inputs, outputs, name=name if name.isidentifier() else None)
+        name = name if name.isidentifier() else None
+        return function(inputs, outputs, name=name, debug=self._debug)
 
 
 def _found_by_name(fn: Callable[..., Any]) -> Any:
@@ -151,18 +168,21 @@ def _lists_as_arrays(value: Any) -> Any:
     return value
 
 
-def jit(fn: Callable[..., Any]) -> Jitted:
+def jit(fn: Callable[..., Any], debug: bool = False) -> Jitted:
     """Compile `fn` for the shapes and dtypes it is called with. On expressions it is just `fn`.
 
     Arguments may be nested tuples, lists and dicts of arrays; a list of numbers is an array.
+    `debug` is as for `function`.
     """
-    return Jitted(fn)
+    return Jitted(fn, debug)
 
 
-def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Jitted:
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, debug: bool = False
+) -> Jitted:
     """A compiled function that gives `fn`'s value and its gradient for the arguments `argnums`.
 
-    It suits `scipy.optimize.minimize(..., jac=True)`.
+    It suits `scipy.optimize.minimize(..., jac=True)`. `debug` is as for `function`.
     """
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
 
@@ -178,8 +198,8 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
         gradients = grad(value, tuple(arguments[i] for i in positions))
         return value, gradients[0] if isinstance(argnums, int) else gradients
 
-    jitted = Jitted(both)
-    jitted._recipe = (value_and_grad, fn, argnums)
+    jitted = Jitted(both, debug)
+    jitted._recipe = (value_and_grad, fn, argnums, debug)
     return jitted
 
 
