@@ -13,11 +13,12 @@ from typing import Any
 
 from symtensor.codegen.kinds import Kind, is_index_map, is_relabelling, is_tile, kind_of
 from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.elementwise import Elementwise
+from symtensor.expr.elementwise import Elementwise, is_call
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Result, region, users_of
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.promotion import uniform_value
+from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, SliceUpdate, without_ones
 from symtensor.expr.size import computed_in
 
@@ -85,6 +86,7 @@ class Plan:
         #: Nodes that are computed straight into the place of a result.
         self.claims: dict[Expr, int] = {}
         copies = [i for i in placed if not is_tile(results[i]) and not self._claim(i)]
+        self._contractible = self._with_inline_products()
         self._demand = self._demands(copies)
         self.roots = self._choose_roots()
         self.steps: list[Node | Group] = []
@@ -139,7 +141,7 @@ class Plan:
             return _IN_MEMORY
         if kind is Kind.VIEW and is_index_map(node) and not is_tile(node):
             return max(own, _REPEATEDLY) if isinstance(node.op, Broadcast) else own
-        if compares_floats(node):
+        if compares_floats(node) or self._is_shared_extremum(node):
             # Computed twice, a value may round differently, and `x == max(x)` would fail.
             return _REPEATEDLY
         if kind in (Kind.POINTWISE, Kind.REDUCE, Kind.JOIN):
@@ -149,6 +151,25 @@ class Plan:
             return _IN_MEMORY if shares_target and position else _ONCE
         is_index = isinstance(node.op, Gather) and position > 0
         return _ONCE if is_index or isinstance(node.op, CheckedIndex | NonNegative) else _IN_MEMORY
+
+    def _with_inline_products(self) -> set[Node]:
+        """The nodes whose rounding depends on which multiplications fuse with additions."""
+        found: set[Node] = set()
+        for x in self.nodes:
+            if not isinstance(x, Expr) or not self._is_inlinable(x):
+                continue
+            if is_call(x, "multiply") or not found.isdisjoint(x.inputs):
+                found.add(x)
+        return found
+
+    def _is_shared_extremum(self, x: Expr) -> bool:
+        """Whether `x` picks one of some products that are used elsewhere, as in `y - max(y)`."""
+        if not isinstance(x.op, Reduce) or x.op.kind not in ("max", "min") or x.dtype.kind != "f":
+            return False
+        source = x.inputs[0]
+        while len(self.users[source]) == 1 and self.kinds.get(source) is Kind.VIEW:
+            source = source.inputs[0]
+        return len(self.users[source]) > 1 and source in self._contractible
 
     def _choose_roots(self) -> set[Node]:
         roots: set[Node] = set()
@@ -171,9 +192,10 @@ class Plan:
 
     def is_virtual(self, x: Node) -> bool:
         """Whether the users of `x` read what `x` reads, as it has no memory or register itself."""
-        if not isinstance(x, Expr) or is_tile(x) or x in self.roots:
-            return False
-        return self.kinds.get(x) in (Kind.POINTWISE, Kind.VIEW)
+        return isinstance(x, Expr) and self._is_inlinable(x) and x not in self.roots
+
+    def _is_inlinable(self, x: Expr) -> bool:
+        return self.kinds.get(x) in (Kind.POINTWISE, Kind.VIEW) and not is_tile(x)
 
     def _keeps_positions(self, x: Expr) -> bool:
         return self.kinds[x] is Kind.POINTWISE or is_relabelling(x)

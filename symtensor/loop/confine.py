@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import Body, Compound, downstream, region, toposort
-from symtensor.expr.leaves import size_value
+from symtensor.expr.leaves import SizeValue, size_value
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
-from symtensor.expr.promotion import uniform_value
+from symtensor.expr.promotion import is_zero, uniform_value
 from symtensor.expr.rewrite import Rewriter, edit
 from symtensor.expr.shapes import zeros_of
 from symtensor.expr.size import Dim, computed_in, is_at_least
@@ -86,14 +87,25 @@ def defer_failures(roots: Sequence[Expr], binder: Binder | None = None) -> list[
         return list(roots)
     sure = _surely_needed(roots, nodes)
     unsure = [node for node in nodes if node not in sure]
-    risky = downstream(unsure, (node for node in unsure if node.can_fail))
+    failing = [node for node in unsure if node.can_fail]
     edits: dict[Expr, Expr] = {}
-    for node in compounds:
-        if node in sure and (_may_defer_inside(node) or not risky.isdisjoint(node.free)):
+    for node in filter(sure.__contains__, compounds):
+        risky = downstream(unsure, (x for x in failing if not _guards(x, node)))
+        if _may_defer_inside(node) or not risky.isdisjoint(node.free):
             with building_for(node.origin):
                 rebuilt = node.rebuild(_Deferral(risky, _guarded(node, risky)))
             edits.update(zip(node.results, rebuilt, strict=True))
     return edit(roots, edits, binder) if edits else list(roots)
+
+
+def _guards(node: Node, user: Compound) -> bool:
+    """Whether `node` can fail only if the loop `user` has steps."""
+    if not (isinstance(node, Cond) and isinstance(user, Loop)):
+        return False
+    if not is_call(node.predicate, "greater") or any(x.can_fail for x in node.bodies[1].nodes):
+        return False
+    steps, bound = node.predicate.inputs
+    return steps.op == SizeValue(user.length) and is_zero(bound)
 
 
 def _may_defer_inside(node: Compound) -> bool:
@@ -128,7 +140,11 @@ def _guarded(node: Compound, risky: set[Node]) -> dict[Expr, Expr]:
     """What every step of a loop needs is computed once before it, if it has any steps."""
     if not isinstance(node, Loop):
         return {}
-    used = _used_by_every_run(node.body) & risky
+    # Guarded, a size would be a new one, unlike that of the arrays that have it.
+    sizes = computed_in(dim for x in node.free for dim in x.shape)
+    used = (_used_by_every_run(node.body) & risky).difference(sizes)
+    # An array and the Scalar that gives its size must stay together.
+    used -= set(computed_in(dim for x in node.free for dim in x.shape))
     values = [x for x in node.free if x in used and risky.isdisjoint(computed_in(x.shape))]
     if not values:
         return {}
