@@ -252,6 +252,27 @@ def test_an_index_that_only_seems_to_vary_does_not_fail(backend):
 
 
 @uncompiled
+def test_a_captured_history_keeps_its_length(backend):
+    x, n = st.scalar("x"), st.scalar("n", "int64")
+    _, powers = st.scan(lambda c, _: (c * x, c), x, length=n - 1)
+
+    def body(_, total):
+        return st.scan(lambda c, power: (c + power * total, None), total, powers)[0]
+
+    f = st.function([x, n], st.fori_loop(0, n, body, 1.0), backend=backend)
+    assert [f(2.0, 0), f(2.0, 3)] == [1, 7**3]
+
+
+def test_an_invariant_that_can_fail_is_guarded_once():
+    xs, a = st.vector("xs", "T"), st.matrix("a", 2, 2)
+    factor = st.linalg.cholesky(a)
+    last, _ = st.scan(lambda c, x: (st.sin(factor @ c + x), None), st.ones(2), xs)
+    source = st.emit([xs, a], last)
+    assert source.count("if T > 0") == 1
+    assert source.index("cholesky(") < source.index("in range(T)")
+
+
+@uncompiled
 def test_a_step_may_read_the_sequence_that_is_empty(backend):
     xs = st.vector("xs", "T")
     last, _ = st.scan(lambda c, x: (c + x * xs[-1], None), 0.0, xs)
