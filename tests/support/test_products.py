@@ -83,7 +83,24 @@ def test_run_time_sizes(multiply, dtype):
         case.check()
 
 
-@pytest.mark.parametrize("sizes", [(7, 21, 9), (1, 900, 700), (210, 210, 210)])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_narrow_width(multiply, dtype):
+    for sizes in itertools.product([1, 3, 9], range(1, 35), [2, 16, 17]):
+        for layout in ("TN", "NT"):
+            case = Case(*sizes, layout, dtype)
+            multiply(*case.arguments)
+            case.check()
+
+
+def test_run_time_sizes_of_one_with_contiguous_results(multiply):
+    shapes = [(5, 1, 3), (40, 1, 1), (40, 1, 7), (9, 1, 70), (1, 1, 70), (0, 1, 3), (40, 1, 0)]
+    for sizes, layout in itertools.product(shapes, LAYOUTS):
+        case = Case(*sizes, layout, np.float64, padding=0)
+        multiply(*case.arguments)
+        case.check()
+
+
+@pytest.mark.parametrize("sizes", [(5, 7, 9), (7, 21, 9), (1, 900, 700), (210, 210, 210)])
 def test_nan_and_infinity_propagate_past_zeros(multiply, sizes):
     case = Case(*sizes, "NN", np.float64)
     case.a.view[0, :2] = 0
@@ -139,6 +156,11 @@ LITERAL_SHAPES = [
     (200, 131, 9, "TN", "m"),
     (50, 19, 300, "TT", "k"),
     (5, 40, 3, "NT", "n"),
+    (1, 5, 3, "NT", "nk"),
+    (1, 900, 700, "NN", "nk"),
+    (45, 1, 19, "NN", "mk"),
+    (900, 1, 700, "TN", "mk"),
+    (3, 11, 37, "NT", "nk"),
     (4, 3, 0, "NN", ""),
     (0, 3, 4, "NN", "k"),
     (210, 220, 230, "TN", ""),
@@ -187,12 +209,18 @@ SOURCES = {
     "triangular": """def f(a, b, c, n, k):
     return triangular_solve(a, b, n, k, True), triangular_solve(a, c, n, k, False)""",
 }
-SYSTEMS = [(0, 0), (0, 2), (1, 1), (3, 0), (2, 70_000), (5, 1), (6, 3), (40, 7)]
+SYSTEMS = [(0, 0), (0, 2), (1, 1), (3, 0), (2, 70_000), (5, 1), (6, 3), (14, 19), (32, 9)]
+SYSTEMS += [(33, 1), (40, 7)]
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["compiled", "plain"])
 def solvers(request):
     return {name: define(source, request.param) for name, source in SOURCES.items()}
+
+
+@pytest.fixture(scope="module")
+def compiled_lu():
+    return define(SOURCES["lu"])
 
 
 def placed(values):
@@ -239,7 +267,39 @@ def test_lu_of_singular_and_nan_matrices(solvers):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [0, 1, 5, 70])
+@pytest.mark.parametrize("n", [2, 3, 9, 32])
+def test_a_repeated_row_gives_an_exactly_zero_pivot(n, dtype, compiled_lu):
+    a, b = system(n, 1, dtype)
+    a[-1] = 2 * a[0]
+    assert compiled_lu(placed(a), np.empty(n, "int32"), placed(b), n, 1) == (True, 0, -np.inf)
+
+
+def test_lu_is_not_fused(compiled_lu):
+    a, b = placed(np.array([[1.0, 3], [3, 9]])), placed(np.ones(2))
+    assert compiled_lu(a, np.empty(2, "int32"), b, 2, 1)[0]
+
+
+@pytest.mark.parametrize("n", [2, 7, 32])
+def test_pivots_are_those_of_lapack(n, compiled_lu):
+    a, pivots = np.random.default_rng(n).standard_normal((n, n)), np.empty(n, "int32")
+    a[:, 0] = np.sign(a[:, 0])  # a tie, which the first row wins
+    compiled_lu(placed(a), pivots, placed(np.ones(n)), n, 1)
+    np.testing.assert_array_equal(pivots - 1, scipy.linalg.lu_factor(a)[1])
+
+
+def test_small_cholesky_fails_on_zero_but_not_on_nan():
+    factor, n = define(SOURCES["cholesky"]), 3
+    a = np.eye(n)
+    a[1, 1] = 0
+    assert factor(placed(a), n)
+    a[1, 1] = np.nan
+    matrix = placed(a)
+    assert not factor(matrix, n)
+    assert np.isnan(matrix[0][-1])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [0, 1, 5, 14, 32, 33, 70])
 def test_cholesky_reads_the_lower_triangle(solvers, n, dtype):
     root, _ = system(n, 0, dtype)
     a = root @ root.T
@@ -261,3 +321,35 @@ def test_triangular_solve(solvers, n, k, dtype):
     if n:
         a[-1, -1] = 0
         assert solvers["triangular"](placed(a), below, above, n, k) == (True, True)
+
+
+CACHED_PROGRAM = """
+import numpy as np
+from symtensor.codegen.cpu.support import machine_code
+from symtensor.codegen.cpu.support.compiled import Write, float64, kernel, product
+
+built, optimise = [], machine_code.optimise
+machine_code.optimise = lambda module, name: (built.append(name), optimise(module, name))
+
+@kernel
+def multiply(out: Write[float64], a: Write[float64], n: int):
+    product((out, 0, n, 1), (a, 0, n, 1), (a, 0, n, 1), 1, n, n)
+    return 0
+
+out = np.empty(2)
+multiply(out, np.array([1.0, 2, 3, 4]), 2)
+assert out.tolist() == [7, 10]
+print(len(built))
+"""
+
+
+def test_shared_routines_are_cached_and_rebuilt_when_lost(tmp_path):
+    def modules_built():
+        environment = os.environ | {"SYMTENSOR_CACHE_DIR": str(tmp_path)}
+        command, root = [sys.executable, "-c", CACHED_PROGRAM], Path(__file__).parents[2]
+        return int(subprocess.check_output(command, env=environment, cwd=root))
+
+    assert modules_built() > 1
+    assert modules_built() == 0
+    min(tmp_path.glob("*.kernel"), key=lambda path: path.stat().st_mtime_ns).unlink()
+    assert modules_built() > 0

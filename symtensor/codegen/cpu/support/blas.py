@@ -12,6 +12,12 @@ from .routines import INT32, Code, Int, Matrix
 
 INT_LIMIT = 2**31  # BLAS takes 32-bit sizes
 
+# Below these sizes BLAS loses more by packing and by waking its threads than it gains.
+VECTOR_MULTIPLICATIONS = 2**19
+_MATRIX_MULTIPLICATIONS = 2**23
+# With two sizes this small, a product is one pass over memory, and packing would add another.
+_NARROW = 32
+
 _ROUTINES = {
     "scipy.linalg.cython_blas": ("gemm", "gemv", "trsm", "trsv"),
     "scipy.linalg.cython_lapack": ("getrf", "getrs", "potrf"),
@@ -57,6 +63,17 @@ def _layout(matrix: Matrix, rows: Int, columns: Int) -> tuple[Int, Int]:
     row_major = matrix.column_stride.equals(1) | columns.equals(1)
     between_rows = rows.equals(1).choose(columns, matrix.row_stride)
     return row_major, row_major.choose(between_rows, matrix.column_stride)
+
+
+def is_worthwhile(m: Int, n: Int, k: Int) -> Int:
+    """Return whether a product is large enough for BLAS to beat our own kernels."""
+    work = m * n * k
+    if 1 in (m.known, n.known):
+        return work >= VECTOR_MULTIPLICATIONS
+    wide_m, wide_n, wide_k = (size >= _NARROW + 1 for size in (m, n, k))
+    two_are_wide = wide_m.choose(wide_n | wide_k, wide_n & wide_k)
+    suits_matrices = (work >= _MATRIX_MULTIPLICATIONS) & two_are_wide
+    return (m.equals(1) | n.equals(1)).choose(work >= VECTOR_MULTIPLICATIONS, suits_matrices)
 
 
 def accepts(out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> Int:

@@ -1,6 +1,7 @@
-"""LU and Cholesky factorisations and triangular solves, in place, through LAPACK.
+"""LU and Cholesky factorisations and triangular solves, in place.
 
 A matrix is the pair (buffer, offset), contiguous and row-major. LAPACK sees its transpose.
+Small ones go to the loops of `small_factorisations.py` instead, which leave the same layout.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,8 +11,10 @@ from numba.core import cgutils, types
 from numba.core.types.containers import BaseTuple
 from numba.extending import intrinsic
 
-from . import blas
+from . import blas, small_factorisations
 from .routines import INT32, INT64, Code, Int, Matrix, are_integers, float_dtype, is_buffer
+from .shared_routines import SharedRoutine
+from .small_factorisations import MAX_ORDER
 
 __all__ = [
     "cholesky_factor",
@@ -74,7 +77,7 @@ def _lapack(code: Code, name: str, *arguments: Any) -> Any:
 
 
 def _row_groups(code: Code, b: Any, n: Int, k: Int) -> Iterator[tuple[Any, Int]]:
-    for first in code.loop(0, n.equals(0).choose(0, k), _ROWS_AT_ONCE):
+    for first in code.loop(0, k, _ROWS_AT_ONCE):
         yield _rows(code, b, n).at(first, 0), (k - first).at_most(_ROWS_AT_ONCE)
 
 
@@ -86,12 +89,25 @@ def _build_lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> Any:
         from_above, from_below = builder.load(above), builder.load(below)
         builder.store(from_below, above)
         builder.store(from_above, below)
-    return _lapack(code, "getrf", n, n, a, n.at_least(1), pivots)
+    code.branch(
+        n <= MAX_ORDER,
+        lambda: small_factorisations.lu_factor(code, matrix.transposed(), pivots, n),
+        lambda: _lapack(code, "getrf", n, n, a, n, pivots),
+    )
+    return _has_zero_on_diagonal(code, a, n)
 
 
 def _build_lu_solve(code: Code, a: Any, pivots: Any, b: Any, n: Int, k: Int) -> None:
-    for rows, count in _row_groups(code, b, n, k):
-        _lapack(code, "getrs", "N", n, count, a, n, pivots, rows, n)
+    def by_lapack() -> None:
+        for rows, count in _row_groups(code, b, n, k):
+            _lapack(code, "getrs", "N", n, count, a, n, pivots, rows, n)
+
+    factors, sides = _rows(code, a, n).transposed(), _rows(code, b, n)
+    code.branch(
+        n <= MAX_ORDER,
+        lambda: small_factorisations.lu_solve(code, factors, pivots, sides, n, k),
+        by_lapack,
+    )
 
 
 def _build_lu_logabsdet(code: Code, a: Any, n: Int) -> Any:
@@ -119,7 +135,9 @@ def _build_lu_sign(code: Code, a: Any, pivots: Any, n: Int) -> Any:
 def _build_cholesky_factor(code: Code, a: Any, n: Int) -> Any:
     for row, column in _above_diagonal(code, n):
         code.builder.store(code.element(0), _rows(code, a, n).at(row, column))
-    return _lapack(code, "potrf", "U", n, a, n.at_least(1))
+    with code.builder.if_then((n <= MAX_ORDER).value):
+        code.builder.ret(small_factorisations.cholesky_factor(code, _rows(code, a, n), n))
+    return _lapack(code, "potrf", "U", n, a, n)
 
 
 def _build_triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: Int) -> Any:
@@ -132,18 +150,32 @@ def _build_triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: I
             lambda: blas.call(code, "trsm", "L", triangle, "T", "N", n, count, 1.0, a, n, rows, n),
         )
 
-    singular = _has_zero_on_diagonal(code, a, n)
-    with code.builder.if_then(code.builder.not_(singular)):
+    def by_blas() -> None:
         for rows, count in _row_groups(code, b, n, k):
             solve(rows, count)
+
+    matrix, sides = _rows(code, a, n), _rows(code, b, n)
+    singular = _has_zero_on_diagonal(code, a, n)
+    with code.builder.if_then(code.builder.not_(singular)):
+        code.branch(
+            n <= MAX_ORDER,
+            lambda: small_factorisations.triangular_solve(code, matrix, sides, n, k, lower),
+            by_blas,
+        )
     return singular
+
+
+_lu_factor = SharedRoutine(_build_lu_factor, reports_failure=True)
+_lu_solve = SharedRoutine(_build_lu_solve)
+_cholesky_factor = SharedRoutine(_build_cholesky_factor, reports_failure=True)
+_triangular_solve = SharedRoutine(_build_triangular_solve, reports_failure=True)
 
 
 @intrinsic
 def lu_factor(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
     """Overwrite `a` with its LU factors, and return whether it is singular."""
     if float_dtype([a], 2) and _are_pivots(pivots) and are_integers(n):
-        return types.boolean(a, pivots, n), _lowering(_build_lu_factor)
+        return types.boolean(a, pivots, n), _lowering(_lu_factor)
     return None
 
 
@@ -151,7 +183,7 @@ def lu_factor(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
 def lu_solve(typing_context: Any, a: Any, pivots: Any, b: Any, n: Any, k: Any) -> Any:
     """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
     if float_dtype([a, b], 2) and _are_pivots(pivots) and are_integers(n, k):
-        return types.none(a, pivots, b, n, k), _lowering(_build_lu_solve)
+        return types.none(a, pivots, b, n, k), _lowering(_lu_solve)
     return None
 
 
@@ -175,7 +207,7 @@ def lu_sign(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
 def cholesky_factor(typing_context: Any, a: Any, n: Any) -> Any:
     """Overwrite `a` with its lower Cholesky factor, and return whether it has none."""
     if float_dtype([a], 2) and are_integers(n):
-        return types.boolean(a, n), _lowering(_build_cholesky_factor)
+        return types.boolean(a, n), _lowering(_cholesky_factor)
     return None
 
 
@@ -183,5 +215,5 @@ def cholesky_factor(typing_context: Any, a: Any, n: Any) -> Any:
 def triangular_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, lower: Any) -> Any:
     """Solve as `lu_solve` does with one triangle of `a`, and return whether that is singular."""
     if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(lower, types.Boolean):
-        return types.boolean(a, b, n, k, lower), _lowering(_build_triangular_solve)
+        return types.boolean(a, b, n, k, lower), _lowering(_triangular_solve)
     return None

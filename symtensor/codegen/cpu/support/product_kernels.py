@@ -33,6 +33,13 @@ def _power_of_two_from(x: int) -> int:
     return 1 << (x - 1).bit_length()
 
 
+def fill_with_zeros(code: Code, out: Matrix, m: Int, n: Int) -> None:
+    """Build the product of operands that have no elements."""
+    for row in code.loop(0, m):
+        for column in code.loop(0, n):
+            code.builder.store(code.element(0), out.at(row, column))
+
+
 def _sum_over_depth(
     vectors: Vectors, count: int, depth: Int, step: int, add: Callable[[Int, list[Any]], list[Any]]
 ) -> list[Any]:
@@ -146,7 +153,7 @@ def _over_rows(code: Code, m: Int, most: int, tile: Callable[[list[Int]], None])
             tile([first + row for row in range(rows)])
 
 
-def _pack_transposed(code: Code, panel: Matrix, b: Matrix, depth: Int, width: Int) -> None:
+def pack_transposed(code: Code, panel: Matrix, b: Matrix, depth: Int, width: Int) -> None:
     """Copy part of a matrix whose columns are contiguous into a panel whose rows are."""
     side = min(target_registers(code).lanes, 32 // code.itemsize)
     vectors = Vectors(code, side)
@@ -184,7 +191,7 @@ def _pack(columns: _Columns, panel: Matrix, b: Matrix, depth: Int, width: Int) -
     code.branch(
         b.column_stride.equals(1),
         copy_rows,
-        lambda: code.call(_pack_transposed, panel, b, depth, width),
+        lambda: code.call(pack_transposed, panel, b, depth, width),
     )
 
 
@@ -260,9 +267,7 @@ def outer_product_kernel(
     plan = _plan_columns(code, m, n)
     widest = max(columns.width for columns in plan)
     most_depth = min(_PANEL_BYTES // (widest * code.itemsize), _MAX_PANEL_DEPTH)
-    room = code.builder.alloca(code.element, most_depth * widest)
-    room.align = 64
-    scratch = _Scratch(room, _needs_packing(code, b, m, n, widest))
+    scratch = _Scratch(code.stack(most_depth * widest), _needs_packing(code, b, m, n, widest))
     depth_step, depth_at = _blocks(code, k, most_depth)
     row_step, rows_at = _blocks(code, m, _BLOCK_BYTES // (depth_step * code.itemsize))
     for row in code.loop(0, m, row_step):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -62,6 +62,9 @@ class Int:
     def __lt__(self, other: Int | int) -> Int:
         return self._compare(other, operator.lt, "<")
 
+    def __le__(self, other: Int | int) -> Int:
+        return self._compare(other, operator.le, "<=")
+
     def __ge__(self, other: Int | int) -> Int:
         return self._compare(other, operator.ge, ">=")
 
@@ -91,10 +94,6 @@ class Int:
         """Return min(self, limit)."""
         return (self < limit).choose(self, limit)
 
-    def at_least(self, limit: Int | int) -> Int:
-        """Return max(self, limit)."""
-        return (self < limit).choose(limit, self)
-
 
 @dataclass(frozen=True)
 class Matrix:
@@ -118,6 +117,10 @@ class Matrix:
     def transposed(self) -> Matrix:
         """Return the transpose, in the same memory."""
         return Matrix(self.pointer, self.column_stride, self.row_stride)
+
+
+# What a routine takes. An LLVM value is an address.
+Argument: TypeAlias = Matrix | Int | ir.Value
 
 
 class Code:
@@ -163,6 +166,20 @@ class Code:
             with if_false:
                 otherwise()
 
+    def first_of(self, *cases: tuple[Int | bool, Callable[[], None]]) -> None:
+        """Build an if-elif chain from pairs (condition, body)."""
+        if cases:
+            (condition, body), *others = cases
+            self.branch(self.integer(condition), body, lambda: self.first_of(*others))
+
+    def stack(self, count: int) -> Any:
+        """Return the address of room on the stack for some floats."""
+        builder = self.builder
+        with builder.goto_entry_block():
+            room = builder.alloca(self.element, count)
+        room.align = 64
+        return room
+
     def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:
         """Build a loop around the body of a `for` statement, which Python runs at most once."""
         return self.carrying_loop(start, stop, step, [])
@@ -206,18 +223,14 @@ class Code:
         node.operands = (node, *hints)  # LLVM wants a loop's node to name itself first
         return node
 
-    def call(self, build: Callable[..., None], *arguments: Matrix | Int) -> None:
+    def call(self, build: Callable[..., None], *arguments: Argument) -> None:
         """Call the routine `build(code, *arguments)`, specialised to the integers that are known.
 
         Calls that know the same integers share one routine, which is compiled once.
         """
-        fields = _fields(arguments)
-        known = [field.known if isinstance(field, Int) else None for field in fields]
-        passed = [
-            field.value if isinstance(field, Int) else field
-            for field, value in zip(fields, known, strict=True)
-            if value is None
-        ]
+        known = [field.known if isinstance(field, Int) else None for field in _fields(arguments)]
+        values = zip(passed_values(arguments), known, strict=True)
+        passed = [value for value, constant in values if constant is None]
         name = ".".join([build.__name__, str(self.dtype), *map(str, known)])
         routine = self.builder.module.globals.get(name)
         if routine is None:
@@ -225,28 +238,48 @@ class Code:
             routine = ir.Function(self.builder.module, signature, name)
             routine.linkage = "internal"
             routine.attributes.add("noinline")
-            routine.attributes.add("nounwind")
-            inner = Code(self.context, ir.IRBuilder(routine.append_basic_block()), self.dtype)
-            parameters = iter(routine.args)
-            received = iter([next(parameters) if value is None else value for value in known])
-            build(inner, *(inner._rebuilt(argument, received) for argument in arguments))
-            inner.builder.ret_void()
+            self.define(routine, build, arguments, known)
         self.builder.call(routine, passed)
 
-    def _rebuilt(self, argument: Matrix | Int, fields: Iterator[Any]) -> Matrix | Int:
+    def define(
+        self,
+        routine: ir.Function,
+        build: Callable[..., Any],
+        arguments: Sequence[Argument],
+        known: Sequence[int | None],
+    ) -> None:
+        """Give a body to a routine whose parameters are the fields that are not `known`."""
+        routine.attributes.add("nounwind")
+        inner = Code(self.context, ir.IRBuilder(routine.append_basic_block()), self.dtype)
+        parameters = iter(routine.args)
+        received = iter([next(parameters) if value is None else value for value in known])
+        result = build(inner, *(inner._rebuilt(argument, received) for argument in arguments))
+        if result is None:
+            inner.builder.ret_void()
+        else:
+            inner.builder.ret(result)
+
+    def _rebuilt(self, argument: Argument, fields: Iterator[Any]) -> Argument:
         if isinstance(argument, Int):
             return self.integer(next(fields))
-        return Matrix(next(fields), self.integer(next(fields)), self.integer(next(fields)))
+        if isinstance(argument, Matrix):
+            return Matrix(next(fields), self.integer(next(fields)), self.integer(next(fields)))
+        return next(fields)
 
 
-def _fields(arguments: Sequence[Matrix | Int]) -> list[Any]:
+def _fields(arguments: Sequence[Argument]) -> list[Any]:
     fields: list[Any] = []
     for argument in arguments:
-        if isinstance(argument, Int):
-            fields.append(argument)
-        else:
+        if isinstance(argument, Matrix):
             fields += [argument.pointer, argument.row_stride, argument.column_stride]
+        else:
+            fields.append(argument)
     return fields
+
+
+def passed_values(arguments: Sequence[Argument]) -> list[Any]:
+    """Return the LLVM values of which some arguments consist."""
+    return [field.value if isinstance(field, Int) else field for field in _fields(arguments)]
 
 
 def float_dtype(matrices: Sequence[Any], length: int) -> types.Float | None:
