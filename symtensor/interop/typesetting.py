@@ -1,0 +1,86 @@
+"""latex: expressions as notebooks show them."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.graph import Result, toposort
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.printing import formula
+from symtensor.interop.sympy_out import Index, NoFormulaError, SympyWriter, is_shift
+
+#: The most operations that a notebook typesets unasked, counting each use of a shared one.
+_MOST_OPERATIONS = 120
+_LONGEST_AXIS = 4
+_PLAIN_NAME = re.compile(r"[^\W_]+(_[^\W_]+)*")
+_TEXT_ESCAPES = str.maketrans({char: " " for char in "\\{}$%#&^~\n"} | {"_": "-"})
+
+
+def latex(expr: Any) -> str:
+    """An expression as LaTeX, by way of SymPy, without the enclosing dollar signs.
+
+    A large Tensor shows its general element. Values that are `.named` go by their names, and so
+    do the parts that SymPy has no formula for, such as the results of loops.
+    """
+    x = as_expr(expr)
+    writer = _Typesetter(x)
+    if all(isinstance(dim, int) and dim <= _LONGEST_AXIS for dim in x.shape):
+        return writer.text(writer.whole(x))
+    index = tuple(writer.counter() for _ in x.shape)
+    subscript = ", ".join(map(writer.text, index))
+    return rf"\left[{writer.text(writer.element(x, index))}\right]_{{{subscript}}}"
+
+
+def for_notebook(x: Expr) -> str | None:
+    """What `_repr_latex_` gives: None, which selects the plain text, for a large expression."""
+    operations: dict[Node, int] = {}
+    for node in toposort([x]):
+        is_symbol = node is not x and node.name is not None
+        operations[node] = 1 if is_symbol else 1 + sum(operations[dep] for dep in node.deps)
+        if isinstance(node, Expr) and node.op.name in ("matmul", "sum", "prod", "max", "min"):
+            summed = node.inputs[0].shape
+            if any(isinstance(dim, int) and 1 < dim <= _LONGEST_AXIS for dim in summed):
+                operations[node] *= 2
+        operations[node] = min(operations[node], _MOST_OPERATIONS + 1)
+    return None if operations[x] > _MOST_OPERATIONS else rf"$\displaystyle {latex(x)}$"
+
+
+class _Typesetter(SympyWriter):
+    """Writes for the eye, so a symbol may stand for anything that has no formula."""
+
+    longest_written_out = _LONGEST_AXIS
+
+    def __init__(self, root: Expr) -> None:
+        super().__init__({})
+        self.root = root
+
+    def text(self, value: Any) -> str:
+        unusual = {
+            symbol: rf"\text{{{symbol.name.translate(_TEXT_ESCAPES)}}}"
+            for symbol in value.atoms(self.sympy.Symbol)
+            if not _PLAIN_NAME.fullmatch(symbol.name)
+        }
+        return str(self.sympy.latex(value, symbol_names=unusual))
+
+    def translate(self, x: Expr, index: Index) -> Any:
+        if x.name and x is not self.root:
+            return self.symbol(x.name, index)
+        if is_shift(x):
+            return self.sympy.S.Zero
+        try:
+            return super().translate(x, index)
+        except NoFormulaError:
+            label = f"{x.op.source.name}_{x.op.index}" if isinstance(x.op, Result) else None
+            return self.symbol(label or formula(x, budget=6), index)
+
+    def constant(self, x: Expr, value: np.ndarray, index: Index) -> Any:
+        if all(i.is_Integer for i in index):
+            return super().constant(x, value, index)
+        return self.symbol("constant", index)
+
+    def name_is_taken(self, name: str) -> None:
+        """Variables of one name look alike on a page, as they do in `repr`."""
