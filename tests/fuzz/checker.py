@@ -72,6 +72,8 @@ class Trial:
         self.directions = [self._noise(self.arrays[i]) for i in self.wrt]
         text = str(program)
         self.is_single = "float32" in text or "complex64" in text
+        #: Whether finite differences can tell what the derivatives should be.
+        self.has_slopes = self.wrt and not (self.is_single or program.extreme or "truncate" in text)
         self.tolerance = 3e-5 if self.is_single else 1e-11
         #: Whether some comparison was left open because rounding alone moves the result.
         self.is_sensitive = False
@@ -121,6 +123,9 @@ class Trial:
             if (got.shape, got.dtype) != (want.shape, want.dtype):
                 detail = f"{got.dtype}{got.shape} for {want.dtype}{want.shape}"
                 raise Disagreement(f"{stage} in type", f"result {i} is {detail}")
+            if self.program.extreme and i >= len(self.program.outputs):
+                # Summed in another order, infinite terms of a derivative may give NaN.
+                got = np.where(np.isfinite(want), got, want)
             error = _distance(got, want)
             if error <= (self.tolerance if want.dtype.kind in "fc" else 0):
                 continue
@@ -200,7 +205,7 @@ def check(program, backends=("python",)):
         expected = trial.call(reference)
         outputs = _model(program, plain)(*trial.arrays)
         trial.compare("reference against NumPy", expected[: len(outputs)], outputs)
-        if trial.wrt and not trial.is_single and "truncate=" not in program.source():
+        if trial.has_slopes:
             trial.check_slopes(reference)
         for backend in backends:
             function = trial.function(backend)

@@ -140,6 +140,13 @@ def scan(b):
             b.emit(f"{y}.sum(axis=0, dtype='{y.dtype}')", y.shape[1:], y.dtype, True)
 
 
+def history(b):
+    """An array whose length depends on data, for later statements to work on."""
+    start, length = b.pick("f"), b.small_count(4)
+    text = f"xp.scan(lambda c, _: (xp.cos(c), (c,)), {start}, None, length={length})[1][0]"
+    b.emit(text, (Dim(0, f"?{length}"), *start.shape), start.dtype, True)
+
+
 def fori(b):
     init, lower = b.starts(), b.between(0, 2)
     upper = b.small_count(5) if b.chance(0.5) else b.between(0, 5)
@@ -233,9 +240,11 @@ def draw_program(random, large=False):
     """A well-typed program. With `large`, its arrays are big enough to be given to threads."""
     b = Drawer(random, _draw_dims(random, large), _draw_dtypes(random), 400_000 if large else 1500)
     order = b.one_of(0, 0, 1, 1, 1, 2)
-    extreme = order == 0 and b.chance(0.3)
+    extreme = b.chance(0.15 if order else 0.3)
     b.choose_operations(extreme)
     b.visible += [b.new_input(b.any_shape(), b.one_of(*b.dtypes)) for _ in range(2)]
+    if b.chance(0.15):
+        b.attempt([history])
     b.draw(b.between(0, 3))
     if b.chance(0.6):
         b.attempt([*b.control, batch_of_loops, batch_of_loops])

@@ -23,6 +23,9 @@ _SMOOTH = [
     "xp.maximum({0}, 0)",
     "xp.floor({0} + 0.37)",
     "{0} / 3",
+    "xp.clip({0}, -0.7, 0.6)",
+    "(1 + {0} * {0}) ** -0.3",
+    "xp.where(xp.isfinite({0}), xp.sin({0}), 0)",
 ]
 _TEMPTING = ["{0} * 0", "{0} - {0}", "{0} / {0}", "xp.sqrt({0}) ** 2", "xp.exp(xp.log({0}))"]
 _INTEGER = ["{0} + 1", "{0} * 3", "-{0}", "~{0}", "abs({0})", "{0} // 2", "{0} % 3", "{0} >> 1"]
@@ -33,6 +36,16 @@ _UNARY = {
     "f": _SMOOTH,
     "c": ["xp.conj({0})", "{0} * 0.5j", "{0} / (1 + abs({0}) ** 2)", "-{0}"],
 }
+_ALONG_AXIS = [
+    "xp.softmax({0}, axis={1})",
+    "xp.sqrt(1 + ({0}.max(axis={1}, keepdims=True) - {0}))",
+    "{0} / (1 + xp.var({0}, axis={1}, keepdims=True))",
+    "xp.cumsum({0}, axis={1})",
+    "xp.cumprod(xp.cos({0}), axis={1})",
+    "xp.roll({0}, 1, axis={1})",
+    "xp.diff({0}, axis={1}, prepend=xp.zeros_like({0}.sum(axis={1}, keepdims=True)))",
+    "{0} * xp.take_along_axis({0}, xp.argmin({0}, axis={1}, keepdims=True), axis={1})",
+]
 _RING = ["{0} + {1}", "{0} * {1}", "{0} - {1}"]
 _ORDER = ["xp.maximum({0}, {1})", "xp.minimum({0}, {1})"]
 _COMPARISONS = ["{0} < {1}", "{0} >= {1}", "{0} == {1}", "{0} != {1}"]
@@ -146,7 +159,7 @@ def reduce(b):
         if count(x.shape[i] for i in axes):
             names += ["max", "min", b.one_of("argmax", "argmin")]
             names += ["mean", "logsumexp"] if x.dtype.kind == "f" else []
-    if count(x.shape[i] for i in axes) <= 8:
+    if count(x.shape[i] for i in axes) <= 8 and not any(dim.is_computed for dim in x.shape):
         names.append("prod")
     name, keepdims = b.one_of(*names), b.chance(0.3)
     if name.startswith("arg"):
@@ -161,9 +174,7 @@ def along_axis(b):
     x = b.pick("f", 1)
     axis = b.between(0, x.ndim - 1)
     require(0 < x.shape[axis].size <= 300)
-    forms = ["xp.softmax({0}, axis={1})", "{0} - {0}.max(axis={1}, keepdims=True)"]
-    form = b.one_of(*forms, "xp.cumsum({0}, axis={1})", "xp.roll({0}, 1, axis={1})")
-    b.emit(form.format(x, axis), x.shape, x.dtype, True)
+    b.emit(b.one_of(*_ALONG_AXIS).format(x, axis), x.shape, x.dtype, True)
 
 
 def transpose(b):
