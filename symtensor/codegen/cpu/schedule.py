@@ -10,15 +10,19 @@ from symtensor.codegen.cost import cost_of, likely_cost
 from symtensor.codegen.cpu.vectorise import loops_for, map_positions, merge_axes, with_axis_at
 from symtensor.codegen.ir import (
     Assign,
+    Buffer,
     For,
     If,
     Index,
     Kernel,
+    Load,
     Local,
+    Output,
     Parallel,
     Product,
     Repeat,
     Statement,
+    View,
     blocks_of,
     walk,
 )
@@ -47,21 +51,19 @@ def schedule(block: list[Statement]) -> list[Statement]:
     def guess(leaf: Symbol | Computed) -> int:
         return _LIKELY_STEPS if leaf in steps else _LIKELY_WIDTH if lengths else _LIKELY_SIZE
 
-    return _in_loops([_on_threads(statement, guess) for statement in block])
+    return _in_loops([part for statement in block for part in _on_threads(statement, guess)])
 
 
-def _on_threads(statement: Statement, guess: Callable[[Symbol | Computed], int]) -> Statement:
+def _on_threads(statement: Statement, guess: Callable[[Symbol | Computed], int]) -> list[Statement]:
     cost = cost_of([statement])
     is_large = cost is None or sizes.substitute(cost, guess) >= _THREADED_COST
     if isinstance(statement, Parallel) and not is_large:
-        return as_serial(statement)
-    if cost is None or not is_large:
-        return statement
-    if isinstance(statement, Kernel):
+        return [as_serial(statement)]
+    if isinstance(statement, Kernel) and is_large and cost is not None:
         return _kernel_in_chunks(statement)
-    if isinstance(statement, Product) and isinstance(cost, int) and cost < _BLAS_COST:
-        return _product_in_parts(statement)
-    return statement
+    if isinstance(statement, Product) and is_large and isinstance(cost, int) and cost < _BLAS_COST:
+        return [_product_in_parts(statement)]
+    return [statement]
 
 
 def as_serial(loop: Parallel) -> For:
@@ -76,28 +78,38 @@ def _chunks(extent: Dim, size: int, index: Local) -> tuple[Dim, Dim]:
     return count, sizes.minimum(size, extent - size * index.dim)
 
 
-def _kernel_in_chunks(kernel: Kernel) -> Statement:
+def _kernel_in_chunks(kernel: Kernel) -> list[Statement]:
     merge_axes(kernel)
     if not kernel.axes or kernel.ordered or any(isinstance(s, If) for s in kernel.body):
-        return kernel
+        return [kernel]
     axis, extent = kernel.axes[0]
-    if any(axis in output.over for output in kernel.outputs):
-        return kernel
+    across = [output for output in kernel.outputs if axis in output.over]
+    if not all(inner in output.over for output in across for inner, _ in kernel.axes):
+        return [kernel]
     size = 1 << (_CHUNK_COST // likely_cost([replace(kernel, axes=kernel.axes[1:])])).bit_length()
     chunk = Local("chunk", INT64)
     count, length = _chunks(extent, size, chunk)
     if count == 1:
-        return kernel
+        return [kernel]
     body: list[Statement] = []
     if isinstance(length, Size):
         body.append(Assign(local := Local("length", INT64, is_named=True), Index(length)))
         length = local.dim
-    cost = cost_of([kernel])
+    cost, name = cost_of([kernel]), kernel.outputs[0].view.buffer.name
     map_positions(kernel, lambda dim: with_axis_at(dim, axis, size * chunk.dim + axis.dim))
     kernel.axes[0] = (axis, length)
+    totals = [_combined_later(output, chunk, count, kernel) for output in across]
     title = f"{kernel.title}: in chunks of {size}"
-    name = kernel.outputs[0].view.buffer.name
-    return Parallel(chunk, count, [*body, kernel], [], name, title, kernel.origin, cost)
+    return [Parallel(chunk, count, [*body, kernel], [], name, title, kernel.origin, cost), *totals]
+
+
+def _combined_later(output: Output, chunk: Local, count: Dim, kernel: Kernel) -> Kernel:
+    """Give each chunk a place for its own total, and return the kernel that combines those."""
+    whole, i = output.view.buffer, Local("i", INT64)
+    partials = Buffer(f"{whole.name}_chunks", whole.dtype, (count,))
+    total = replace(output, value=Load(View(partials, i.dim)), over=(i,))
+    output.view, output.note = View(partials, chunk.dim), None
+    return Kernel([(i, count)], [], [total], whole.name, kernel.origin)
 
 
 def _product_in_parts(product: Product) -> Statement:
