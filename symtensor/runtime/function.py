@@ -13,6 +13,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
 from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.limits import refuse_if_too_large
 from symtensor.runtime.reviewing import Reviewable, reporting_nans
 
 
@@ -24,6 +25,8 @@ class Function(Reviewable):
             known = '"numba", "cupy", "numpy" or "python"'
             raise located(ValueError, f"backend is {known}, not {backend!r}")
         backend = "python" if debug else backend
+        if backend in ("numba", "cupy"):
+            refuse_if_too_large(graph.roots)
         self._graph, self._backend, self.name, self._debug = graph, backend, name, debug
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated

@@ -161,3 +161,14 @@ def test_a_loop_without_sequences_needs_no_memory_for_its_steps():
     n = st.scalar("n", "int64")
     source = st.emit([n], st.fori_loop(1, n, lambda i, total: total + st.log(i), 0.0))
     assert "work.buffers" not in source
+
+
+def test_an_unrolled_loop_too_large_to_compile_is_refused(monkeypatch):
+    x = y = st.scalar("x")
+    for _ in range(30):
+        y = st.sin(y) + x
+    monkeypatch.setenv("SYMTENSOR_MAX_OPERATIONS", "50")
+    with pytest.raises(ValueError, match=r"60 operations.*st\.scan.*test_structure\.py"):
+        st.function([x], y)
+    monkeypatch.setenv("SYMTENSOR_MAX_OPERATIONS", "60")
+    assert st.function([x], y)(0.0) == 0.0
