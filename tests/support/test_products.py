@@ -85,7 +85,7 @@ def test_run_time_sizes(multiply, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_narrow_width(multiply, dtype):
-    for sizes in itertools.product([1, 3, 9], range(1, 35), [2, 16, 17]):
+    for sizes in itertools.product([1, 2, 3, 4, 9], range(1, 35), [2, 16, 17]):
         for layout in ("TN", "NT"):
             case = Case(*sizes, layout, dtype)
             multiply(*case.arguments)
@@ -161,6 +161,7 @@ LITERAL_SHAPES = [
     (45, 1, 19, "NN", "mk"),
     (900, 1, 700, "TN", "mk"),
     (3, 11, 37, "NT", "nk"),
+    (1, 21, 37, "NT", "m"),
     (4, 3, 0, "NN", ""),
     (0, 3, 4, "NN", "k"),
     (210, 220, 230, "TN", ""),

@@ -21,6 +21,7 @@ from .shared_routines import SharedRoutine
 _NARROW_ROWS = 4
 _NARROW_DEPTH = 256  # longer sums are split, which rounds less
 _SHALLOW = 16
+_TINY = 4
 
 
 def _narrow_tile(
@@ -32,7 +33,7 @@ def _narrow_tile(
     a_rows = [a.starting_at(row, 0) for row in rows]
     sums = [vectors.zero] * (2 * len(rows))
     for position in code.carrying_loop(0, k, 1, sums):
-        loaded = [vectors.load(b.at(position, start)) for start in starts]
+        loaded = [vectors.gather(b.starting_at(position, start)) for start in starts]
         factors = [vectors.splat(builder.load(row.at(0, position))) for row in a_rows]
         pairs = [(factor, vector) for factor in factors for vector in loaded]
         sums[:] = [
@@ -71,6 +72,15 @@ def _small_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int
     _narrow_product(code, out, a, panel, m, n, k)
 
 
+def _leave_if_tiny(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
+    """Finish the routine with a single tile, if that covers the result."""
+    is_tiny = (m >= 1) & (m <= _TINY) & (n >= 2) & (n <= _TINY) & (k <= _SHALLOW)
+    with code.builder.if_then(is_tiny.value, likely=True):
+        later = (code.integer(row).at_most(m - 1) for row in range(1, m.known or _TINY))
+        _narrow_tile(Vectors(code, _TINY // 2), out, a, b, [code.integer(0), *later], n, k)
+        code.builder.ret_void()
+
+
 def _is_narrow(code: Code, n: Int) -> Int:
     return (n >= 1) & (n <= 2 * target_registers(code).lanes)
 
@@ -81,7 +91,7 @@ def _row_operands(code: Code, out: Any, a: Any, step: Int) -> tuple[Matrix, Matr
 
 
 @SharedRoutine
-def _serial_row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int, k: Int) -> None:
+def _own_row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int, k: Int) -> None:
     one = code.integer(1)
     result, row = _row_operands(code, out, a, step)
     along_k = result, Matrix(a, one, one), Matrix(b.pointer, one, b.column_stride), one
@@ -105,23 +115,30 @@ def _serial_row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: I
 
 
 @SharedRoutine
-def _row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int, k: Int) -> None:
-    operands = *_row_operands(code, out, a, step), b, code.integer(1), n, k
-    _blas_if_large(code, *operands)
-    _serial_row_product(code, out, a, step, b, n, k)
+def _serial_row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int, k: Int) -> None:
+    _leave_if_tiny(code, *_row_operands(code, out, a, step), b, code.integer(1), n, k)
+    _own_row_product(code, out, a, step, b, n, k)
 
 
 @SharedRoutine
-def _serial_matrix_product(
+def _row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int, k: Int) -> None:
+    operands = *_row_operands(code, out, a, step), b, code.integer(1), n, k
+    _leave_if_tiny(code, *operands)
+    _leave_if_large(code, *operands)
+    _own_row_product(code, out, a, step, b, n, k)
+
+
+@SharedRoutine
+def _own_matrix_product(
     code: Code, out: Any, step: Int, a: Matrix, b: Matrix, m: Int, n: Int, k: Int
 ) -> None:
     operands = Matrix(out, step, code.integer(1)), a, b, m, n, k
     most_depth = b.column_stride.equals(1).choose(_NARROW_DEPTH, _SHALLOW)
     code.first_of(
-        (m.equals(1), lambda: _serial_row_product(code, out, a.pointer, a.column_stride, b, n, k)),
+        (m.equals(1), lambda: _own_row_product(code, out, a.pointer, a.column_stride, b, n, k)),
         (
             n.equals(1) & step.equals(1),
-            lambda: _serial_row_product(code, out, b.pointer, b.row_stride, a.transposed(), m, k),
+            lambda: _own_row_product(code, out, b.pointer, b.row_stride, a.transposed(), m, k),
         ),
         (_is_narrow(code, n) & (k <= most_depth), lambda: _small_product(code, *operands)),
         (m.equals(0) | n.equals(0) | k.equals(0), lambda: fill_with_zeros(code, operands[0], m, n)),
@@ -130,15 +147,25 @@ def _serial_matrix_product(
 
 
 @SharedRoutine
+def _serial_matrix_product(
+    code: Code, out: Any, step: Int, a: Matrix, b: Matrix, m: Int, n: Int, k: Int
+) -> None:
+    _leave_if_tiny(code, Matrix(out, step, code.integer(1)), a, b, m, n, k)
+    _own_matrix_product(code, out, step, a, b, m, n, k)
+
+
+@SharedRoutine
 def _matrix_product(
     code: Code, out: Any, step: Int, a: Matrix, b: Matrix, m: Int, n: Int, k: Int
 ) -> None:
-    _blas_if_large(code, Matrix(out, step, code.integer(1)), a, b, m, n, k)
-    _serial_matrix_product(code, out, step, a, b, m, n, k)
+    operands = Matrix(out, step, code.integer(1)), a, b, m, n, k
+    _leave_if_tiny(code, *operands)
+    _leave_if_large(code, *operands)
+    _own_matrix_product(code, out, step, a, b, m, n, k)
 
 
-def _blas_if_large(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
-    """Leave the routine by way of BLAS, if that is faster and BLAS takes the operands."""
+def _leave_if_large(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
+    """Finish the routine with BLAS, if that is faster and BLAS takes the operands."""
     builder, operands = code.builder, (out, a, b, m, n, k)
     with builder.if_then((m * n * k >= blas.VECTOR_MULTIPLICATIONS).value, likely=False):
         suits_blas = blas.is_worthwhile(m, n, k) & blas.accepts(*operands)

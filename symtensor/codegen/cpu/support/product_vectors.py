@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from .routines import INT32, Code, Int
+from .routines import INT32, Code, Int, Matrix
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,19 @@ class Vectors:
             self.zero,
         ]
         return self._intrinsic(f"masked.load.{self._suffix}.p0", self.type, arguments)
+
+    def gather(self, row: Matrix) -> Any:
+        """Load the start of a matrix's first row, whatever its stride."""
+        if row.column_stride.known == 1:
+            return self.load(row.pointer)
+        return self.collect([row.at(0, lane) for lane in range(self.lanes)])
+
+    def collect(self, addresses: Sequence[Any]) -> Any:
+        """Load each lane from an address of its own."""
+        vector = self.zero
+        for lane, address in enumerate(addresses):
+            vector = self.builder.insert_element(vector, self.builder.load(address), INT32(lane))
+        return vector
 
     def store(self, vector: Any, address: Any, count: Int | None = None) -> None:
         """Store a vector, or only its first `count` lanes."""

@@ -48,6 +48,13 @@ def _own_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, 
         code.call(inner_product_kernel, *(direct if _is_thin(m) else flipped))
     elif n.known == 1 and out.row_stride.known == 1 and a.row_stride.known == 1:
         code.call(outer_product_kernel, *flipped)
+    elif m.known is None and _suits_inner_products(a, b, code.integer(1), n, k):
+        # For a single row, transposing b would cost more than the product.
+        code.branch(
+            m.equals(1),
+            lambda: code.call(inner_product_kernel, out, a, b, code.integer(1), n, k),
+            lambda: code.call(outer_product_kernel, *direct),
+        )
     else:
         code.call(outer_product_kernel, *direct)
 
@@ -103,7 +110,7 @@ def _typed(serial: bool, *argument_types: Any) -> Any:
             pointer, strides = code.located(signature.args[position], values[position])
             matrices.append(_operand(code, Matrix(pointer, *strides), *shape))
         out = Matrix(matrices[0].pointer, matrices[0].row_stride, code.integer(1))
-        _build_product(code, serial, out, *matrices[1:], m, n, k)
+        _build_product(code, serial, out, matrices[1], matrices[2], m, n, k)
         return context.get_dummy_value()
 
     return types.none(*argument_types), generate

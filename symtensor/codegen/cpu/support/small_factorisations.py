@@ -129,12 +129,7 @@ def _over_sides(
             sides = [(first + lane).at_most(k - 1) for lane in range(vectors.lanes)]
             starts = [b.starting_at(side, 0) for side in sides]
             for i in code.loop(0, n):
-                vector = vectors.zero
-                for lane, start in enumerate(starts):
-                    vector = builder.insert_element(
-                        vector, builder.load(start.at(0, i)), INT32(lane)
-                    )
-                vectors.store(vector, x.at(i, 0))
+                vectors.store(vectors.collect([start.at(0, i) for start in starts]), x.at(i, 0))
             solve(vectors, x)
             for side in code.loop(first, (first + vectors.lanes).at_most(k)):
                 for i in code.loop(0, n):
