@@ -120,7 +120,8 @@ def test_pdb_steps_through_the_source_that_is_compiled():
     assert f.source.replace("support.plain", "support.compiled") == st.emit(*garch())
     commands = io.StringIO("step\np locals().get('t')\n" * 100 + "continue\n")
     shown = io.StringIO()
-    debugger = pdb.Pdb(None, commands, shown, ["symtensor.*", "numpy.*"], True, readrc=False)
+    skip = ["symtensor.*", "numpy.*"]
+    debugger = pdb.Pdb(stdin=commands, stdout=shown, skip=skip, nosigint=True, readrc=False)
     value, _ = debugger.runcall(f, [0.1, 0.1, 0.8], [1.0, 2.0])
     assert re.findall(r"-> var = omega.*\n\(Pdb\) (\d)", shown.getvalue()) == ["0", "1"]
     assert_allclose(value, 0.5 * (np.log(2.5) + 1 / 2.5 + np.log(2.2) + 4 / 2.2))

@@ -85,7 +85,7 @@ def test_shared_values_are_copied_and_updated_only_on_success(tmp_path):
     shared["w"] = np.ones(300, np.float32)
     assert main(0) == 10
     shared["w"] = np.ones(3)
-    with pytest.raises(ValueError, match="shared variable 'w'.*must be 300"):
+    with pytest.raises(ValueError, match=r"shared variable 'w'.*must be 300"):
         main(0)
 
 
@@ -120,13 +120,13 @@ def test_the_function_may_take_a_name_that_kernels_use(tmp_path, name):
 
 def test_refusals_name_their_cause_and_write_nothing(tmp_path):
     x, path = st.vector("x", "N"), tmp_path / "model.py"
-    with pytest.raises(ValueError, match="debug_print 'seen'.*cbrt"):
+    with pytest.raises(ValueError, match=r"debug_print 'seen'.*cbrt"):
         exported(path, [x], st.custom_op(np.cbrt)(st.debug_print("seen", x)))
     with pytest.raises(ValueError, match="called 'np'"):
         exported(path, [x], x, name="np")
     with pytest.raises(ValueError, match="not a plain literal"):
         exported(path, [x], {int: x})
-    with pytest.raises(FileNotFoundError, match="absent.model.py"):
+    with pytest.raises(FileNotFoundError, match=r"absent.model.py"):
         exported(tmp_path / "absent" / "model.py", [x], x)
     assert list(tmp_path.iterdir()) == []
 

@@ -91,7 +91,7 @@ def test_parallel_kernels_and_products_stay_on_the_calling_thread():
 
 def test_host_calls_are_refused_by_name():
     x = st.scalar("x")
-    with pytest.raises(ValueError, match="@njit.*debug_print 'seen'"):
+    with pytest.raises(ValueError, match=r"@njit.*debug_print 'seen'"):
         _ = st.function([x], st.debug_print("seen", x), backend="numpy").njit
 
 
