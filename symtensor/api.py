@@ -242,6 +242,7 @@ from symtensor.library import (
     vstack,
     xlogy,
 )
+from symtensor.library.ode import odeint
 from symtensor.loop.branching import cond, while_loop
 from symtensor.loop.loop import For, Loop, loops
 from symtensor.loop.mapping import apply, vmap
@@ -444,6 +445,7 @@ __all__ = [
     "nextafter",
     "nonzero",
     "not_equal",
+    "odeint",
     "ones",
     "ones_like",
     "outer",
