@@ -1,4 +1,6 @@
 import copy
+import itertools
+import operator
 import os
 import pickle
 import subprocess
@@ -82,10 +84,11 @@ def test_a_very_deep_graph():
     chain = [st.scalar("x")]
     for _ in range(100_000):
         chain.append(-chain[-1])
-    # Each node is asked for by itself, the deepest first.
-    new = copied(chain[::-1])[::-1]
-    assert all(y.inputs[0] is x for x, y in zip(new, new[1:], strict=False))
-    assert all(x.serial < y.serial for x, y in zip(new, new[1:], strict=False))
+    # The deepest is asked for first, and must be built on the copies of the others.
+    new = copied(chain[::-1000])[::-1]
+    order = toposort(new[-1:])
+    assert len(order) == len(chain) and all(map(operator.is_, order[::1000], new))
+    assert all(x.serial < y.serial for x, y in itertools.pairwise(order))
     assert new[0].serial > chain[-1].serial
 
 

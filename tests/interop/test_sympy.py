@@ -19,9 +19,10 @@ abs(y) * st.sign(y) + st.floor(y) * st.ceil(x); st.hypot(x, y); st.copysign(x, y
 st.sigmoid(y); st.softplus(y); st.logaddexp(x, y); st.logit(x); st.xlogy(x, x); st.erfinv(x)
 st.erf(y) * st.erfc(x); st.gammaln(x); st.digamma(x); st.maximum(x, y) - st.minimum(x, y)
 st.where((x > y) & ~(x == 1), x, y); (x <= y) * 2.0 + (x != y); y.astype("int64") * x
-abs(st.exp(1j * x + y)); (x * (1 + 2j)).conj().imag; st.stop_gradient(x).named("z"); st.clip(y, -1, 1)
+abs(st.exp(1j * x + y)); (x * (1 + 2j)).conj().imag; st.stop_gradient(x).named("z")
 m @ v; m.T @ m; (m * v).sum(0); m.prod(1); m.max(); v.mean(); st.linalg.norm(v); v * np.arange(3)
-m.reshape(3, 2); m.ravel()[::-2]; m[:, None, 1:] + x; st.concatenate([v, m[1], v[:1]]); st.eye(3) * v
+m.reshape(3, 2); m.ravel()[::-2]; m[:, None, 1:] + x; st.concatenate([v, m[1], v[:1]])
+st.eye(3) * v; st.clip(y, -1, 1)
 m[[1, -1], [0, 2]]; v.at[::2].set(y); v.at[1].add(x); st.softmax(v); st.logsumexp(m, axis=1)
 st.grad(st.sin(v[1:] * v[0]).sum(), v); st.hessian((v**3).sum() * v[0], v); (v > 0).any() * x
 """
