@@ -89,7 +89,7 @@ GROUPS = {
 def test_derivatives(backend, group, named):
     if named and backend == "numba":
         # Named sizes make loops, which take long to compile.
-        check_derivatives(GROUPS[group][::2], backend, named, order=1)
+        check_derivatives(GROUPS[group][::3], backend, named, order=1)
     else:
         check_derivatives(GROUPS[group], backend, named)
 

@@ -86,6 +86,15 @@ def test_a_delta_of_the_wrong_shape_names_the_rule(spoil):
         st.grad(st.tanh(x).sum(), x)
 
 
+def test_a_rule_that_returns_its_gradient_is_refused():
+    x = st.scalar("x")
+    with (
+        rule_replaced("exp", lambda bp, y, delta: 7 * delta),
+        pytest.raises(TypeError, match=r"'exp'.*push_gradient_to"),
+    ):
+        st.grad(st.exp(x), x)
+
+
 def test_the_registry_lists_rules(capsys):
     def my_rule(bp, y, delta):
         raise NotImplementedError
@@ -95,5 +104,5 @@ def test_the_registry_lists_rules(capsys):
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed["matmul"] == "my_rule"
     assert {listed[name] for name in ("exp", "sum", "gather", "cholesky")} == {"built in"}
-    with pytest.raises(ValueError, match="no primitive is called 'nonsense'"):
-        st.register_gradient("nonsense", my_rule)
+    with pytest.raises(ValueError, match="no primitive is called 'abs'; did you mean 'absolute'"):
+        st.register_gradient("abs", my_rule)

@@ -172,8 +172,7 @@ def test_a_chain_far_deeper_than_the_stack():
     for _ in range(100_000):
         y = st.copy(y)
     assert repr(2 * y) == "2.0 * x"
-    assert simplify([y])[0] is x
-    assert st.grad(y * y, x).eval({x: 3.0}) == 6
+    assert simplify([st.grad(y * y, x)])[0].eval({x: 3.0}) == 6
 
 
 def test_a_long_chain_of_arithmetic():

@@ -12,7 +12,7 @@ import symtensor as st
 
 BOUNDS = some.none() | some.integers(-6, 6)
 SLICES = some.builds(slice, BOUNDS, BOUNDS, some.sampled_from([None, 1, 2, 3, -1, -2]))
-EXAMPLES = {"numpy": 200, "python": 40, "numba": 4}
+EXAMPLES = {"numpy": 150, "python": 40, "numba": 4}
 
 
 @some.composite

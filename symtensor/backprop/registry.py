@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from symtensor.expr.origin import located
 from symtensor.expr.reductions import COMBINERS, Reduce
 
 #: `rule(bp, y, delta)` pushes `delta`, the gradient of `y`, to `y.inputs`.
-Rule = Callable[[Any, Expr, Expr], None]
+Rule = Callable[[Any, Expr, Expr], object]
 
 _registered: dict[str, Rule] = {}
 
@@ -53,7 +54,10 @@ def register_gradient(name: str, rule: Rule) -> Rule:
     `bp.push_gradient_to(x, ...)` for each `x` in `y.inputs` that has one.
     """
     if name not in _names():
-        raise located(ValueError, f"no primitive is called {name!r}; see st.show_registry()")
+        close = [known for known in _names() if known.startswith(str(name))]
+        close += difflib.get_close_matches(str(name), _names())
+        hint = f"did you mean {close[0]!r}?" if close else "see st.show_registry()"
+        raise located(ValueError, f"no primitive is called {name!r}; {hint}")
     if not callable(rule):
         raise located(TypeError, f"the rule for {name!r} must be a function, not {rule!r}")
     previous = _registered.get(name, own_rule)

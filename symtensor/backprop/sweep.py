@@ -7,6 +7,7 @@ from functools import cached_property, singledispatch
 from typing import Any, NamedTuple
 
 from symtensor.backprop.registry import rule_for
+from symtensor.expr import tree
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.echoes import echoed
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
@@ -96,7 +97,13 @@ class Backpropagation:
         elif isinstance(node, Expr) and node in self._gradients and not isinstance(node.op, Result):
             delta, self.masked = self._gradients[node]
             self._rule = node.op.name
-            rule_for(node.op)(self, node, _named_after(delta, node))
+            returned = rule_for(node.op)(self, node, _named_after(delta, node))
+            if returned is not None and tree.flatten(returned)[0]:
+                raise located(
+                    TypeError,
+                    f"the rule for {self._rule!r} returned a value, which would be lost; "
+                    "a rule calls bp.push_gradient_to(x, gradient) instead",
+                )
 
     def wants(self, x: Expr) -> bool:
         """Whether the gradient of `x` leads to anything that was asked for."""

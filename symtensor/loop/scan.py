@@ -59,10 +59,11 @@ def scan(
             carry = _truncated(carry, body.index, header, period)
         returned = step(carry, structure.fill(feed.param for feed in feeds))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
+            layout = tree.flatten(returned)[1]
             raise located(
                 TypeError,
                 f"the step of {name!r} must return a pair (carry, y), with None for no y, "
-                f"not {tree.flatten(returned)[1]}",
+                f"not {'a single array' if layout is tree.LEAF else layout}",
             )
         return returned[0], feeds, returned[1]
 
