@@ -20,14 +20,17 @@ class Detour:
         """Whether `node` is part of the detour."""
         return node.serial > self._start
 
+    def older(self, results: Sequence[Expr]) -> list[Expr]:
+        """The older nodes from which the detour reaches `results`."""
+        used = [*results, *(dep for node in toposort(results, self.holds) for dep in node.deps)]
+        return [x for x in dict.fromkeys(used) if isinstance(x, Expr) and not self.holds(x)]
+
     def push(
         self, bp: Backpropagation, results: Sequence[Expr], deltas: Sequence[Gradient | None]
     ) -> None:
         """Sweep back from `results` to the older nodes, and hand their gradients to `bp`."""
         seeds = [(y, delta) for y, delta in zip(results, deltas, strict=True) if delta is not None]
-        used = [*results, *(dep for node in toposort(results, self.holds) for dep in node.deps)]
-        older = (x for x in dict.fromkeys(used) if isinstance(x, Expr) and not self.holds(x))
-        sources = list(filter(bp.wants, older))
+        sources = list(filter(bp.wants, self.older(results)))
         inner = Backpropagation(seeds, sources, self.holds)
         for x in sources:
             if gradient := inner.gradient(x):

@@ -21,12 +21,9 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import spread
+from symtensor.library.ode_probes import Probed, Slope, State
 from symtensor.loop.branching import while_loop
 from symtensor.loop.scan import scan
-
-#: The arrays of a state, or of its slope.
-State = list[Expr]
-Slope = Callable[[State, Expr], State]
 
 #: Dormand and Prince (1980): when each stage after the first is taken, and its weights on the
 #: stages before it. The last stage is the slope at the end of the step, and starts the next.
@@ -44,6 +41,10 @@ _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 /
 _SAFETY, _LEAST_GROWTH, _MOST_GROWTH = 0.9, 0.2, 10.0
 #: A step that is a smaller part than this of the way so far would be lost in rounding.
 _SMALLEST_STEP = 4 * float(np.finfo(FLOAT64).eps)
+#: The probes have no say in a smaller part of an interval than this, so that they cannot stall.
+_SMALLEST_PROBED_STEP = 1e-12
+#: A derivative for the first state is kept within rtol until it has shrunk to this.
+_FADED = 1e-6
 _FAILURE = (
     "odeint cannot go on: its step size has underflowed, as it does where the state or its slope "
     "becomes NaN or infinite; status"
@@ -69,8 +70,10 @@ def odeint(
     after `max_steps` tries in one interval. "rk4" takes `steps` equal steps (default 1) in each.
 
     Derivatives, for `y0`, `ts` and whatever `f` closes over, are those of the steps that were
-    taken. Only the state's error decides those steps, so from an exact equilibrium, where there
-    is no error, use "rk4".
+    taken. So that these suit first derivatives too, even where the state is at rest, "dopri5"
+    also bounds the error of two sensitivities: one to `y0` and one to what `f` closes over. It
+    does so whether or not a gradient is taken, so values are the same either way. A derivative
+    far smaller than others of its kind is accurate in proportion to those.
     """
     if method not in ("dopri5", "rk4"):
         raise located(ValueError, f'method is "dopri5" or "rk4", not {method!r}')
@@ -90,7 +93,7 @@ def odeint(
     if method == "rk4":
         later = _rk4(slope, start, times, int(steps or 1))
     else:
-        later = _Dopri5(slope, rtol, atol, max_steps).solve(start, times)
+        later = _Dopri5(Probed(slope, start, times[0]), rtol, atol, max_steps).solve(times)
     return structure.fill(
         resize(concatenate([y[None], ys]), (*times.shape, *y.shape), "odeint needs a first time")
         for y, ys in zip(start, later, strict=True)
@@ -158,12 +161,14 @@ class _Dopri5:
     the interval, and that gives the times theirs.
     """
 
-    def __init__(self, slope: Slope, rtol: Any, atol: Any, max_steps: int) -> None:
-        self.slope, self.rtol, self.atol, self.max_steps = slope, rtol, atol, max_steps
+    def __init__(self, system: Probed, rtol: Any, atol: Any, max_steps: int) -> None:
+        self.system, self.rtol, self.atol, self.max_steps = system, rtol, atol, max_steps
 
-    def solve(self, y: State, times: Expr) -> State:
-        k = self.slope(y, times[0])
-        state_size, slope_size = self._norm(y, y, y), self._norm(k, y, y)
+    def solve(self, times: Expr) -> State:
+        y = self.system.start
+        k = self.system.slope(y, times[0])
+        state, slope = self.system.split(y)[0], self.system.split(k)[0]
+        state_size, slope_size = (self._norm(x, state, state, self.atol) for x in (state, slope))
         guess = 0.01 * state_size / slope_size
         is_usable = (state_size > 1e-5) & (slope_size > 1e-5) & (guess > 0)
         first = {"y": y, "k": k, "h": where(is_usable, guess, 1e-6)}
@@ -183,7 +188,8 @@ class _Dopri5:
             is_last = h >= (1 - done) * width
             fraction = where(is_last, 1 - done, h / width).named("fraction")
             t = ends[0] + cast(done, span.dtype) * span
-            new_y, new_k, error = self._step(y, k, t, cast(fraction, span.dtype) * span)
+            new_y, new_k, errors = self._step(y, k, t, cast(fraction, span.dtype) * span)
+            error = self._error(errors, y, new_y, fraction).named("error")
             is_good = (error <= 1).named("accepted")
             proposed = fraction * width * _growth(error)
             return {
@@ -195,24 +201,40 @@ class _Dopri5:
             }
 
         end = while_loop(goes_on, attempt, {**carry, "done": np.float64(0)}, self.max_steps)
-        return {name: end[name] for name in carry}, end["y"]
+        return {name: end[name] for name in carry}, self.system.split(end["y"])[0]
 
-    def _step(self, y: State, k: State, t: Expr, dt: Expr) -> tuple[State, State, Expr]:
-        """The state and slope after one step, and its error as a multiple of what is allowed."""
+    def _step(self, y: State, k: State, t: Expr, dt: Expr) -> tuple[State, State, State]:
+        """The state and slope after one step, and an estimate of the state's error."""
         slopes = [k]
         for when, weights in _STAGES:
             new = _moved(y, dt, weights, slopes)
-            slopes.append(self.slope(new, t + when * dt))
-        return new, slopes[-1], self._norm(_change(dt, _ERROR, slopes), y, new).named("error")
+            slopes.append(self.system.slope(new, t + when * dt))
+        return new, slopes[-1], _change(dt, _ERROR, slopes)
 
-    def _norm(self, x: State, before: State, after: State) -> Expr:
+    def _error(self, errors: State, before: State, after: State, fraction: Expr) -> Expr:
+        """The worst error of the state and the probes, as a multiple of what is allowed."""
+        state, *probes = zip(*map(self.system.split, (errors, before, after)), strict=True)
+        worst = self._norm(*state, self.atol)
+        for (x, old, new), atol in zip(probes, (self.rtol * _FADED, self.atol), strict=False):
+            error = self._norm(x, old, new, atol + _rounding(old))
+            counts = isfinite(error) & (fraction > _SMALLEST_PROBED_STEP)
+            worst = where(counts & (error > worst), error, worst)
+        return stop_gradient(worst)
+
+    def _norm(self, x: State, before: State, after: State, atol: Any) -> Expr:
         """The root mean square of `x` in units of the tolerance; infinite if `after` is."""
         total = as_expr(0.0)
         for part, a, b in zip(x, before, after, strict=True):
             size = cast(maximum(absolute(a), absolute(b)), FLOAT64)
-            ratio = where(part == 0, 0.0, absolute(part) / (self.atol + self.rtol * size))
+            ratio = where(part == 0, 0.0, absolute(part) / (atol + self.rtol * size))
             total += where(isfinite(size), ratio * ratio, math.inf).sum()
         return stop_gradient(sqrt(total / maximum(sum(part.size for part in x), 1)))
+
+
+def _rounding(x: State) -> Expr:
+    """How far from zero rounding alone may leave an element that the others cancel in."""
+    noises = (float(np.finfo(part.dtype).eps) * absolute(part).sum() for part in x)
+    return sum(noises, as_expr(0.0)) / maximum(sum(part.size for part in x), 1)
 
 
 def _growth(error: Expr) -> Expr:

@@ -58,6 +58,51 @@ def test_second_order_forward_mode_and_vmap(backend):
     assert_close(each, -np.exp(-np.outer(rates, ts)) @ ts, 1e-7)
 
 
+def test_gradients_where_the_state_has_no_error():
+    inputs = y0, push, k = st.scalar("y0"), st.scalar("push"), st.scalar("k")
+    y = st.odeint(lambda y, t: push * st.sin(4 * t) - k * y, y0, [0.0, 5.0])[-1]
+    value = st.function(inputs, y, backend="python")
+    both = st.function(inputs, [y, st.grad(y, [y0, push])], backend="python")
+    for at in ((0, 0, 2), (1e-12, 0, 2), (0, 0, 0), (1, 1e-12, 0.1), (1e4, 0, 0.1)):
+        rate = at[2]
+        faded = np.exp(-5 * rate)
+        forced = (rate * np.sin(20) - 4 * np.cos(20) + 4 * faded) / (rate**2 + 16)
+        got, gradients = both(*at)
+        np.testing.assert_allclose(gradients, [faded, forced], rtol=2e-5)
+        assert got == value(*at)
+
+
+def test_sensitivities_of_an_epidemic_that_has_not_begun():
+    y0, rates, ts = st.vector("y0", 2), st.vector("rates", 2), np.array([0.0, 4.0, 10.0])
+
+    def f(y, t):
+        infections = rates[0] * y[0] * y[1] + rates[1] * st.cos(t) ** 2 * y[0]
+        return st.stack([-infections, infections - 0.5 * y[1]])
+
+    def sensitivities(t, s):
+        forcing = np.outer([-1, 1], [0, 0, 0, np.cos(t) ** 2])
+        return (np.array([[0, -0.9], [0, 0.4]]) @ s.reshape(2, 4) + forcing).ravel()
+
+    exact = solve_ivp(sensitivities, (0, 10), np.eye(2, 4).ravel(), "DOP853", ts, rtol=1e-12)
+    blocks = st.jacobian(st.odeint(f, y0, ts), [y0, rates])
+    got = evaluate({y0: [1.0, 0.0], rates: [0.9, 0.0]}, blocks, "numpy")
+    np.testing.assert_allclose(np.concatenate(got, -1), exact.y.T.reshape(3, 2, 4), rtol=1e-5)
+
+
+def test_slopes_without_derivatives_are_still_solved():
+    k = st.scalar("k")
+    opaque = st.custom_op(np.negative)
+    slopes = [
+        lambda y, t: k * opaque(y),
+        lambda y, t: opaque(k) * y,
+        lambda y, t: -k * st.sqrt(st.maximum(y, 0)),
+        lambda y, t: -k * st.sign(y) * st.sqrt(abs(y)),
+    ]
+    ends = [st.odeint(f, 1.0, [0.0, 2.001], max_steps=2000)[-1] for f in slopes]
+    got = evaluate({k: 1.0}, ends, "python")
+    np.testing.assert_allclose(got, [np.exp(-2.001)] * 2 + [0, 0], atol=1e-6)
+
+
 def test_failures_raise_and_rejected_steps_leave_no_nan(backend):
     y0, power, end = st.scalar("y0"), st.scalar("power"), st.scalar("end")
     y = st.odeint(lambda y, t: -(y**power), y0, st.stack([0.0, end]))[-1]
