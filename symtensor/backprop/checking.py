@@ -30,6 +30,8 @@ def check_grad(
     A Tensor `y` is checked through a sum with fixed random weights. `rtol` defaults to 1e-6, or to
     1e-2 in single precision; the rounding error of the differences is allowed on top of it.
     """
+    if values is not None and not isinstance(values, Mapping):
+        raise located(TypeError, "values must be a dict from variables to their values")
     y, values = as_expr(y), dict(values or {})
     sources = tree.flatten(wrt)[0]
     weights = _weights(y.eval(values))

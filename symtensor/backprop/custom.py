@@ -40,7 +40,8 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Call
     containers. Keyword arguments are passed on as they are.
 
     `backward` is traced once, and may use the arguments, the value and anything between. Higher
-    derivatives differentiate it, with the same rule for the value; forward mode transposes it.
+    derivatives differentiate it, with the same rule for the value; forward mode transposes it,
+    which for a rule that is not linear, such as a clip, gives its slope where `delta` is zero.
     Expressions that `fn` closes over, or gets by keyword, are not covered by the rule: they get
     the ordinary gradient of the value, as if the arguments were constants.
     """

@@ -10,8 +10,19 @@ import symtensor.backprop.stabilising  # noqa: F401
 from symtensor.backprop.sweep import Backpropagation, Gradient, require_differentiable, seed_for
 from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.node import describe
+from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
+
+
+def differentiated(y: Any) -> Expr:
+    """`y` as an expression, with advice for those who expect to differentiate a function."""
+    if callable(y) and not isinstance(y, Expr):
+        raise located(
+            TypeError,
+            "derivatives are taken of expressions, not of functions: write st.grad(f(x), x), "
+            "or use st.value_and_grad(f)",
+        )
+    return as_expr(y)
 
 
 def vjp(y: Any, wrt: Any, delta: Any) -> Any:
@@ -23,7 +34,7 @@ def vjp(y: Any, wrt: Any, delta: Any) -> Any:
     sources, structure = tree.flatten(wrt)
     for x in sources:
         require_differentiable(x)
-    pairs = zip(map(as_expr, outputs), deltas, strict=True)
+    pairs = zip(map(differentiated, outputs), deltas, strict=True)
     bp = Backpropagation([(y, Gradient(seed_for(y, seed))) for y, seed in pairs], sources)
     return structure.fill([bp[x] for x in sources])
 
@@ -33,7 +44,7 @@ def grad(y: Any, wrt: Any) -> Any:
 
     It is zero where `y` does not depend on `wrt`, and can itself be differentiated.
     """
-    y = as_expr(y)
+    y = differentiated(y)
     if y.shape:
         raise located(
             NotAScalarError,

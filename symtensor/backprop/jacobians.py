@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symtensor.backprop.gradients import grad, vjp
+from symtensor.backprop.gradients import differentiated, grad, vjp
 from symtensor.backprop.sweep import active_nodes, require_differentiable, seed_for
 from symtensor.expr import tree
 from symtensor.expr.arranging import eye
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.graph import toposort
-from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
@@ -36,7 +35,7 @@ def jvp(y: Any, wrt: Any, tangent: Any) -> Any:
     given = structure.leaves_of(tangent)
     if given is None:
         raise located(ValueError, f"tangent is {tree.flatten(tangent)[1]} but wrt is {structure}")
-    outputs, layout = tree.flatten(tree.map_leaves(as_expr, y))
+    outputs, layout = tree.flatten(tree.map_leaves(differentiated, y))
     return layout.fill(_push_forward(outputs, sources, list(map(_tangent_of, sources, given))))
 
 
@@ -79,7 +78,7 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None) -> Any:
     if mode not in (None, "forward", "reverse"):
         raise located(ValueError, f'mode is "forward" or "reverse", not {mode!r}')
     sources, structure = _sources(x)
-    outputs, layout = tree.flatten(tree.map_leaves(as_expr, y))
+    outputs, layout = tree.flatten(tree.map_leaves(differentiated, y))
     for leaf in (*outputs, *sources):
         if leaf.dtype.kind == "c":
             raise located(
@@ -113,7 +112,7 @@ def hessian(y: Any, x: Any, *, mode: str | None = None) -> Any:
     This is the Jacobian, in `mode`, of the gradient. For a container `x`, the result has the
     structure of `x` at each leaf of that structure.
     """
-    is_scalar = not isinstance(y, tuple | list | dict) and not as_expr(y).shape
+    is_scalar = not isinstance(y, tuple | list | dict) and not differentiated(y).shape
     return jacobian(grad(y, x) if is_scalar else jacobian(y, x), x, mode=mode)
 
 

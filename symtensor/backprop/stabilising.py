@@ -16,6 +16,7 @@ from symtensor.backprop.detour import Detour
 from symtensor.backprop.registry import own_rule, register_gradient, rule_for
 from symtensor.backprop.sweep import Backpropagation, Gradient
 from symtensor.expr import maths
+from symtensor.expr.arranging import stack
 from symtensor.expr.elementwise import Elementwise, Where, is_call
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound
@@ -31,6 +32,8 @@ from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose
 _PICKS = Label | Pin | Resize | Broadcast | Reshape | Slice | Transpose | Gather
 #: How many primitives deep a match may go. Graphs can be far deeper than Python's stack.
 _DEEPEST = 16
+#: The same for a sum, whose terms double at each level.
+_DEEPEST_SUM = 6
 
 
 @dataclass(frozen=True)
@@ -128,11 +131,27 @@ class _Matcher:
     def _log_of_one_plus(self, term: Expr, sign: int) -> Expr | None:
         if negated := self._operands(term, "negative"):
             term, sign = negated[0], -sign
-        inner = self._operands(term, "exp" if sign > 0 else "sigmoid")
+        inner = self._operands(term, "exp") if sign > 0 else self._logit(term)
         if not inner:
             return None
         result = LogSigmoid()(-inner[0])
         return -result if sign > 0 else result
+
+    def _logit(self, x: Expr) -> tuple[Expr, ...]:
+        """The argument, if `x` is a sigmoid or is spelled 1 / (1 + exp(...))."""
+        parts = self._operands(x, "divide")
+        if not parts or not self._is_number(parts[0], 1):
+            return self._operands(x, "sigmoid")
+        term, sign = self._one_and_term(parts[1]) or (x, 0)
+        return tuple(-z for z in self._operands(term, "exp")) if sign > 0 else ()
+
+    def _exponents(self, x: Expr, depth: int) -> tuple[Expr, ...]:
+        """The exponents, if `x` is exp(a) + exp(b) + ..."""
+        terms = self._operands(x, "add") if depth else ()
+        if not terms:
+            return self._operands(x, "exp")
+        left, right = (self._exponents(term, depth - 1) for term in terms)
+        return (*left, *right) if left and right else ()
 
     def _log_of(self, x: Expr, depth: int, plain_exp: bool = False) -> Expr | None:
         """log(x) without computing `x`, if `x` is a sigmoid, a softmax or a sum of exponentials."""
@@ -153,6 +172,8 @@ class _Matcher:
             return maths.log(x) if is_safe else logsumexp(exponents[0], x.op.axes)
         if parts := self._operands(x, "divide"):
             return self._log_of_ratio(parts[0], parts[1], depth - 1)
+        if len(exponents := self._exponents(x, _DEEPEST_SUM)) > 1:
+            return logsumexp(stack(exponents), 0)
         found = self._one_and_term(x)
         return None if found is None else self._log_of_one_plus(*found)
 

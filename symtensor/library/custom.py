@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import uuid
 from collections.abc import Callable, Sequence
@@ -10,19 +11,25 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.gathering import Gather
+from symtensor.expr.graph import downstream, toposort
 from symtensor.expr.host import DebugPrint
-from symtensor.expr.leaves import as_expr
+from symtensor.expr.leaves import as_expr, tensor
 from symtensor.expr.markers import stop_gradient
-from symtensor.expr.node import Expr, is_weak
+from symtensor.expr.node import Expr, Node, is_weak
 from symtensor.expr.origin import current_origin, located
+from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import broadcast_together, promoted
-from symtensor.expr.reductions import inexact
+from symtensor.expr.reductions import Reduce, inexact
+from symtensor.expr.shapes import Slice, Transpose
 from symtensor.library.custom_ops import CustomCall, CustomFormula, Definition, Rule
+from symtensor.loop.loop import Loop
 from symtensor.loop.mapping import apply
 
 __all__ = ["custom_op", "debug_print"]
 
 _KINDS = ("formula", "numba", "numpy")
+_OTHER_KINDS = 'for a function of NumPy arrays or numbers, say kind="numpy" or kind="numba"'
 
 
 def debug_print(label: str, x: Any) -> Expr:
@@ -59,7 +66,8 @@ def custom_op(
 
     - "formula" (the default): a function of Scalars, which is fused with the code around it.
     - "numba" (the default for a jitted function): compiled, and called without the GIL.
-    - "numpy" (the default for a ufunc): any Python function of arrays.
+    - "numpy" (the default for NumPy's and SciPy's own, and for vectorized functions): any
+      Python function of arrays.
 
     An `elementwise` op broadcasts its arguments. A numba function then gets one element of each,
     and a NumPy function gets whole arrays, under vmap too. Formulas, ufuncs and ops that have
@@ -86,6 +94,7 @@ def custom_op(
         )
     if not callable(function):
         raise located(TypeError, f"custom_op needs a function, not {function!r:.60}")
+    is_guessed = kind is None
     kind = _kind_of(function) if kind is None else kind
     if kind not in _KINDS:
         raise located(ValueError, f'kind is "formula", "numba" or "numpy", not {kind!r}')
@@ -97,7 +106,7 @@ def custom_op(
     if must_be_elementwise and elementwise is False:
         raise located(ValueError, "formulas, and ops that have derivatives=, are elementwise")
     if elementwise is None:
-        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        is_ufunc = _is_vectorized(function) and getattr(function, "signature", None) is None
         elementwise = must_be_elementwise or is_ufunc
     definition = Definition(
         name=name or str(getattr(function, "__name__", type(function).__name__)),
@@ -111,7 +120,8 @@ def custom_op(
     def operator(*args: Any) -> Expr:
         operands = _operands(definition, args)
         if kind == "formula":
-            return _formula(definition, broadcast_together(operands))
+            build = _guessed_formula if is_guessed else _formula
+            return build(definition, broadcast_together(operands))
         if elementwise and kind == "numba":
             return apply(lambda *scalars: _call(definition, scalars, like, False), *operands)
         if elementwise:
@@ -123,8 +133,14 @@ def custom_op(
     return operator
 
 
+def _is_vectorized(function: Callable[..., Any]) -> bool:
+    # numba.vectorize wraps a ufunc.
+    return isinstance(function, np.ufunc | np.vectorize) or hasattr(function, "ufunc")
+
+
 def _kind_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, np.ufunc):
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if _is_vectorized(function) or package in ("numpy", "scipy"):
         return "numpy"
     # Unless numba has been imported, nothing can have been jitted.
     extending = sys.modules.get("numba.extending")
@@ -149,11 +165,66 @@ def _operands(definition: Definition, args: Sequence[Any]) -> list[Expr]:
             TypeError,
             f"{definition} has rules for {len(definition.rules)} arguments, but got {len(args)}",
         )
+    leading = ("y",) if definition.rules_are_partials else ("delta", "y")
+    count = len(leading) + len(args)
+    if not all(_takes(rule, count) for rule in definition.rules or () if rule):
+        raise located(
+            TypeError,
+            f"each rule of {definition} must take {count} parameters, "
+            f"({', '.join(leading)}, *arguments), where y is the result",
+        )
     # A Python float adapts to the other arguments. An int may be a count, so it stays one.
     return [
         common if type(arg) in (float, complex) else as_expr(arg)
         for arg, common in zip(args, promoted(*args), strict=True)
     ]
+
+
+def _takes(rule: Callable[..., Any], count: int) -> bool:
+    if isinstance(rule, np.ufunc):
+        return rule.nin == count
+    try:
+        inspect.signature(rule).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions have no signature
+        pass
+    return True
+
+
+def _guessed_formula(definition: Definition, operands: Sequence[Expr]) -> Expr:
+    """A formula, unless the function looks as if it was written for arrays."""
+    try:
+        result = _formula(definition, operands)
+    except (TypeError, ValueError, IndexError) as error:
+        error.add_note(f"{definition} was taken for a formula of Scalars; {_OTHER_KINDS}")
+        raise
+    shapes = [x.shape for x in operands], [()] * len(operands)
+    on_arrays, on_scalars = (_mixes_elements(definition, operands, shape) for shape in shapes)
+    if on_arrays and not on_scalars:
+        raise located(
+            TypeError,
+            f"{definition} mixes the elements of an array, but a formula gets one at a time; "
+            f'say kind="formula" if that is meant, or, {_OTHER_KINDS}',
+        )
+    return result
+
+
+def _mixes_elements(definition: Definition, like: Sequence[Expr], shapes: Sequence[Any]) -> bool:
+    """Whether the function, given arguments of these shapes, combines different elements."""
+    arguments = [tensor("x", shape, x.dtype) for x, shape in zip(like, shapes, strict=True)]
+    try:
+        result = as_expr(definition.function(*arguments))
+    except (TypeError, ValueError, IndexError):
+        return False
+    return any(map(_is_mixing, downstream(toposort([result]), arguments)))
+
+
+def _is_mixing(node: Node) -> bool:
+    if not isinstance(node, Expr):
+        return isinstance(node, Loop)
+    is_across = isinstance(node.op, Reduce | Slice | Transpose | Gather | Matmul)
+    return is_across and node.inputs[0].ndim > 0
 
 
 def _formula(definition: Definition, operands: Sequence[Expr]) -> Expr:

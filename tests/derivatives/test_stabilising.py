@@ -25,6 +25,8 @@ FORMULAS = [
     (lambda xp, x: xp.log(1 + xp.exp(x)), WIDE),
     (lambda xp, x: xp.log1p(xp.exp(x)), WIDE),
     (lambda xp, x: xp.log(1 / (1 + xp.exp(-x))), WIDE),
+    (lambda xp, x: xp.log(1 - 1 / (1 + xp.exp(-x))), WIDE),
+    (lambda xp, x: xp.log(xp.exp(x) + xp.exp(2 * x) + xp.exp(-x)), WIDE),
 ]
 
 
