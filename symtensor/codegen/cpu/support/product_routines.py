@@ -20,6 +20,8 @@ from .shared_routines import SharedRoutine
 
 _NARROW_ROWS = 4
 _NARROW_DEPTH = 256  # longer sums are split, which rounds less
+_NARROW_ROW_DEPTH = 48  # beyond this, one row waits too long for its only two sums
+_NARROW_ELEMENTS = 1024  # in a; more repay the set-up of the general kernel
 _SHALLOW = 16
 _TINY = 4
 
@@ -81,8 +83,9 @@ def _leave_if_tiny(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int
         code.builder.ret_void()
 
 
-def _is_narrow(code: Code, n: Int) -> Int:
-    return (n >= 1) & (n <= 2 * target_registers(code).lanes)
+def _is_small(code: Code, b: Matrix, n: Int, k: Int, most_depth: int) -> Int:
+    is_narrow = (n >= 1) & (n <= 2 * target_registers(code).lanes)
+    return is_narrow & (k <= b.column_stride.equals(1).choose(most_depth, _SHALLOW))
 
 
 def _row_operands(code: Code, out: Any, a: Any, step: Int) -> tuple[Matrix, Matrix]:
@@ -98,7 +101,7 @@ def _own_row_product(code: Code, out: Any, a: Any, step: Int, b: Matrix, n: Int,
     is_contiguous_along_k = step.equals(1) & b.row_stride.equals(1)
     code.first_of(
         (
-            _is_narrow(code, n) & (k <= _SHALLOW),
+            _is_small(code, b, n, k, _NARROW_ROW_DEPTH),
             lambda: _small_product(code, result, row, b, one, n, k),
         ),
         (n.equals(0) | k.equals(0), lambda: fill_with_zeros(code, result, one, n)),
@@ -133,14 +136,14 @@ def _own_matrix_product(
     code: Code, out: Any, step: Int, a: Matrix, b: Matrix, m: Int, n: Int, k: Int
 ) -> None:
     operands = Matrix(out, step, code.integer(1)), a, b, m, n, k
-    most_depth = b.column_stride.equals(1).choose(_NARROW_DEPTH, _SHALLOW)
+    is_small = _is_small(code, b, n, k, _NARROW_DEPTH) & (m * k <= _NARROW_ELEMENTS)
     code.first_of(
         (m.equals(1), lambda: _own_row_product(code, out, a.pointer, a.column_stride, b, n, k)),
         (
             n.equals(1) & step.equals(1),
             lambda: _own_row_product(code, out, b.pointer, b.row_stride, a.transposed(), m, k),
         ),
-        (_is_narrow(code, n) & (k <= most_depth), lambda: _small_product(code, *operands)),
+        (is_small, lambda: _small_product(code, *operands)),
         (m.equals(0) | n.equals(0) | k.equals(0), lambda: fill_with_zeros(code, operands[0], m, n)),
         (True, lambda: code.call(outer_product_kernel, *operands)),
     )
