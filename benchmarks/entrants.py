@@ -28,6 +28,7 @@ def symtensor_graph(loss, params, data, named_length=False):
     xp = namespace(
         st,
         scan=st.scan,
+        vmap=st.vmap,
         logsumexp=st.logsumexp,
         sigmoid=st.sigmoid,
         solve=lambda a, b: st.linalg.solve(a, b),
@@ -69,6 +70,7 @@ def jax(loss, params, data, unroll=1):
     xp = namespace(
         jnp,
         scan=lambda step, init, xs: jax.lax.scan(step, init, xs, unroll=unroll),
+        vmap=jax.vmap,
         logsumexp=jax.nn.logsumexp,
         sigmoid=jax.nn.sigmoid,
         solve=jnp.linalg.solve,
@@ -144,6 +146,7 @@ def torch(loss, params, data):
     xp = namespace(
         torch,
         scan=scan,
+        vmap=torch.vmap,
         logsumexp=torch.logsumexp,
         sigmoid=torch.sigmoid,
         solve=torch.linalg.solve,

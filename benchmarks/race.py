@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 
+import gpu_entrants
 import numpy as np
 import psutil
 import report
@@ -40,10 +41,12 @@ def build_model(module, name):
     return load_workloads(module)[name].build(np.random.default_rng(0))
 
 
-def serve(pipe, module, name, entrant, cache):
+def serve(pipe, module, name, entrant, cache, gpu):
     """Compile one entrant and send its results, then time it whenever the pipe asks."""
     sys.path.insert(0, str(report.REPOSITORY))  # race this checkout, not an installed copy
     os.environ["SYMTENSOR_CACHE_DIR"] = os.environ["NUMBA_CACHE_DIR"] = cache
+    os.environ["CUPY_CACHE_DIR"] = cache
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the entrants share one GPU
     os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
     os.dup2(2, 1)  # whatever a library prints stays out of the table
     try:
@@ -51,7 +54,7 @@ def serve(pipe, module, name, entrant, cache):
         os.makedirs(cache)
         os.chdir(cache)  # CasADi builds its C in the current folder
         start = time.perf_counter()
-        call = ENTRANTS[entrant](*model)
+        call = (gpu_entrants.ENTRANTS if gpu else ENTRANTS)[entrant](*model)
         first = [np.array(r.tolist()) for r in call()]
         first_seconds = time.perf_counter() - start
         # The timed calls reuse memory, as the second does and the first does not.
@@ -116,7 +119,7 @@ def dismiss(process, pipe):
     process.kill()
 
 
-def race(module, name, entrants, rounds):
+def race(module, name, entrants, rounds, gpu=False):
     """Return {entrant: {"first_s", "call_us", "checked_against"}, or why it was not timed}."""
     tolerance = TOLERANCES[build_model(module, name)[1][0].dtype.name]
     context = multiprocessing.get_context("spawn")
@@ -125,7 +128,7 @@ def race(module, name, entrants, rounds):
         # JAX is the first of the peers, so it gives the reference whenever it runs.
         for entrant in (e for e in (*PEERS, *OURS) if e in entrants):
             pipe, far = context.Pipe()
-            args = (far, module, name, entrant, os.path.join(root, entrant))
+            args = (far, module, name, entrant, os.path.join(root, entrant), gpu)
             process = context.Process(target=serve, args=args, daemon=True)
             process.start()
             cleanup.callback(dismiss, process, pipe)
@@ -152,18 +155,21 @@ def race(module, name, entrants, rounds):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads or groups (default: all)")
-    parser.add_argument("--entrants", default=",".join(ENTRANTS), help="default: %(default)s")
-    parser.add_argument("--workloads", default="workloads", help="module holding WORKLOADS")
+    parser.add_argument("--entrants", help=f"default: all of {','.join(ENTRANTS)}")
+    parser.add_argument("--workloads", help="module holding WORKLOADS")
+    parser.add_argument("--gpu", action="store_true", help="race on a GPU, with more workloads")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", help="also write the rows to this file")
     parser.add_argument(
         "--markdown", action="store_true", help="print tables for the docs (progress: stderr)"
     )
     args = parser.parse_args()
-    args.entrants = args.entrants.split(",")
+    available = gpu_entrants.ENTRANTS if args.gpu else ENTRANTS
+    args.entrants = args.entrants.split(",") if args.entrants else list(available)
+    args.workloads = args.workloads or ("gpu_entrants" if args.gpu else "workloads")
     workloads = load_workloads(args.workloads)
     names = {*workloads, *(workload.group for workload in workloads.values())}
-    for given, known in ((args.names, names), (args.entrants, set(ENTRANTS))):
+    for given, known in ((args.names, names), (args.entrants, set(available))):
         if unknown := sorted(set(given) - known):
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(sorted(known))}")
     if args.rounds < 1:
@@ -178,7 +184,7 @@ def main():
         if args.names and not {name, workload.group} & set(args.names):
             continue
         entrants = [e for e in args.entrants if workload.has_sequence or e != "symtensor_named"]
-        table[name] = race(args.workloads, name, entrants, args.rounds)
+        table[name] = race(args.workloads, name, entrants, args.rounds, args.gpu)
         groups[name] = workload.group
         progress = sys.stderr if args.markdown else sys.stdout
         print(report.text(name, workload.group, table[name]), file=progress, flush=True)

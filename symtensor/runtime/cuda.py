@@ -63,7 +63,9 @@ class CudaProgram:
     def signature(self) -> DeviceSignature:
         """What checks the arguments of a call, and moves them to the device."""
         graph = self._graph
-        return DeviceSignature(load_cupy(), self._name, graph.inputs, graph.sizes, self.requirements)
+        return DeviceSignature(
+            load_cupy(), self._name, graph.inputs, graph.sizes, self.requirements
+        )
 
     def load(self) -> Callable[..., Sequence[Any]]:
         """Compile the kernels; return a function of the inputs, on the device.

@@ -19,11 +19,16 @@ Matrix = tuple[Any, int, int, int, int]
 #: The slot of cuSOLVER's own scratch memory. Those of a driver count from 0.
 _SLOT = -1
 _PREFIXES = {4: "s", 8: "d"}
-_ZERO_AND_ONE = {4: np.array([0, 1], np.float32), 8: np.array([0, 1], np.float64)}
+_ZERO_AND_ONE = {size: np.array([0, 1], f"f{size}") for size in _PREFIXES}
 
 
 def _address(place: Place | Matrix) -> int:
     return place[0].data.ptr + place[1] * place[0].itemsize
+
+
+def _clear(place: Place, count: int) -> None:
+    """Write the zeros that the libraries do not promise for an empty matrix."""
+    place[0].reshape(-1)[place[1] : place[1] + count].fill(0)
 
 
 def _zero_and_one(itemsize: int) -> tuple[int, int]:
@@ -52,12 +57,18 @@ class Library:
         """The operation and the leading dimension by which cuBLAS sees a matrix's transpose."""
         _, _, row_stride, column_stride, _ = matrix
         if column_stride == 1 and (rows == 1 or row_stride >= columns):
-            return self._cuda.cublas.CUBLAS_OP_N, max(row_stride, columns, 1)
-        return self._cuda.cublas.CUBLAS_OP_T, max(column_stride, rows, 1)
+            return self._cuda.cublas.CUBLAS_OP_N, max(row_stride, columns)
+        return self._cuda.cublas.CUBLAS_OP_T, max(column_stride, rows)
 
-    def product(self, out: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, count: int) -> None:
+    def product(
+        self, out: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, count: int
+    ) -> None:
         """`out = a @ b`, for `count` evenly spaced matrices."""
         if min(m, n, count) <= 0:
+            return
+        if k == 0:
+            for at in range(count):
+                _clear((out[0], out[1] + at * out[-1]), m * n)
             return
         zero, one = _zero_and_one(out[0].itemsize)
         (op_a, lda), (op_b, ldb) = self._transposed(a, m, k), self._transposed(b, k, n)
@@ -71,7 +82,10 @@ class Library:
 
     def lu_factor(self, a: Place, pivots: Place, n: int, info: Place) -> None:
         """Factorise a matrix that is stored by columns."""
-        matrix = (n, n, _address(a), max(n, 1))
+        if not n:
+            _clear(info, 1)
+            return
+        matrix = (n, n, _address(a), n)
         scratch = self._scratch(a, self._solver("getrf_bufferSize", a, *matrix))
         self._solver("getrf", a, *matrix, scratch, _address(pivots), _address(info))
 
@@ -84,7 +98,10 @@ class Library:
 
     def cholesky_factor(self, a: Place, n: int, info: Place) -> None:
         """Overwrite the lower triangle with its factor."""
-        matrix = (self._cuda.cublas.CUBLAS_FILL_MODE_UPPER, n, _address(a), max(n, 1))
+        if not n:
+            _clear(info, 1)
+            return
+        matrix = (self._cuda.cublas.CUBLAS_FILL_MODE_UPPER, n, _address(a), n)
         size = self._solver("potrf_bufferSize", a, *matrix)
         self._solver("potrf", a, *matrix, self._scratch(a, size), size, _address(info))
 

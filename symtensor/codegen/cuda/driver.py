@@ -99,7 +99,9 @@ class DriverPrinter:
             first = s.first
             pairs = zip((first.out, first.a, first.b), s.strides, strict=True)
             matrices = ((*_place(view), *view.strides, stride) for view, stride in pairs)
-            return self._call("library.product", *matrices, *first.out.shape, first.a.shape[1], s.count)
+            return self._call(
+                "library.product", *matrices, *first.out.shape, first.a.shape[1], s.count
+            )
         if isinstance(s, ir.Routine):
             arguments = [_place(x[0].view) if isinstance(x, tuple) else x for x in s.arguments]
             return self._call(f"library.{s.function}", *arguments)

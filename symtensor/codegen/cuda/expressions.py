@@ -227,9 +227,6 @@ class Expressions:
             _, starts, steps, part = arguments
             place = views.sliced(_layout(first), starts, steps, part.shape)
             return function, first, part, place.offset, *place.strides
-        if function == "times_matrix":
-            _, matrix, (_, columns), row_stride = arguments
-            return _template(function, [columns]), first, matrix, row_stride
         return function, *arguments
 
     def _subscript(self, tile: ir.Value, index: tuple[Any, ...], shape: ir.TileShape) -> Text:

@@ -14,6 +14,7 @@ from symtensor.codegen.cleanup import clean
 from symtensor.codegen.cuda import prelude
 from symtensor.codegen.cuda.driver import DriverPrinter
 from symtensor.codegen.cuda.printer import LINE_LENGTH, KernelPrinter, Tables, with_comment
+from symtensor.codegen.cuda.rewrites import with_early_allocations, with_products_in_memory
 from symtensor.codegen.cuda.schedule import schedule
 from symtensor.codegen.cuda.steps import Launch
 from symtensor.codegen.cuda.storage import finish, launches_in
@@ -59,8 +60,9 @@ class _Names(Names):
 
 def write_module(program: ir.Program, name: str) -> Module:
     """Schedule a program and print it. The program is changed on the way."""
-    clean(program.body)
-    steps, known = schedule(program.body, name)
+    body = with_early_allocations(with_products_in_memory(program.body, []))
+    clean(body)
+    steps, known = schedule(body, name)
     finish(steps, known)
 
     functions = [row.libm or row.name for row in TABLE.values()]

@@ -26,13 +26,14 @@ def team_for(statement: ir.Statement) -> Team | None:
 
     None stands for the driver itself, with its libraries.
     """
-    options = _options(statement)
+    options = options_for(statement)
     return min(options, key=options.__getitem__)
 
 
-def _options(statement: ir.Statement) -> dict[Team | None, float]:
+def options_for(statement: ir.Statement) -> dict[Team | None, float]:
+    """The cycles that a statement takes with each team that can run it."""
     if isinstance(statement, ir.Routine):
-        return _routine_options(statement)
+        return _for_routine(statement)
     options: dict[Team | None, float] = {}
     if not _needs_driver([statement], in_loop=False):
         if isinstance(statement, ir.Parallel):
@@ -42,20 +43,27 @@ def _options(statement: ir.Statement) -> dict[Team | None, float]:
         else:
             for team in (Team.THREAD, Team.BLOCK):
                 options[team] = _cycles([statement], team, _NAMED_EXTENT)
-    if isinstance(statement, ir.Kernel | ir.Product):
-        on_grid = _LAUNCH + _cycles([statement], Team.GRID, _NAMED_EXTENT)
-        options[Team.GRID if isinstance(statement, ir.Kernel) else None] = on_grid
+    if isinstance(statement, ir.Kernel):
+        # A smaller team saves the launch only if there is a neighbour to share one with.
+        options[Team.GRID] = _LAUNCH / 4 + _cycles([statement], Team.GRID, _NAMED_EXTENT)
+    elif isinstance(statement, ir.Product):
+        options[None] = _LAUNCH + _cycles([statement], Team.GRID, _NAMED_EXTENT)
     elif blocks := ir.blocks_of(statement):
-        once = _LAUNCH + sum(min(_options(s).values()) for block in blocks for s in block)
+        once = _LAUNCH + sum(_from_driver(s) for block in blocks for s in block)
         options[None] = _trips(statement) * once
     return options or {None: _LAUNCH}
+
+
+def _from_driver(statement: ir.Statement) -> float:
+    team, cycles = min(options_for(statement).items(), key=lambda option: option[1])
+    return cycles + (_LAUNCH if team is Team.GRID else 0)
 
 
 def _sizes(routine: ir.Routine) -> list[Dim]:
     return [x for x in routine.arguments if isinstance(x, Size) or type(x) is int]
 
 
-def _routine_options(routine: ir.Routine) -> dict[Team | None, float]:
+def _for_routine(routine: ir.Routine) -> dict[Team | None, float]:
     """The order of the matrix alone decides, so that cuSOLVER only gets factors of its own."""
     n, *sides = _sizes(routine)
     if isinstance(n, Size) or n > LARGEST_BLOCK_FACTORISATION:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from symtensor.codegen import ir
 from symtensor.codegen.cuda.expressions import Expressions, type_name
-from symtensor.codegen.cuda.steps import Launch, Section, Strided
+from symtensor.codegen.cuda.steps import Launch, Section, Strided, written_in
 from symtensor.codegen.cuda.storage import buffers_of, can_fail, flow
 from symtensor.codegen.naming import Names, comment_text
 from symtensor.expr.origin import Origin
@@ -68,9 +68,15 @@ class KernelPrinter(Expressions):
 
     def definition(self, name: str) -> list[str]:
         launch = self.launch
-        given = list(flow(launch.body)[0])
+        # The driver knows the sizes of pools, as it has allocated them.
+        pool_sizes = ir.mentioned([pool.shape for pool in launch.pools.values()])
+        given = [
+            x
+            for x in dict.fromkeys([*flow(launch.body)[0], *pool_sizes])
+            if isinstance(x, ir.Local)
+        ]
         body = [*self._preamble(), *self.block(launch.body, set(given))]
-        written = {x for s in ir.walk(launch.body) for x in ir.writes(s)}
+        written = written_in(launch.body)
         written.update(launch.pools.values())
         buffers = buffers_of(launch)
         self.arguments = [*buffers, *self.symbols, *given]
@@ -88,7 +94,9 @@ class KernelPrinter(Expressions):
     def _parameter(self, buffer: ir.Buffer, is_written: bool) -> str:
         # Threads that share memory across barriers must not be promised sole access to it.
         alone = "" if is_written and self.launch.is_cooperative else " __restrict__"
-        return f"{'' if is_written else 'const '}{type_name(buffer.dtype)}*{alone} {self.name(buffer)}"
+        return (
+            f"{'' if is_written else 'const '}{type_name(buffer.dtype)}*{alone} {self.name(buffer)}"
+        )
 
     def _preamble(self) -> list[str]:
         launch = self.launch
@@ -98,14 +106,17 @@ class KernelPrinter(Expressions):
         for x, pool in launch.pools.items():
             kind, own, whole = type_name(x.dtype), self.name(x), self.name(pool)
             if launch.is_cooperative:
-                lines.append(f"{kind}* {own} = {whole} + int64(Grid::block()) * ({self.dim(x.size)});")
+                lines.append(
+                    f"{kind}* {own} = {whole} + int64(Grid::block()) * ({self.dim(x.size)});"
+                )
             else:
                 place = f"{whole} + Grid::rank(), {self.dim(launch.workers)}"
                 lines.append(f"const Interleaved<{kind}> {own}{{{place}}};")
         return lines
 
     def block(self, block: list[ir.Statement], declared: set[ir.Local]) -> list[str]:
-        declared, lines = set(declared), []
+        declared = set(declared)
+        lines: list[str] = []
         for s, outliving in zip(block, _outliving(block), strict=True):
             new = [x for x in outliving if x not in declared]
             text = [f"{type_name(x.dtype, x.shape)} {self.name(x)};" for x in new]

@@ -10,8 +10,10 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.loop import Loop
 
-#: A block does this many operations in about the time that a launch takes.
-_BLOCK_WORK = 2**16
+#: A block covers this many elements in about the time that a launch takes.
+_BLOCK_ELEMENTS = 2**16
+#: With more multiplications to a row, one product for all rows gains by reusing its matrix.
+_ROW_PRODUCT = 2**11
 
 
 def rows_per_block(loop: Loop, rows: Dim) -> int | None:
@@ -23,9 +25,12 @@ def rows_per_block(loop: Loop, rows: Dim) -> int | None:
     # Memory that is sized step by step needs the driver, which would then take one row at a time.
     if any(computed_in(x.shape) or x.op.is_opaque for x in in_steps):
         return None
-    return 1 if all(_work(x) <= _BLOCK_WORK for x in in_steps) else None
+    return 1 if all(map(_is_small, in_steps)) else None
 
 
-def _work(x: Expr) -> int:
-    is_cubic = isinstance(x.op, Matmul | Factorisation)
-    return guess(x.size * x.inputs[0].shape[-1] if is_cubic else x.size)
+def _is_small(x: Expr) -> bool:
+    work = guess(
+        x.size * x.inputs[0].shape[-1] if isinstance(x.op, Matmul | Factorisation) else x.size
+    )
+    shares_a_matrix = isinstance(x.op, Matmul) and not all(y.scope for y in x.inputs)
+    return work <= (_ROW_PRODUCT if shares_a_matrix else _BLOCK_ELEMENTS)

@@ -26,6 +26,7 @@ from symtensor.codegen.cuda.steps import (
     Step,
     Strided,
     Team,
+    written_in,
 )
 from symtensor.codegen.cuda.teamwork import as_kernel, passes_for
 from symtensor.expr import size as sizes
@@ -46,33 +47,13 @@ DRIVER_FUNCTIONS |= {"greater", "greater_equal"}
 def schedule(block: list[ir.Statement], name: str) -> tuple[list[Step], set[ir.Local]]:
     """The driver's steps, and the locals that it computes itself. The block is changed."""
     teams: dict[ir.Statement, Team | None] = {}
-    placed = _place(_with_early_allocations(block), teams)
+    placed = _place(block, teams)
     known = _driver_locals(placed, teams)
     return _Scheduler(name, teams, known).steps(placed, set()), known
 
 
 def _locals_in(item: object) -> list[ir.Local]:
     return [x for x in ir.mentioned(item) if isinstance(x, ir.Local)]
-
-
-def _written_in(block: list[ir.Statement]) -> set[ir.Local | ir.Buffer]:
-    return {x for statement in ir.walk(block) for x in ir.writes(statement)}
-
-
-def _with_early_allocations(block: list[ir.Statement]) -> list[ir.Statement]:
-    """Memory whose size a loop does not change is allocated before it, as kernels cannot."""
-    result: list[ir.Statement] = []
-    for statement in block:
-        for inner in ir.blocks_of(statement):
-            inner[:] = _with_early_allocations(inner)
-        if isinstance(statement, ir.For | ir.Parallel | ir.Repeat):
-            allocations = [s for s in statement.body if isinstance(s, ir.Allocate)]
-            varying = _written_in([statement]) if allocations else set()
-            early = [s for s in allocations if varying.isdisjoint(ir.reads(s))]
-            statement.body = [s for s in statement.body if s not in early]
-            result += early
-        result.append(statement)
-    return result
 
 
 def _place(block: list[ir.Statement], teams: dict[ir.Statement, Team | None]) -> list[ir.Statement]:
@@ -117,14 +98,17 @@ def _can_guard(branch: ir.If) -> bool:
     if any(isinstance(s, ir.Routine) or team_for(s) is None for s in inner):
         return False
     extents = [n for s in inner if isinstance(s, ir.Kernel) for _, n in s.axes]
-    return _written_in(inner).isdisjoint(ir.mentioned(extents))
+    return written_in(inner).isdisjoint(ir.mentioned(extents))
 
 
 def _guarded(branch: ir.If, teams: dict[ir.Statement, Team | None]) -> list[ir.Statement]:
     taken = ir.Local("taken", BOOL, is_named=True)
     placed: list[ir.Statement] = [ir.Assign(taken, branch.condition)]
     teams[placed[0]] = Team.THREAD
-    for test, side in ((taken, branch.body), (values.elementwise("invert", taken), branch.otherwise)):
+    for test, side in (
+        (taken, branch.body),
+        (values.elementwise("invert", taken), branch.otherwise),
+    ):
         for statement in side:
             placed.append(ir.If(test, [statement]))
             teams[placed[-1]] = team_for(statement)
@@ -140,7 +124,9 @@ def _is_known(value: object, known: set[ir.Local]) -> bool:
     return is_integer and known.issuperset(_locals_in(value))
 
 
-def _driver_locals(block: list[ir.Statement], teams: dict[ir.Statement, Team | None]) -> set[ir.Local]:
+def _driver_locals(
+    block: list[ir.Statement], teams: dict[ir.Statement, Team | None]
+) -> set[ir.Local]:
     """The counters of the driver's loops, and the integers that depend on nothing but those."""
     loops = [s for s in ir.walk(block) if isinstance(s, ir.For | ir.Parallel)]
     assignments = [s for s in ir.walk(block) if isinstance(s, ir.Assign)]
@@ -209,7 +195,7 @@ class _Scheduler:
         inner.fetched = set(fetched)
         for statement in block:
             inner.add(statement, self.teams[statement])
-            inner.fetched -= _written_in([statement])
+            inner.fetched -= written_in([statement])
         inner.flush()
         return inner.done
 
@@ -280,7 +266,9 @@ class _Scheduler:
         assert isinstance(kernel, ir.Kernel)
         name = kernel.outputs[0].view.buffer.name
         for one in passes_for(kernel, Team.GRID):
-            body = [replace(s, body=one.body)] if isinstance(s, ir.If) else one.body
+            body = one.body
+            if isinstance(s, ir.If):
+                body = [replace(s, body=body)]
             blocks = sizes.minimum(_ceiling(one.threads, BLOCK_THREADS), _MOST_BLOCKS)
             launch = Launch(name, kernel.title, kernel.origin, body, blocks, BLOCK_THREADS)
             launch.position = one.position
@@ -334,7 +322,9 @@ class _Scheduler:
         if s.function == "cholesky_factor":
             self.routine_on_grid(ir.Routine("clear_upper", (matrix, n)), n * n)
         if s.result is not None:
-            failed = values.elementwise("not_equal", ir.Load(info), values.literal(0, info.buffer.dtype))
+            failed = values.elementwise(
+                "not_equal", ir.Load(info), values.literal(0, info.buffer.dtype)
+            )
             self.extend_run(ir.Assign(s.result, failed), Team.THREAD)
 
     def on_driver(self, s: ir.Statement) -> None:
@@ -343,6 +333,6 @@ class _Scheduler:
             self.extend_run(ir.Assign(taken, s.condition), Team.THREAD)
             s.condition = taken
         self.issue(s, list(ir.reads(s)))
-        unchanged = self.fetched - _written_in([s])
+        unchanged = self.fetched - written_in([s])
         for inner in ir.blocks_of(s):
             inner[:] = self.steps(inner, unchanged)

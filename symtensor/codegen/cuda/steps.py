@@ -98,3 +98,8 @@ Step: TypeAlias = Any
 def guess(dim: Dim, named: int = 1_000) -> int:
     """A size, if each part of it that is not fixed is `named`."""
     return max(substitute(dim, lambda _: named), 0)
+
+
+def written_in(block: list[ir.Statement]) -> set[ir.Local | ir.Buffer]:
+    """Everything that a block may write."""
+    return {x for statement in ir.walk(block) for x in ir.writes(statement)}

@@ -184,7 +184,8 @@ class _Splitter:
 
         is_contiguous = self.kernel.axes[-1][0] in over
         is_few = team is Team.BLOCK and guess(results) < WARP
-        lanes = WARP if (is_contiguous or is_few) and guess(terms) >= WARP // 2 else 1
+        is_short = isinstance(terms, int) and terms < WARP // 2
+        lanes = WARP if (is_contiguous or is_few) and not is_short else 1
         parts = _parts(results, terms, lanes) if cut and team is Team.GRID else 1
         prologue: list[Statement] = []
         width, part, workers = parts, Local("part", self.index_dtype), kept

@@ -13,9 +13,9 @@ template <class T> DEVICE T item(T x, int) { return x; }
 template <class T, int... N> DEVICE T item(const Tile<T, N...>& x, int i) { return x[i]; }
 
 // Returns the tile of shape N... whose element i is the expression.
-#define TILE_OF(...)                                             \
-    int i = 0;                                                   \
-    Tile<decltype(__VA_ARGS__), N...> result;                    \
+#define TILE_OF(...)                                                      \
+    int i = 0;                                                            \
+    Tile<decltype(__VA_ARGS__), N...> result;                             \
     _Pragma("unroll") for (; i < (N * ...); ++i) result[i] = __VA_ARGS__; \
     return result;
 
@@ -157,12 +157,10 @@ TILE_REDUCTION(reduce_max, maximum)
 TILE_REDUCTION(reduce_min, minimum)
 
 template <int M, int K, int N, class Result, class A, class B>
-DEVICE Result multiplied(const A& a, const B& b, int64 row_stride = N) {
+DEVICE Result multiplied(const A& a, const B& b) {
     Result result;
     UNROLLED(i, M * N) result[i] = a[i / N * K] * b[i % N];
-#pragma unroll(M * K * N <= 2048 ? K : 1)
-    for (int k = 1; k < K; ++k)
-        UNROLLED(i, M * N) result[i] += a[i / N * K + k] * b[k * row_stride + i % N];
+    UNROLLED(k, K) if (k > 0) UNROLLED(i, M * N) result[i] += a[i / N * K + k] * b[k * N + i % N];
     return result;
 }
 
@@ -178,14 +176,4 @@ template <class T, int M, int K> DEVICE auto matmul(const Tile<T, M, K>& a, cons
 }
 template <class T, int K> DEVICE T matmul(const Tile<T, K>& a, const Tile<T, K>& b) {
     return multiplied<1, K, 1, Tile<T, 1>>(a, b)[0];
-}
-
-// A tile times a matrix in memory that has N columns.
-template <int N, class T, int M, int K, class Memory>
-DEVICE auto times_matrix(const Tile<T, M, K>& x, Memory matrix, int64 row_stride) {
-    return multiplied<M, K, N, Tile<T, M, N>>(x, matrix, row_stride);
-}
-template <int N, class T, int K, class Memory>
-DEVICE auto times_matrix(const Tile<T, K>& x, Memory matrix, int64 row_stride) {
-    return multiplied<1, K, N, Tile<T, N>>(x, matrix, row_stride);
 }
