@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import symtensor.library as library
+import symtensor.linalg as linalg
 from symtensor.expr import maths, tree
 from symtensor.expr.arranging import reshape
 from symtensor.expr.elementwise import where
@@ -28,9 +29,9 @@ def from_sympy(expr: Any, variables: Mapping[Any, Any] | None = None) -> Any:
     """A SymPy formula, matrix or array, or a nested container of them, as expressions.
 
     `variables` maps each symbol, or its name, to an expression or a number; Tensors broadcast.
-    It may also map an `IndexedBase` to a Tensor, and one of SymPy's functions to one of ours.
-    A `sympy.Lambda` gives a Python function of expressions, which can be the step of a loop or
-    the formula of a `custom_op`.
+    It may also map an `IndexedBase` or a `MatrixSymbol` to a Tensor, and a SymPy function to one of
+    ours. A `sympy.Lambda` gives a Python function of expressions, which can be the step of a loop
+    or the formula of a `custom_op`.
     """
     reader = _Reader(variables or {})
 
@@ -85,7 +86,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     theirs: getattr(maths, ours, None) or getattr(library, ours)
     for ours, theirs in NAMESAKES.items()
 } | {
-    "Add": _folded(operator.add),
     "Max": _folded(maths.maximum),
     "Min": _folded(maths.minimum),
     "And": _folded(library.logical_and),
@@ -108,6 +108,16 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log1p": maths.log1p,
     "gamma": _gamma,
     "factorial": lambda n: _gamma(n + 1),
+    "Determinant": linalg.det,
+    "Trace": linalg.trace,
+}
+_MATRIX_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "MatAdd": _folded(operator.add),
+    "HadamardProduct": _folded(operator.mul),
+    "Transpose": linalg.matrix_transpose,
+    "MatPow": linalg.matrix_power,
+    "Inverse": lambda a, _=-1: linalg.inv(a),
+    "Identity": library.identity,
 }
 
 
@@ -118,12 +128,13 @@ class _Reader:
         import sympy
 
         self.sympy, self.variables = sympy, variables
+        self.symbols = (sympy.Symbol, sympy.IndexedBase, sympy.MatrixSymbol)
         self.done: dict[Any, Any] = {}
         self.by_name: dict[str, list[Any]] = {}
         for key, value in variables.items():
             if isinstance(key, Expr):
                 raise located(TypeError, "from_sympy takes {symbol: variable}, not the reverse")
-            if isinstance(key, str | sympy.Symbol | sympy.IndexedBase):
+            if isinstance(key, (str, *self.symbols)):
                 self.by_name.setdefault(str(key), []).append(value)
 
     def value(self, formula: Any) -> Any:
@@ -144,14 +155,14 @@ class _Reader:
         sympy, args = self.sympy, formula.args
         if formula in self.variables:
             return _operand(self.variables[formula])
-        if isinstance(formula, sympy.Symbol | sympy.IndexedBase):
+        if isinstance(formula, self.symbols):
             return self._named(formula)
         if formula.func in self.variables:
             return self.variables[formula.func](*map(self.value, args))
         if isinstance(formula, sympy.Tuple):
             return tuple(map(self.value, args))
-        if isinstance(formula, sympy.Indexed):
-            return as_expr(self.value(formula.base))[tuple(map(self._position, formula.indices))]
+        if isinstance(formula, sympy.Indexed | sympy.matrices.expressions.matexpr.MatrixElement):
+            return as_expr(self.value(args[0]))[tuple(map(self._position, args[1:]))]
         if formula in (sympy.true, sympy.false):
             return bool(formula)
         if self._is_number(formula):
@@ -160,18 +171,40 @@ class _Reader:
             return self._series(formula)
         if isinstance(formula, sympy.Piecewise):
             return self._piecewise(args)
+        if formula.is_Matrix:
+            return self._matrix(formula)
+        if formula.is_Add:
+            return self._total(formula.as_ordered_terms())
         if formula.is_Mul or formula.is_Pow:
             return self._product(sympy.Mul.make_args(formula))
         if isinstance(formula, sympy.polygamma) and args[0].is_Integer and args[0] >= 0:
             return Polygamma(int(args[0]))(*real_operands("polygamma", self.value(args[1])))
+        return self._call(formula, _FUNCTIONS)
+
+    def _call(self, formula: Any, functions: Mapping[str, Callable[..., Any]]) -> Any:
         name = type(formula).__name__
-        if name not in _FUNCTIONS or isinstance(formula, sympy.core.function.AppliedUndef):
+        if name not in functions or isinstance(formula, self.sympy.core.function.AppliedUndef):
             raise located(
                 TypeError,
                 f"symtensor has no version of {name}, in {formula}; "
                 f"give one, as in from_sympy(formula, {{{name}: function}})",
             )
-        return _FUNCTIONS[name](*map(self.value, args))
+        return functions[name](*map(self.value, formula.args))
+
+    def _matrix(self, formula: Any) -> Any:
+        if not isinstance(formula, self.sympy.MatMul):
+            return self._call(formula, _MATRIX_FUNCTIONS)
+        scale, matrices = formula.as_coeff_matrices()
+        product = functools.reduce(operator.matmul, map(self.value, matrices))
+        return product if scale == 1 else self.value(scale) * product
+
+    def _total(self, terms: Sequence[Any]) -> Any:
+        """Negative terms are subtracted, so that emitted source reads as the formula does."""
+        first, *rest = sorted(terms, key=_is_negated)
+        total = self.value(first)
+        for term in rest:
+            total = total - self.value(-term) if _is_negated(term) else total + self.value(term)
+        return total
 
     def _is_number(self, formula: Any) -> bool:
         if not formula.is_number:
@@ -248,6 +281,10 @@ class _Reader:
 
         _, terms = scan(step, start, length=maths.maximum(stop - start, 0), name="terms")
         return terms.sum(0) if isinstance(formula, self.sympy.Sum) else terms.prod(0)
+
+
+def _is_negated(term: Any) -> bool:
+    return bool(term.as_coeff_Mul()[0].is_negative)
 
 
 def _operand(value: Any) -> Any:

@@ -83,7 +83,7 @@ class SympyWriter:
                     self.element(node, ())
         ranges = (map(self.sympy.Integer, range(dim)) for dim in x.shape)
         elements = [self.element(x, index) for index in itertools.product(*ranges)]
-        if x.ndim == 2:
+        if x.ndim == 2 and x.dtype.kind != "b":
             return self.sympy.ImmutableMatrix(*x.shape, elements)
         return self.sympy.Array(elements, x.shape) if x.shape else elements[0]
 
@@ -99,7 +99,7 @@ class SympyWriter:
         op = x.op
         match op:
             case Placeholder():
-                return self.symbol(self._claimed(x.name or "x", x), index)
+                return self.symbol(x, self._claimed(x.name or "x", x), index)
             case Constant():
                 return self.constant(x, op.value, index)
             case SizeValue():
@@ -138,8 +138,13 @@ class SympyWriter:
                 return self._product(x, index)
         return self._pointwise(x, index)
 
-    def symbol(self, name: str, index: Index) -> Any:
-        return self.sympy.IndexedBase(name)[index] if index else self.sympy.Symbol(name)
+    def symbol(self, x: Expr, name: str, index: Index) -> Any:
+        """`x[index]`, where `x` goes by `name`."""
+        if not index:
+            return self.sympy.Symbol(name)
+        element = self.sympy.IndexedBase(name)[index]
+        # Unlike a Symbol, an element cannot be a condition by itself.
+        return self.sympy.Ne(element, 0) if x.dtype.kind == "b" else element
 
     def _claimed(self, name: str, owner: Any) -> str:
         """SymPy tells symbols apart by name, and we do not."""
@@ -300,10 +305,19 @@ class SympyWriter:
             return FORMULAS[name](self.sympy, *operands)
         if isinstance(op, Polygamma):
             return self.sympy.polygamma(op.order, *operands)
+        if name == "det":
+            return self._determinant(x, index)
         expanded = op.expand(*x.inputs)
         if expanded is None:
             raise self._no_formula(x, name)
         return self.element(expanded, index)
+
+    def _determinant(self, x: Expr, index: Index) -> Any:
+        a, size = x.inputs[0], x.inputs[0].shape[-1]
+        if not isinstance(size, int) or size > self.longest_written_out:
+            raise self._no_formula(x, "a determinant whose size is not fixed")
+        matrix = self.sympy.Matrix(size, size, lambda *at: self.element(a, (*index, *at)))
+        return matrix.det("berkowitz")  # which never stops to simplify an element
 
     def _no_formula(self, x: Expr, what: str) -> NoFormulaError:
         return located(

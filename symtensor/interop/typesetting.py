@@ -27,12 +27,15 @@ def latex(expr: Any) -> str:
     do the parts that SymPy has no formula for, such as the results of loops.
     """
     x = as_expr(expr)
-    writer = _Typesetter(x)
-    if all(isinstance(dim, int) and dim <= _LONGEST_AXIS for dim in x.shape):
-        return writer.text(writer.whole(x))
-    index = tuple(writer.counter() for _ in x.shape)
-    subscript = ", ".join(map(writer.text, index))
-    return rf"\left[{writer.text(writer.element(x, index))}\right]_{{{subscript}}}"
+    try:
+        return _Typesetter(x).page()
+    except (TypeError, ValueError, ZeroDivisionError):
+        # SymPy rejects some things that floating point allows, such as comparing with NaN.
+        return _as_text(formula(x))
+
+
+def _as_text(text: str) -> str:
+    return rf"\text{{{text.translate(_TEXT_ESCAPES)}}}"
 
 
 def for_notebook(x: Expr) -> str | None:
@@ -58,9 +61,17 @@ class _Typesetter(SympyWriter):
         super().__init__({})
         self.root = root
 
+    def page(self) -> str:
+        x = self.root
+        if x.ndim <= 2 and all(isinstance(n, int) and 0 < n <= _LONGEST_AXIS for n in x.shape):
+            return self.text(self.whole(x))
+        index = tuple(self.counter() for _ in x.shape)
+        subscript = ", ".join(map(self.text, index))
+        return rf"\left[{self.text(self.element(x, index))}\right]_{{{subscript}}}"
+
     def text(self, value: Any) -> str:
         unusual = {
-            symbol: rf"\text{{{symbol.name.translate(_TEXT_ESCAPES)}}}"
+            symbol: _as_text(symbol.name)
             for symbol in value.atoms(self.sympy.Symbol)
             if not _PLAIN_NAME.fullmatch(symbol.name)
         }
@@ -68,19 +79,19 @@ class _Typesetter(SympyWriter):
 
     def translate(self, x: Expr, index: Index) -> Any:
         if x.name and x is not self.root:
-            return self.symbol(x.name, index)
+            return self.symbol(x, x.name, index)
         if is_shift(x):
             return self.sympy.S.Zero
         try:
             return super().translate(x, index)
         except NoFormulaError:
             label = f"{x.op.source.name}_{x.op.index}" if isinstance(x.op, Result) else None
-            return self.symbol(label or formula(x, budget=6), index)
+            return self.symbol(x, label or formula(x, budget=6), index)
 
     def constant(self, x: Expr, value: np.ndarray, index: Index) -> Any:
         if all(i.is_Integer for i in index):
             return super().constant(x, value, index)
-        return self.symbol("constant", index)
+        return self.symbol(x, "constant", index)
 
     def name_is_taken(self, name: str) -> None:
         """Variables of one name look alike on a page, as they do in `repr`."""

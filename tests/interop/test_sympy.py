@@ -22,7 +22,7 @@ st.where((x > y) & ~(x == 1), x, y); (x <= y) * 2.0 + (x != y); y.astype("int64"
 abs(st.exp(1j * x + y)); (x * (1 + 2j)).conj().imag; st.stop_gradient(x).named("z")
 m @ v; m.T @ m; (m * v).sum(0); m.prod(1); m.max(); v.mean(); st.linalg.norm(v); v * np.arange(3)
 m.reshape(3, 2); m.ravel()[::-2]; m[:, None, 1:] + x; st.concatenate([v, m[1], v[:1]])
-st.eye(3) * v; st.clip(y, -1, 1)
+st.eye(3) * v; st.clip(y, -1, 1); st.linalg.det(m[:, 1:]); m > x; v.argmax()
 m[[1, -1], [0, 2]]; v.at[::2].set(y); v.at[1].add(x); st.softmax(v); st.logsumexp(m, axis=1)
 st.grad(st.sin(v[1:] * v[0]).sum(), v); st.hessian((v**3).sum() * v[0], v); (v > 0).any() * x
 """
@@ -40,7 +40,8 @@ def test_both_directions_keep_values():
         expr = eval(text, {"st": st, "np": np, **names})
         expected, formula = expr.eval(values), st.to_sympy(expr)
         by_sympy = formula.xreplace(numbers)
-        by_sympy = np.array(by_sympy.tolist() if expr.shape else by_sympy, float)
+        by_sympy = np.array(by_sympy.tolist() if expr.shape else by_sympy)
+        by_sympy = by_sympy.astype(bool if expr.dtype == bool else float)
         back = st.from_sympy(formula, names)
         assert by_sympy.shape == back.shape == expr.shape, text
         np.testing.assert_allclose(by_sympy, expected, rtol=1e-12, atol=1e-15, err_msg=text)
@@ -69,6 +70,7 @@ def test_formulas_are_what_one_would_write():
     assert st.to_sympy({"f": [x**2 / y, st.grad(st.sin(2 * x), x)]}) == {
         "f": [X**2 / Y, 2 * sp.cos(2 * X)]
     }
+    assert repr(st.from_sympy(1 - X - X**2 / 3, {X: x})) == "1.0 - x ** 2.0 / 3.0 - x"
     positive = sp.Symbol("p", positive=True)
     assert st.to_sympy(st.sqrt(x * x), {x: positive}) == positive
     assert float(st.to_sympy(0.1 * x).coeff(X)) == 0.1
@@ -85,6 +87,15 @@ def test_sums_over_named_sizes_go_both_ways():
     assert formula.has(sp.Sum) and formula.has(sp.Product)
     back = st.from_sympy(formula, {"m": m, "v": v, "rows": m.shape[0], "n": v.shape[0]})
     assert back.eval({m: M, v: V}) == pytest.approx(loss.eval({m: M, v: V}), rel=1e-12)
+
+
+def test_matrix_symbols_multiply_as_matrices():
+    P, Q = sp.MatrixSymbol("P", 2, 2), sp.MatrixSymbol("Q", 2, 2)
+    formula = X * P * Q.T - P**2 + sp.trace(Q) * sp.det(P) * Q.I + P[0, 1] * sp.Identity(2)
+    p, q = M[:, :2], M[:, 1:]
+    expected = formula.subs({P: sp.Matrix(p), Q: sp.Matrix(q), X: 3}).doit()
+    found = st.from_sympy(formula, {P: p, "Q": q, X: 3}).eval()
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-12)
 
 
 def test_dtypes_follow_the_variables():
@@ -153,6 +164,8 @@ def test_latex():
     assert st.latex(st.exp(alpha).named("sigma") ** 2) == r"\sigma^{2}"
     assert "garch" in st.latex(st.scan(lambda h, x: (h + x, h), alpha, r, name="garch")[1].sum())
     assert st.latex(st.scalar("a}$ b")) == r"\text{a   b}"
+    assert "cases" in st.latex(st.where(st.isnan(r), 0, r).sum())
+    assert st.latex(alpha < np.nan) == r"\text{alpha < nan}"
     assert (alpha + 1)._repr_latex_() == r"$\displaystyle \alpha + 1$"
 
 
