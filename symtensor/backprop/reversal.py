@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symtensor.backprop.detour import Detour
+from symtensor.backprop.last_step import StepSweep
 from symtensor.backprop.sweep import (
     Backpropagation,
     Gradient,
@@ -59,9 +60,10 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
             feeds.append(step.feed(delta.value, adjoint_labels(y)[0] or "d_y"))
             seeds.append((y, Gradient(feeds[-1].param, delta.masked)))
     masked = {i for i in live if (delta := deltas[i]) is not None and delta.masked}
+    needed = [y for y, delta in zip(loop.body.results, deltas, strict=True) if delta is not None]
     while True:
         carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
-        inner = Backpropagation([*carried, *seeds], sources, loop.body.holds)
+        inner = StepSweep(loop, step.index, needed, [*carried, *seeds], sources)
         found = {i: inner.gradient(loop.carries[i].param) for i in live}
         now_masked = {i for i, gradient in found.items() if gradient and gradient.masked}
         if now_masked <= masked:

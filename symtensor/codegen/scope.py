@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symtensor.codegen import views
+from symtensor.codegen import values, views
 from symtensor.codegen.hints import hint
 from symtensor.codegen.ir import (
     Allocate,
@@ -22,6 +22,7 @@ from symtensor.codegen.ir import (
     Store,
     Value,
     View,
+    mentioned,
 )
 from symtensor.codegen.kinds import is_tile
 from symtensor.expr.dtypes import INT64, DType
@@ -44,6 +45,8 @@ from symtensor.expr.size import (
     literal_text,
     of_atom,
 )
+
+_MOST_STEPS = 2**36
 
 #: Gives the contiguous memory for a value, once its size is known.
 Destination = Callable[[], View]
@@ -91,8 +94,8 @@ class Scope:
         self.scratch: list[Buffer] = []
         #: The LU factors of matrices, their pivots, and whether they are singular.
         self.factors: dict[Expr, tuple[View, View, Local]] = {}
-        #: The matrices that have been tested already, with the test.
-        self.tested: set[tuple[str, Expr]] = set()
+        #: What has been tested already, with the test.
+        self.tested: set[tuple[str, Expr | Local]] = set()
         self._sizes: dict[Derived, Dim] = {}
         self._packed: dict[tuple[int, View], View] = {}
 
@@ -238,12 +241,21 @@ class Scope:
         """New memory of a lowered shape."""
         buffer = Buffer(name, dtype, shape, role)
         if computed_in(shape):
+            self._refuse_huge(shape)
             self.block.append(Allocate(buffer))
         scope: Scope | None = self
         while scope is not None and role == "scratch":
             scope.scratch.append(buffer)
             scope = scope.outer
         return buffer
+
+    def _refuse_huge(self, shape: Shape) -> None:
+        """Within a loop, the size of a buffer is an int64, which must not wrap around."""
+        for local in mentioned(shape) if self.outer is not None else ():
+            if isinstance(local, Local) and ("size", local) not in self.tested:
+                self.tested.add(("size", local))
+                error = self.failure(MemoryError, "cannot keep {0} steps of a loop", [local], None)
+                self.fail_if(values.elementwise("greater", local, Index(_MOST_STEPS)), error)
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Dim]) -> View:
         """New memory of a shape of the graph."""

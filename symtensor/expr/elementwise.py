@@ -25,6 +25,7 @@ from symtensor.expr.promotion import (
     to_dtype,
     uniform_value,
 )
+from symtensor.expr.shapes import zeros_of
 
 #: Given the result and the operands, one partial derivative.
 Partial = Callable[..., Any]
@@ -87,6 +88,9 @@ class Elementwise(Op):
 class Where(Op):
     """Selects between two operands. The one not selected gets a gradient of exactly zero."""
 
+    #: Whether that zero goes on to absorb NaN, at some cost in speed.
+    masks: bool = True
+
     def infer(self, *inputs: Expr) -> Type:
         return inputs[1].type
 
@@ -96,9 +100,9 @@ class Where(Op):
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         condition, if_true, if_false = node.inputs
         if sweep.wants(if_true):
-            sweep.push_gradient_to(if_true, where(condition, delta, 0), masked=True)
+            sweep.push_gradient_to(if_true, self(condition, delta, zeros_of(delta)), self.masks)
         if sweep.wants(if_false):
-            sweep.push_gradient_to(if_false, where(condition, 0, delta), masked=True)
+            sweep.push_gradient_to(if_false, self(condition, zeros_of(delta), delta), self.masks)
 
 
 def where(condition: Any, x: Any, y: Any) -> Expr:

@@ -172,3 +172,14 @@ def test_an_unrolled_loop_too_large_to_compile_is_refused(monkeypatch):
         st.function([x], y)
     monkeypatch.setenv("SYMTENSOR_MAX_OPERATIONS", "60")
     assert st.function([x], y)(0.0) == 0.0
+
+
+def test_an_absurd_inner_length_is_a_memory_error():
+    x, lengths = st.vector("x", 32), st.vector("lengths", "n", "int64")
+
+    def outer(c, n):
+        return st.scan(lambda h, _: (st.sin(h), None), c, length=n)[0], None
+
+    _, firsts = st.scan(lambda c, n: (c, st.grad(outer(c, n)[0].sum(), c)), x, lengths)
+    with pytest.raises(MemoryError):
+        st.function([x, lengths], firsts)(np.ones(32), [2**62])

@@ -74,9 +74,8 @@ class Printer:
         if isinstance(atom, Derived) and computed_in([of_atom(atom)]):
             return self.formula(atom)
         self.sizes[atom] = None
-        return self.names(
-            atom, atom.name if isinstance(atom, Symbol) else self.tables.name_of(atom)
-        )
+        wish = atom.name if isinstance(atom, Symbol) else self.tables.name_of(atom)
+        return self.names(atom, wish, is_parameter=True)
 
     def formula(self, atom: Derived) -> str:
         if atom.function in ("max", "min"):
