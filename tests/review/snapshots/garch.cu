@@ -64,6 +64,7 @@ DEVICE int lane() { return threadIdx.x % 32; }
 
 template <class T> DEVICE T add(T a, T b) { return T(widened(a) + widened(b)); }
 WARP_REDUCTION(warp_sum, add)
+template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
 
 // A small array in registers. Every loop over one is unrolled, so every index is a constant.
 template <class T, int... N> struct Tile {
@@ -230,10 +231,11 @@ dgarch_kernel(
 
     // dgarch: backward over T (models.py:15)
     for (int64 t = T - 1; t >= 0; --t) {
+        bool is_last = t == T - 1;
         double r = returns[t];
-        d_alpha = d_alpha + d_var * (r * r);  // dL/dalpha
+        d_alpha = d_alpha + where(is_last, 0.0, d_var * (r * r));  // dL/dalpha
         d_omega = d_omega + d_var;  // dL/domega
-        d_beta = d_beta + d_var * var_history[t];  // dL/dbeta
+        d_beta = d_beta + where(is_last, 0.0, d_var * var_history[t]);  // dL/dbeta
         d_var = difference[t] + d_var * beta;  // dL/dvar
     }
 
