@@ -11,13 +11,14 @@ from symtensor.expr import tree
 from symtensor.expr.arranging import as_dim, axis_of, moveaxis
 from symtensor.expr.checks import NonNegative
 from symtensor.expr.dtypes import INT64, is_inexact
-from symtensor.expr.elementwise import where
+from symtensor.expr.elementwise import Where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import as_operand, cast, common_dim, common_dtype
 from symtensor.expr.rewrite import size_of_scalar
+from symtensor.expr.shapes import spread
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.loop import Feed, Header, Loop, Step
@@ -164,7 +165,7 @@ def _truncated(carry: Any, index: Expr, header: Header, period: int) -> Any:
     def cut_leaf(x: Expr) -> Expr:
         if not is_inexact(x.dtype):
             return x
-        same = where(cut, stop_gradient(x), x)
+        same = Where(masks=False)(spread(cut, x.shape), stop_gradient(x), x)
         same.weak = x.weak
         return same
 
