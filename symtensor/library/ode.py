@@ -213,8 +213,8 @@ class _Dopri5:
 
     def _error(self, errors: State, before: State, after: State, fraction: Expr) -> Expr:
         """The worst error of the state and the probes, as a multiple of what is allowed."""
-        state, *probes = zip(*map(self.system.split, (errors, before, after)), strict=True)
-        worst = self._norm(*state, self.atol)
+        (x, old, new), *probes = zip(*map(self.system.split, (errors, before, after)), strict=True)
+        worst = self._norm(x, old, new, self.atol)
         for (x, old, new), atol in zip(probes, (self.rtol * _FADED, self.atol), strict=False):
             error = self._norm(x, old, new, atol + _rounding(old))
             counts = isfinite(error) & (fraction > _SMALLEST_PROBED_STEP)

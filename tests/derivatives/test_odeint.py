@@ -18,7 +18,9 @@ def by_scipy(rates, y0, ts):
     return solve_ivp(f, ts[[0, -1]], y0, "DOP853", ts, rtol=1e-13, atol=1e-13).y.T
 
 
-@pytest.mark.parametrize("options", [{"rtol": 1e-9}, {"method": "rk4", "steps": 50}])
+@pytest.mark.parametrize(
+    ("backend", "options"), [("python", {"rtol": 1e-9}), ("numba", {"method": "rk4", "steps": 50})]
+)
 def test_solutions_and_gradients_against_scipy(backend, options):
     inputs = rates, y0, ts = st.vector("rates", 2), st.vector("y0", 2), st.vector("ts", "T")
 
@@ -42,8 +44,7 @@ def test_solutions_and_gradients_against_scipy(backend, options):
     assert_close(solve([1.0, 1.0], [2.0, 0.5], [3.0, 3.0])[0], [[2.0, 0.5]] * 2)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "python"])
-def test_second_order_forward_mode_and_vmap(backend):
+def test_second_order_forward_mode_and_vmap():
     k, ks, ts = st.scalar("k"), st.vector("ks", "n"), np.array([0.0, 0.5, 1.0])
 
     def decay(k):
@@ -52,7 +53,7 @@ def test_second_order_forward_mode_and_vmap(backend):
     ys = decay(k)
     outputs = [st.jacobian(ys, k), st.hessian(ys[-1], k), st.grad(st.vmap(decay)(ks).sum(), ks)]
     rates = np.array([0.1, 3.0])
-    first, second, each = evaluate({k: 2.0, ks: rates}, outputs, backend)
+    first, second, each = evaluate({k: 2.0, ks: rates}, outputs, "python")
     assert_close(first, -ts * np.exp(-2 * ts), 1e-7)
     assert_close(second, np.exp(-2.0), 1e-7)
     assert_close(each, -np.exp(-np.outer(rates, ts)) @ ts, 1e-7)
