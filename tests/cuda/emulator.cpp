@@ -57,6 +57,8 @@ static void prepare(Fiber& fiber, bool afresh) {
         fiber.context.uc_stack.ss_sp = stack ? stack : malloc(STACK_BYTES);
         fiber.context.uc_stack.ss_size = STACK_BYTES;
         makecontext(&fiber.context, serve, 0);
+        // Or else AddressSanitizer would wipe its record of the whole stack at every switch.
+        fiber.context.uc_stack.ss_size = 0;
         fiber.has_run = false;
     }
     fiber.state = READY;

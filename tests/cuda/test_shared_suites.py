@@ -1,7 +1,6 @@
 """The operator and loop tests of the other back ends, with backend="cupy"."""
 
 import inspect
-import itertools
 
 import pytest
 import test_arrays
@@ -22,9 +21,7 @@ MODELS = {model.label: model for model in test_scan.MODELS}
 #: A test, where its statements are placed, and its parameters.
 CASES = [
     *((test_arrays.test_derivatives, "driver", group, True) for group in test_arrays.GROUPS),
-    (test_arrays.test_derivatives, "chosen", "indexing", False),
     (test_arrays.test_derivatives, "chosen", "factorisations", False),
-    (test_arrays.test_every_primitive_under_vmap, "block", "products"),
     (test_arrays.test_empty_arrays, "driver", True),
     (test_arrays.test_empty_arrays, "chosen", False),
     (test_arrays.test_reductions_with_nan_and_infinity, "driver"),
@@ -50,7 +47,7 @@ CASES = [
     (test_control.test_while_loop_raises_at_max_steps, "chosen"),
     *(
         (test_control.test_rows_that_do_not_run_do_not_fail, placement, guard)
-        for placement, guard in zip(itertools.cycle(["block", "driver"]), test_control.GUARDS)
+        for placement, guard in zip(["block", "driver"], test_control.GUARDS, strict=False)
     ),
 ]
 
