@@ -30,7 +30,12 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     script = tmp_path / f"{page.stem}.py"
     script.write_text(script_of(page), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script), run_name="__main__")
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except ImportError as error:
+        if getattr(error.__cause__, "name", None) != "cupy":
+            raise
+        pytest.skip("the rest of the page needs CuPy")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
