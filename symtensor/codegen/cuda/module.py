@@ -53,9 +53,9 @@ class Module:
 class _Names(Names):
     """Also keeps clear of the families of macros that CUDA's compilers define."""
 
-    def __call__(self, thing: Any, wish: str) -> str:
+    def __call__(self, thing: Any, wish: str, is_parameter: bool = False) -> str:
         is_macro_like = wish.lstrip("_").startswith(("cuda", "CUDA", "CU_", "M_"))
-        return super().__call__(thing, f"x_{wish}" if is_macro_like else wish)
+        return super().__call__(thing, f"x_{wish}" if is_macro_like else wish, is_parameter)
 
 
 def write_module(program: ir.Program, name: str) -> Module:
