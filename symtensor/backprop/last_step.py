@@ -8,7 +8,6 @@ from typing import Any
 from symtensor.backprop.sweep import Backpropagation, Gradient
 from symtensor.expr.elementwise import Where
 from symtensor.expr.graph import region
-from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
 from symtensor.expr.shapes import spread, zeros_of
@@ -25,14 +24,13 @@ class StepSweep(Backpropagation):
     def __init__(
         self,
         loop: Loop,
-        index: Expr,
+        is_last: Expr,
         needed: Sequence[Expr],
         seeds: Sequence[tuple[Expr, Gradient]],
         sources: Sequence[Expr],
     ) -> None:
         self._body = body = loop.body
-        self._is_last = index == size_value(0 if loop.header.reverse else loop.length - 1)
-        self._is_last.alias = "is_last"
+        self._is_last = is_last
         self._unneeded = set(body.nodes) - {*region(needed, body.binder), *body.params}
         self._sender: Node | None = None
         super().__init__(seeds, sources, body.holds)

@@ -19,6 +19,7 @@ from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, downstream, region, toposort
+from symtensor.expr.leaves import size_value
 from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
@@ -61,9 +62,11 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
             seeds.append((y, Gradient(feeds[-1].param, delta.masked)))
     masked = {i for i in live if (delta := deltas[i]) is not None and delta.masked}
     needed = [y for y, delta in zip(loop.body.results, deltas, strict=True) if delta is not None]
+    is_last = step.index == size_value(0 if loop.header.reverse else loop.length - 1)
+    is_last.alias = "is_last"
     while True:
         carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
-        inner = StepSweep(loop, step.index, needed, [*carried, *seeds], sources)
+        inner = StepSweep(loop, is_last, needed, [*carried, *seeds], sources)
         found = {i: inner.gradient(loop.carries[i].param) for i in live}
         now_masked = {i for i, gradient in found.items() if gradient and gradient.masked}
         if now_masked <= masked:
@@ -139,9 +142,10 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
         sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))
     names = {c.next: f"{c.param.name}_next" for c in loop.carries if c.param.name}
     feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]
-    patch = Patch(
-        {loop.index: step.index, **{x: f.param for x, f in zip(needed, feeds, strict=True)}}
-    )
+    # The while loop that counts the steps has the same parameters, and must keep them.
+    outside = {x: x for x in used if isinstance(x, Expr) and not loop.body.holds(x)}
+    fed = {x: feed.param for x, feed in zip(needed, feeds, strict=True)}
+    patch = Patch({**outside, loop.index: step.index, **fed})
     return patch.apply(results), feeds
 
 

@@ -26,3 +26,14 @@ def test_a_last_input_that_only_the_unused_state_reads(backend):
     data[-1] = np.nan
     assert np.isfinite(wanted).all()
     np.testing.assert_array_equal(f(data, weights), wanted)
+
+
+def test_a_while_loop_with_an_unused_carry():
+    x = st.scalar("x")
+
+    def step(c):
+        return c[0] * c[1], c[1] * st.sqrt(x)
+
+    y, _ = st.while_loop(lambda c: c[0] < 10, step, (x, x), max_steps=50)
+    got = st.function([x], [y, st.grad(y, x), st.hessian(y, x)], backend="python")(2.0)
+    np.testing.assert_allclose(got, [2**3.5, 3.5 * 2**2.5, 3.5 * 2.5 * 2**1.5], rtol=1e-13)
