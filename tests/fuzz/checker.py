@@ -176,7 +176,10 @@ class Trial:
             # At a kink, a jump or a steep place, differences disagree among themselves.
             middle = slope(order, 0)
             others = [(above - middle) / _STEP, (slope(order, 4 * _STEP) - middle) / (4 * _STEP)]
-            if all(abs(other - want) < np.fmin(abs(got - want) / 10, 1) for other in others):
+            # In a chaotic program they may agree by chance, but the derivative itself swings.
+            margin = np.fmin(abs(got - want) / 10, 1)
+            swings = any(abs(slope(order + 1, step) - got) > margin for step in (-_STEP, _STEP))
+            if not swings and all(abs(other - want) < margin for other in others):
                 raise Disagreement("derivative against differences", f"{got} for {want}")
             self.is_sensitive = True
 

@@ -103,7 +103,7 @@ class Drawer(Builder):
 def scan(b):
     init = b.starts() if b.chance(0.92) else []
     options = ", reverse=True" if b.chance(0.3) else ""
-    options += f", checkpoint={b.one_of(2, 3, 'sqrt')!r}" if b.chance(0.06) else ""
+    options += f", checkpoint={b.one_of(2, 3, 'sqrt')!r}" if b.chance(0.1) else ""
     options += ", truncate=2" if b.chance(0.03) and "checkpoint" not in options else ""
     if b.chance(0.75):
         steps, pairs = b.mapped(140)

@@ -4,6 +4,8 @@ import contextlib
 import importlib
 from unittest import mock
 
+from symtensor.expr.size import maximum
+
 #: No choice among these values may change a result.
 _CHOICES = {
     "codegen.kinds._TILE_ROWS": [1, 2],
@@ -43,7 +45,8 @@ def _always_in_blocks(largest):
 
     def rows_per_block(single_rows, rows):
         if not isinstance(rows, int):
-            return 1
+            halves_if_even = 1 + maximum(1 - rows % 2, 0)
+            return 1 if largest == 1 else rows // halves_if_even
         return max(size for size in range(1, min(largest + 1, rows)) if rows % size == 0)
 
     return rows_per_block
