@@ -9,7 +9,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
 from symtensor.expr.shapes import Reshape, Transpose
 from symtensor.expr.size import Dim, Size, estimate, maximum, minimum
-from symtensor.loop.loop import Loop
+from symtensor.loop.loop import Carry, Loop
 
 #: Rows that share a weight matrix: enough to reuse what is loaded of it, in few enough blocks
 #: that their partial weight gradients stay small.
@@ -28,6 +28,8 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     state = max((estimate(x.size) for x in states), default=0)
     if state * estimate(rows) <= _SMALL_STATE:
         return None
+    if any(_is_common(carry, inner[0], single_rows) for carry in inner[0].carries):
+        return None
     inside = all_nodes(single_rows.outputs)
     products = [x for x in inside if isinstance(x, Expr) and isinstance(x.op, Matmul) and x.scope]
     if any(_has_large_matrix(x) for x in products):
@@ -40,6 +42,15 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     # Single narrow rows pay only if each reads its own series, not a column of a table.
     walked = (feed.sequence for feed in single_rows.feeds if feed.param.size != 1)
     return 1 if any(map(_is_stored_by_rows, walked)) else None
+
+
+def _is_common(carry: Carry, loop: Loop, blocks: Loop) -> bool:
+    """Whether every block would repeat this recurrence, as with a filter's shared covariance."""
+    needed = loop.needed_by([carry.param])
+    sources = [dep for node in needed for dep in node.deps if not loop.body.holds(dep)]
+    sources += [feed.sequence for feed in loop.feeds if feed.param in needed]
+    sources += [other.init for other in loop.carries if other.param in needed]
+    return carry.param.dtype.kind == "f" and not any(map(blocks.body.holds, sources))
 
 
 def _has_large_matrix(product: Expr) -> bool:
