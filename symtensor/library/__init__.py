@@ -85,6 +85,7 @@ from symtensor.library.running import (
 )
 from symtensor.library.selecting import compress, nonzero, repeat, select, take, take_along_axis
 from symtensor.library.signals import convolve, interp, polyval, searchsorted
+from symtensor.library.sorting import argsort, sort
 from symtensor.library.special import erfinv, log_ndtr, logit, ndtr, sinc, xlogy
 from symtensor.library.statistics import (
     average,
@@ -132,6 +133,7 @@ __all__ = [
     "amin",
     "angle",
     "append",
+    "argsort",
     "around",
     "array",
     "array_split",
@@ -245,6 +247,7 @@ __all__ = [
     "size",
     "softmax",
     "softplus",
+    "sort",
     "split",
     "square",
     "std",

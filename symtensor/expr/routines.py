@@ -1,0 +1,36 @@
+"""Primitives that each target runs as a routine over whole arrays, and the one that sorts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.node import Expr
+from symtensor.expr.op import Op, Type
+
+
+@dataclass(frozen=True)
+class StackedOp(Op):
+    """A function of the last `rank` axes of one array, whose other axes are a stack of problems."""
+
+    rank: ClassVar[int]
+
+    def stack_rank(self, x: Expr) -> int:
+        """How many leading axes of the operand `x`, and of the result, make up the stack."""
+        return x.ndim - self.rank
+
+
+@dataclass(frozen=True)
+class Argsort(StackedOp):
+    """The positions that sort the last axis of a real array: stable, ascending, NaN last."""
+
+    rank = 1
+
+    def infer(self, *inputs: Expr) -> Type:
+        return Type(INT64, inputs[0].shape)
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.argsort(values[0], axis=-1, kind="stable").astype(INT64)
