@@ -1,0 +1,93 @@
+"""Every case of the operator table. `--all-operators` adds slow forms; `-k conv` picks a family."""
+
+import re
+
+import pytest
+from cuda.conftest import cupy, emulated  # noqa: F401
+from operators import forms, oracles
+from operators.harness import cases_of, families
+
+#: The forms that each back end runs with --all-operators, and those it always runs for the sample.
+EVERY = {
+    "numpy": ["named", "float32", "scan", "vmap", "vmap_first", "vmap_rest"],
+    "python": ["fixed", "scan", "scan_named", "vmap_named"],
+    "numba": ["named", "float32"],
+    "cupy": ["named", "float32"],
+}
+SAMPLE = {"numpy": ["scan", "vmap"], "numba": ["named"], "cupy": ["named"]}
+#: How many cases share one compiled function.
+TOGETHER = 6
+
+_verdicts = {}
+
+
+def _chosen_families(keyword):
+    """Those that `-k` begins its alternatives with, so that no other is even imported."""
+    alternatives = re.sub(r"\(.*\)", "()", keyword).split(" or ")
+    chosen = {alternative.strip().partition(" and ")[0] for alternative in alternatives}
+    return sorted(chosen) if chosen <= set(families()) else families()
+
+
+def _labelled_cases(config):
+    for family in _chosen_families(config.option.keyword):
+        try:
+            cases = cases_of(family)
+        except Exception:
+            continue  # test_cases_load reports it.
+        for case in cases:
+            yield "-".join(filter(None, [family, case.spelling, case.label])), case
+
+
+def pytest_generate_tests(metafunc):
+    config, names = metafunc.config, metafunc.fixturenames
+    if "family" in names:
+        metafunc.parametrize("family", _chosen_families(config.option.keyword))
+    elif "form" not in names:
+        cases = [pytest.param(case, id=label) for label, case in _labelled_cases(config)]
+        metafunc.parametrize("case", cases)
+    else:
+        backends = ["cupy"] if "cupy" in names else ["numpy", "python", "numba"]
+        runs = [
+            pytest.param(target, form, case, id=f"{target}-{form}-{label}")
+            for target in backends
+            for form in EVERY[target]
+            for label, case in _labelled_cases(config)
+            if forms.applies(case, form)
+            if config.option.all_operators or (case.sample and form in SAMPLE.get(target, ()))
+        ]
+        metafunc.parametrize(("target", "form", "case"), runs)
+
+
+def test_cases_load(family):
+    assert cases_of(family)
+
+
+def test_against_oracle(case):
+    oracles.check(case)
+
+
+def _check(request):
+    """Runs this test's case along with those of the next tests like it, which then only report."""
+    item = request.node
+    if item not in _verdicts:
+        items = request.session.items
+        start, settings = items.index(item), _settings(item)
+        alike = [other for other in items[start : start + TOGETHER] if _settings(other) == settings]
+        cases = {other: other.callspec.params["case"] for other in alike}
+        verdicts = forms.failures(list(cases.values()), settings["form"], settings["target"])
+        _verdicts.update({other: verdicts[case] for other, case in cases.items()})
+    if error := _verdicts.pop(item):
+        raise error
+
+
+def _settings(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return parameters | {"case": None, "test": getattr(item, "function", None)}
+
+
+def test_on_cpu(request, target, form, case):
+    _check(request)
+
+
+def test_on_cuda(request, cupy, target, form, case):  # noqa: F811
+    _check(request)
