@@ -12,6 +12,7 @@ import numpy as np
 from symtensor.expr.elementwise import SLOW, TRANSCENDENTAL, define, where
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast, uniform_value
+from symtensor.expr.threefry import encrypt
 
 LOG_2, LOG_10 = math.log(2), math.log(10)
 
@@ -156,3 +157,10 @@ bitwise_or = define("bitwise_or", symbol="|")
 bitwise_xor = define("bitwise_xor", symbol="^")
 invert = define("invert")
 left_shift, right_shift = define("left_shift"), define("right_shift")
+threefry = define(
+    "threefry",
+    reference=encrypt,
+    like=np.left_shift,
+    cost=TRANSCENDENTAL,
+    doc="64 random bits from a key and a counter, all uint64.",
+)

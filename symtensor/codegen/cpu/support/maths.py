@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
-from . import instructions, transcendental
+from . import instructions, threefry, transcendental
 from .formula import BOOL, DType, Term, libm, outlined, select
 
 PREDICATES = {"isfinite", "isinf", "isnan", "logical_not", "signbit"}
@@ -182,6 +182,14 @@ def _right_shift(x: Term, count: Term) -> Term:
     return select(_shift_fits(count), x >> count, 0)
 
 
+def _threefry(key: Term, counter: Term) -> Term:
+    def words(x: Term) -> tuple[Term, Term]:
+        return x.cast("trunc", np.dtype(np.uint32)), (x >> 32).cast("trunc", np.dtype(np.uint32))
+
+    low, high = threefry.encrypt(words(key), words(counter))
+    return high.cast("zext", key.dtype) << 32 | low.cast("zext", key.dtype)
+
+
 def _isnan(x: Term) -> Term:
     return x.differs(x)
 
@@ -247,6 +255,7 @@ _FORMULAS: dict[str, tuple[Callable[..., Term], str]] = {
     "sqrt": (lambda x: x.intrinsic("sqrt"), "f"),
     "subtract": (operator.sub, "iuf"),
     "tanh": (partial(outlined, transcendental.tanh), "f"),
+    "threefry": (partial(outlined, _threefry), "u"),
     "trunc": (partial(_rounded, "trunc"), "biuf"),
 }
 

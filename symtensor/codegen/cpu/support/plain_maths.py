@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from .threefry import encrypt
+
 __all__ = [
     "absolute",
     "absorbing_multiply",
@@ -43,6 +45,7 @@ __all__ = [
     "sqrt",
     "subtract",
     "tanh",
+    "threefry",
     "trunc",
 ]
 
@@ -109,6 +112,11 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _threefry(key: Any, counter: Any) -> Any:
+    low, high = encrypt(*((np.uint32(x), np.uint32(x >> 32)) for x in (key, counter)))
+    return np.uint64(high) << 32 | np.uint64(low)
+
+
 def libm(name: str, arity: int = 1) -> Elementwise:
     """Return the twin of the C maths function `name`, which takes `arity` operands."""
     if (name, arity) == ("lgamma", 1):
@@ -155,4 +163,5 @@ sin = _elementwise(np.sin)
 sqrt = _elementwise(np.sqrt)
 subtract = _elementwise(np.subtract)
 tanh = _elementwise(np.tanh)
+threefry = _elementwise(_threefry)
 trunc = _rounding(np.trunc)

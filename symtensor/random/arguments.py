@@ -1,0 +1,74 @@
+"""Checks and conversions of the arguments that draws share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.arranging import as_shape
+from symtensor.expr.dtypes import UINT64, DType, as_dtype
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import as_operand, broadcast_shapes, stretch, to_dtype
+from symtensor.expr.size import Shape
+from symtensor.library.preconditions import unless
+
+
+def as_key(key: Any) -> Expr:
+    """The argument `key`, which must be one key."""
+    x = as_expr(key) if hasattr(key, "dtype") else None
+    if x is None or x.dtype != UINT64:
+        shown = repr(key) if x is None else describe(x)
+        raise located(TypeError, f"key must be a uint64 from st.random.key or split, not {shown}")
+    if x.shape:
+        message = f"key must be one key, not {describe(x)}; unpack it, or use st.vmap or st.scan"
+        raise located(TypeError, message)
+    return x
+
+
+def as_size(size: Any, name: str = "size") -> Shape:
+    """A size or a sequence of them, as a shape."""
+    try:
+        return as_shape(size)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def float_dtype(dtype: Any) -> DType:
+    """The argument `dtype` of a continuous draw."""
+    found = as_dtype(dtype)
+    if found.kind != "f":
+        raise located(TypeError, f"dtype must be float32 or float64, not {found}")
+    return found
+
+
+def real(value: Any, name: str, dtype: DType) -> Expr:
+    """A real parameter in `dtype`."""
+    if value is None or as_expr(value).dtype.kind == "c":
+        shown = None if value is None else describe(as_expr(value))
+        raise located(TypeError, f"{name} must be real, not {shown}")
+    return to_dtype(as_operand(value), dtype)
+
+
+def non_negative(value: Any, name: str, dtype: DType) -> Expr:
+    """A parameter that may be NaN, as in NumPy, but not below 0."""
+    x = real(value, name, dtype)
+    return unless(x < 0, f"{name} must not be negative", x)
+
+
+def probability(value: Any, name: str, dtype: DType) -> Expr:
+    """A parameter from 0 to 1."""
+    x = real(value, name, dtype)
+    return unless(~((x >= 0) & (x <= 1)), f"{name} must be from 0 to 1", x)
+
+
+def stretched(size: Any, **parameters: Expr) -> list[Expr]:
+    """The parameters in the shape of the draw, which is `size` or else their common shape."""
+    shapes = [x.shape for x in parameters.values()]
+    shape = broadcast_shapes(shapes) if size is None else as_size(size)
+
+    def context() -> str:
+        shown = " and ".join(f"{name} of shape {x.shape}" for name, x in parameters.items())
+        return f"cannot broadcast {shown}" + ("" if size is None else f" to size {shape}")
+
+    return [stretch(x, shape, context) for x in parameters.values()]

@@ -1,0 +1,113 @@
+"""Picking and shuffling at random."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.arranging import axis_of
+from symtensor.expr.dtypes import FLOAT32, FLOAT64, INT64, UINT64
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.markers import resize, stop_gradient
+from symtensor.expr.maths import isfinite, log
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import cast
+from symtensor.expr.reductions import argmax
+from symtensor.expr.shapes import reshaped, slice_axis
+from symtensor.expr.size import Dim, Shape, count, minimum
+from symtensor.library.arguments import requiring
+from symtensor.library.preconditions import known_value, unless
+from symtensor.library.running import cumsum
+from symtensor.library.selecting import take
+from symtensor.library.signals import searchsorted
+from symtensor.library.sorting import stable_order
+from symtensor.random.arguments import as_key, as_size, real
+from symtensor.random.continuous import standard_exponential
+from symtensor.random.discrete import below
+from symtensor.random.keys import bits, unit
+
+
+def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
+    """An int64 index along `axis`, drawn with the probabilities `softmax(logits, axis)`.
+
+    A logit of -inf is never drawn. The largest on each line must be finite.
+    """
+    x = as_expr(logits)
+    x = stop_gradient(real(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
+    if not x.shape:
+        raise located(ValueError, f"logits needs an axis of classes, unlike {describe(x)}")
+    along = axis_of(x, axis)
+    x = requiring(x, x.shape[along], 1, "logits needs at least one class")
+    peak = x.max(along, keepdims=True)
+    peak = unless(~isfinite(peak), "logits must have a finite maximum on each line", peak)
+    # Each class waits for an exponential time at its own rate, and the first to arrive is drawn.
+    return argmax((x - peak) - log(standard_exponential(as_key(key), x.shape, x.dtype)), along)
+
+
+def _population(a: Any, name: str, axis: int) -> tuple[Expr | None, Dim]:
+    """The array to pick from, or None if it is a size that stands for a range, and its length."""
+    x = None if isinstance(a, str) else as_expr(a)
+    if x is None or not x.shape:
+        is_fixed = x is not None and x.dtype.kind in "iu" and known_value(x) is not None
+        return None, as_size(int(known_value(x)) if is_fixed else a, name)[0]
+    return x, x.shape[axis_of(x, axis)]
+
+
+def _shuffled_range(key: Expr, length: Dim) -> Expr:
+    return stable_order(bits(key, (length,)))
+
+
+def permutation(key: Any, x: Any, axis: int = 0) -> Expr:
+    """`x` shuffled along `axis`. A size stands for `arange(x)`."""
+    items, length = _population(x, "x", axis)
+    order = _shuffled_range(as_key(key), length)
+    return order if items is None else take(items, order, axis)
+
+
+def _probabilities(p: Any, length: Dim) -> Expr:
+    given = as_expr(p)
+    if given.ndim != 1:
+        raise located(ValueError, f"p must be a vector, not {describe(given)}")
+    x = stop_gradient(real(given, "p", FLOAT64))
+    x = resize(x, (length,), "p must have one probability for each element of a")
+    slack = float(np.finfo(FLOAT32 if given.dtype == FLOAT32 else FLOAT64).eps) ** 0.5
+    is_wrong = ~(abs(x.sum() - 1) <= slack) | (x < 0).any()
+    return unless(is_wrong, "p must hold probabilities that sum to 1", x)
+
+
+def _with_replacement(key: Expr, length: Dim, shape: Shape, p: Expr | None) -> Expr:
+    if p is None:
+        return cast(below(key, cast(as_expr(length), UINT64), shape), INT64)
+    totals = cumsum(p)
+    levels = unit(bits(key, shape), FLOAT64)
+    # The last quotient is exactly 1, which is above every level.
+    return searchsorted(totals / totals[-1], levels, "right")
+
+
+def _without_replacement(key: Expr, length: Dim, shape: Shape, p: Expr | None) -> Expr:
+    wanted = count(shape)
+    if p is None:
+        order = _shuffled_range(key, length)
+    else:
+        p = unless((p > 0).sum() < wanted, "p has fewer non-zero entries than size asks for", p)
+        # The order of arrival, as in `categorical`.
+        order = stable_order(log(standard_exponential(key, p.shape, FLOAT64)) - log(p))
+    order = requiring(order, length, wanted, "with replace=False, size cannot be larger than a")
+    return reshaped(slice_axis(order, 0, 0, wanted), shape)
+
+
+def choice(
+    key: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0
+) -> Expr:
+    """Elements of `a` along `axis`, with probabilities `p`. A size stands for `arange(a)`.
+
+    The chosen elements get the gradient, and `p` gets none.
+    """
+    items, length = _population(a, "a", axis)
+    shape = () if size is None else as_size(size)
+    source = requiring(as_key(key), length, minimum(count(shape), 1), "a cannot be empty")
+    draw = _with_replacement if replace else _without_replacement
+    picks = draw(source, length, shape, None if p is None else _probabilities(p, length))
+    return picks if items is None else take(items, picks, axis)

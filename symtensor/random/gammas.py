@@ -1,0 +1,68 @@
+"""Gamma and beta draws. They are made as logarithms, which tiny shapes do not underflow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.dtypes import BOOL, FLOAT64
+from symtensor.expr.elementwise import where
+from symtensor.expr.markers import stop_gradient
+from symtensor.expr.maths import exp, log, log1p, sigmoid, sqrt
+from symtensor.expr.node import Expr
+from symtensor.expr.promotion import cast
+from symtensor.expr.shapes import filled, zeros_of
+from symtensor.library.preconditions import unless
+from symtensor.random.arguments import as_key, float_dtype, non_negative, real, stretched
+from symtensor.random.continuous import standard_normal
+from symtensor.random.gamma_slope import LogGammaDraw
+from symtensor.random.keys import bits, open_unit, split
+from symtensor.random.rejection import first_accepted
+
+
+def _log_of_standard_gamma(key: Expr, shape: Expr) -> Expr:
+    """Marsaglia and Tsang's method, which draws `d * (1 + t)**3` for a normal `t`."""
+    fixed = stop_gradient(shape)
+    is_small = fixed < 1
+    d = where(is_small, fixed + 1, fixed) - 1 / 3
+    deviation = 1 / (3 * sqrt(d))
+
+    def propose(key: Expr) -> tuple[Expr, Expr]:
+        z = standard_normal(key, shape.shape, FLOAT64)
+        t = deviation * z
+        log_root = log1p(t)
+        # log(v) + 1 - v for v = (1 + t)**3, without the terms that cancel.
+        log_odds = z * z / 2 + d * (3 * (log_root - t) - t * t * (3 + t))
+        chance = open_unit(bits(key, shape.shape, 2), FLOAT64)
+        return log_root, (t <= -1) | (log(chance) > log_odds)
+
+    log_root = first_accepted(key, propose, zeros_of(d), filled(True, BOOL, shape.shape))
+    # A draw for shape + 1, times u**(1 / shape), is one for shape.
+    lowering = log(open_unit(bits(key, shape.shape), FLOAT64)) / abs(fixed)
+    return LogGammaDraw()(shape, log(d) + 3 * log_root + where(is_small, lowering, 0))
+
+
+def gamma(
+    key: Any, shape: Any, scale: Any = 1.0, size: Any = None, *, dtype: Any = "float64"
+) -> Expr:
+    """`scale * z`, with `z` a standard gamma draw. Both parameters get gradients.
+
+    As `shape` changes, `z` moves so as to stay at the same quantile.
+    """
+    kind = float_dtype(dtype)
+    alpha, theta = stretched(
+        size, shape=non_negative(shape, "shape", FLOAT64), scale=non_negative(scale, "scale", kind)
+    )
+    return theta * cast(exp(_log_of_standard_gamma(as_key(key), alpha)), kind)
+
+
+def _positive(value: Any, name: str) -> Expr:
+    x = real(value, name, FLOAT64)
+    return unless(x <= 0, f"{name} must be positive", x)
+
+
+def beta(key: Any, a: Any, b: Any, size: Any = None, *, dtype: Any = "float64") -> Expr:
+    """`p / (p + q)`, for independent `gamma` draws of shapes `a` and `b`, which get gradients."""
+    kind = float_dtype(dtype)
+    shapes = stretched(size, a=_positive(a, "a"), b=_positive(b, "b"))
+    log_p, log_q = map(_log_of_standard_gamma, split(key), shapes)
+    return cast(sigmoid(log_p - log_q), kind)
