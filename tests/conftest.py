@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --all-operators")
+    config.addinivalue_line("markers", "covers: tests these rows of docs/operators.md")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,6 +8,7 @@ from typing import Any
 
 from symtensor.backprop.stabilising import stabilise
 from symtensor.expr import tree
+from symtensor.expr.collectives import in_turn
 from symtensor.expr.echoes import without_echoes
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.graph import Compound, all_nodes, requirements_of, toposort
@@ -58,7 +59,7 @@ class FunctionGraph:
                     self.sizes.setdefault(dim.atom, (x, axis))
         self._check_sizes(roots)
         self.requirements = self.checkable(requirements_of(roots))
-        roots = stabilise(roots)
+        roots = stabilise(in_turn(roots))
         if on_singular == "nan":
             roots = _NeverRaise({}).run(roots)
         self.roots = defer_failures(without_echoes(roots))

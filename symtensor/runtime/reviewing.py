@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symtensor.expr.collectives import is_collective
+from symtensor.expr.graph import toposort
+from symtensor.expr.origin import located
 from symtensor.expr.size import Symbol
 from symtensor.runtime.graph import FunctionGraph
 
@@ -75,6 +78,10 @@ def reporting_nans(
 ) -> Run:
     """`run`, followed by a search for the cause of any NaN in its results."""
     from symtensor.review.nans import has_nan, report_nan
+
+    if any(map(is_collective, toposort(graph.roots))):
+        reason = "it repeats the call, which one rank cannot do alone; debug with one process"
+        raise located(ValueError, f"debug=True cannot be used with st.distributed: {reason}")
 
     def checked(*arrays: np.ndarray) -> Sequence[Any]:
         results = run(*arrays)

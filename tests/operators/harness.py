@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
@@ -47,3 +49,8 @@ def families():
 @cache
 def cases_of(family):
     return list(importlib.import_module(f"operators.cases_{family}").CASES)
+
+
+def covers(*spellings):
+    """Marks the test of rows that cannot be a Case. test_table.py checks that it uses them."""
+    return pytest.mark.covers(*spellings)
