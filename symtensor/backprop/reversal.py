@@ -25,6 +25,7 @@ from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
 from symtensor.expr.products import Matmul
 from symtensor.expr.reductions import Reduce
+from symtensor.expr.routines import StackedOp
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose, zeros_of
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.checkpointing import in_chunks
@@ -191,7 +192,8 @@ def _worth_saving(loop: Loop) -> set[Node]:
         if any(map(loop.body.holds, computed_in(x.shape))):
             return False
         is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW
-        is_costly = is_slow or isinstance(x.op, Matmul | Reduce | Factorisation) or x.op.is_opaque
+        is_routine = isinstance(x.op, Factorisation | StackedOp) or x.op.is_opaque
+        is_costly = is_slow or is_routine or isinstance(x.op, Matmul | Reduce)
         return x.has_effect or (x in varying and is_costly and estimate(x.size) <= limit)
 
     candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]

@@ -40,6 +40,7 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast, cast
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.rewrite import Rewriter, inherit
+from symtensor.expr.routines import StackedOp
 from symtensor.expr.shapes import (
     Broadcast,
     Concatenate,
@@ -52,11 +53,12 @@ from symtensor.expr.shapes import (
     zeros_of,
 )
 from symtensor.expr.size import Shape
+from symtensor.expr.windows import OverlapAdd, Windows
 
 #: These treat the real parts and the imaginary parts alike, and keep them apart.
 _PART_BY_PART = (
     *(Broadcast, Transpose, Reshape, Slice, SliceUpdate, Concatenate),
-    *(Gather, Scatter, Where, Marker),
+    *(Gather, Scatter, Where, Marker, Windows, OverlapAdd),
 )
 
 
@@ -127,6 +129,10 @@ class _Splitter(Rewriter):
         op = node.op.map_sizes(self.size)
         if isinstance(op, HostCall):
             return self._host_call(op, node)
+        if isinstance(op, StackedOp):
+            on_pairs = op.on_pairs()(*map(self.operand, node.inputs))
+            inherit(on_pairs, node)
+            return on_pairs
         operands = [self.parts(x) if is_complex(x) else self.operand(x) for x in node.inputs]
         value = _by_parts(op, node, *operands)
         if not isinstance(value, Parts):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -260,11 +260,59 @@ class Product:
 
 @dataclass(eq=False)
 class Routine:
-    """A factorisation in memory, which may overwrite any buffer among its arguments."""
+    """A call that may overwrite any buffer among its arguments, except the `unchanged` one."""
 
     function: str
     arguments: tuple[Any, ...]
     result: Local | None = None
+    unchanged: Buffer | None = None
+
+
+class Scratch(NamedTuple):
+    """Flat memory that a routine works in."""
+
+    name: str
+    dtype: DType
+    size: Dim
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the targets call a routine, which has one name on all of them.
+
+    On the CPU it is `function(out, x, *cpu_scratch, count, *settings, *cpu_settings)`. In a CUDA
+    kernel, `function<Team>(out, x, *cuda_scratch, *settings)` solves one problem. The CUDA driver
+    calls `function(cupy, out, x, *settings)` for the whole stack.
+    """
+
+    function: str
+    #: Sizes and flags.
+    settings: tuple[Dim | bool, ...]
+    #: The operations of one problem.
+    cost: Dim
+    cpu_scratch: tuple[Scratch, ...] = ()
+    cpu_settings: tuple[Dim | bool, ...] = ()
+    #: The number of problems in one thread's call is a multiple of this, except in the last.
+    grain: int = 1
+    #: None if CUDA kernels have no version of it.
+    cuda_scratch: tuple[Scratch, ...] | None = None
+    #: Whether that version is better than the library's even where the driver could call that.
+    suits_a_block: bool = False
+
+
+@dataclass(eq=False)
+class Stacked:
+    """A routine that fills each row of `out` from that of `source`. Both are contiguous."""
+
+    recipe: Recipe
+    out: View
+    source: View
+    origin: Origin
+    scratch: list[Buffer] = field(default_factory=list)
+
+    @property
+    def cost(self) -> Dim:
+        return self.out.shape[0] * self.recipe.cost
 
 
 @dataclass(eq=False)
@@ -294,6 +342,7 @@ Statement: TypeAlias = (
     | Fail
     | Product
     | Routine
+    | Stacked
     | Host
     | Allocate
 )
@@ -343,6 +392,9 @@ def reads(statement: Statement) -> Iterator[Local | Buffer]:
         return mentioned((view.offset, view.strides, statement.value, statement.lanes))
     if isinstance(statement, Allocate):
         return mentioned(statement.buffer.shape)
+    if isinstance(statement, Stacked):
+        settings = (*statement.recipe.settings, *statement.recipe.cpu_settings)
+        return mentioned((statement.out, statement.source, statement.scratch, settings))
     skipped = ("target", "index", "result", "private")
     return mentioned([part for name, part in vars(statement).items() if name not in skipped])
 
@@ -359,10 +411,13 @@ def writes(statement: Statement) -> Iterator[Local | Buffer]:
         yield from (output.view.buffer for output in statement.outputs)
     elif isinstance(statement, Allocate):
         yield statement.buffer
+    elif isinstance(statement, Stacked):
+        yield from (statement.out.buffer, *statement.scratch)
     elif isinstance(statement, Host) and not statement.op.passes_through:
         yield statement.arrays[-1].buffer
     elif isinstance(statement, Routine):
-        yield from (x for x in mentioned(statement.arguments) if isinstance(x, Buffer))
+        buffers = (x for x in mentioned(statement.arguments) if isinstance(x, Buffer))
+        yield from (x for x in buffers if x is not statement.unchanged)
         yield from [statement.result] if statement.result else []
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from symtensor.codegen import kernels, matrices, tiles, values
+from symtensor.codegen import convolutions, kernels, matrices, tiles, values
 from symtensor.codegen.fusion import Group, Plan, is_update
 from symtensor.codegen.ir import Host, Index
 from symtensor.codegen.kinds import FACTORISATIONS, Kind, is_tile
 from symtensor.codegen.scope import Destination, Scope
+from symtensor.codegen.stacked.lowering import lower_stacked
+from symtensor.expr.convolution import Convolution
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, node_requirements
 from symtensor.expr.host import HostCall
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
 from symtensor.expr.products import Matmul
+from symtensor.expr.routines import StackedOp
 
 #: Lowers a loop or a branch, whose bodies are regions in turn.
 CompoundLowering = Callable[[Scope, Compound], None]
@@ -65,8 +68,12 @@ def _lower(scope: Scope, plan: Plan, x: Expr) -> None:
         kernels.lower_update(scope, plan, x)
     elif isinstance(x.op, Matmul):
         matrices.lower_product(scope, x)
+    elif isinstance(x.op, Convolution):
+        convolutions.lower_convolution(scope, x)
     elif isinstance(x.op, FACTORISATIONS):
         matrices.lower_factorisation(scope, x)
+    elif isinstance(x.op, StackedOp):
+        lower_stacked(scope, x, x.op)
     elif isinstance(x.op, Gather):
         kernels.lower_gather(scope, plan, x)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,16 @@ from symtensor.expr.op import Op, Type
 class StackedOp(Op):
     """A function of the last `rank` axes of one array, whose other axes are a stack of problems."""
 
-    rank: ClassVar[int]
+    @property
+    def rank(self) -> int:
+        raise NotImplementedError(self.name)
+
+    def on_pairs(self) -> StackedOp:
+        """The op that compiled code runs instead, if the operand or the result is complex.
+
+        It has real arrays in their place, with the two parts on an extra last axis.
+        """
+        raise NotImplementedError(self.name)
 
     def stack_rank(self, x: Expr) -> int:
         """How many leading axes of the operand `x`, and of the result, make up the stack."""
@@ -27,7 +36,9 @@ class StackedOp(Op):
 class Argsort(StackedOp):
     """The positions that sort the last axis of a real array: stable, ascending, NaN last."""
 
-    rank = 1
+    @property
+    def rank(self) -> int:
+        return 1
 
     def infer(self, *inputs: Expr) -> Type:
         return Type(INT64, inputs[0].shape)

@@ -30,7 +30,7 @@ def load_cupy() -> Any:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
         raise ImportError(
-            'backend="cupy" needs CuPy and an NVIDIA GPU: pip install "symtensor[cupy]" for '
+            'backend="cupy" needs CuPy and an NVIDIA GPU: pip install cupy-cuda13x for '
             f"CUDA 13, or cupy-cuda12x for CUDA 12. {elsewhere}"
         ) from error
     try:

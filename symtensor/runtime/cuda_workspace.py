@@ -11,10 +11,18 @@ import numpy as np
 
 from symtensor.codegen.cuda.module import Module
 from symtensor.runtime.cuda_library import Library
+from symtensor.runtime.cuda_routines import ROUTINES
 
 #: The words of the status, as `fail` in the support code writes them.
 _SITE, _FIRST_DETAIL, _STATUS_WORDS = 2, 3, 12
 _STREAMS_PER_THREAD = 4
+
+#: An array, an offset in it, and the shape of what starts there.
+Shaped = tuple[Any, int, tuple[int, ...]]
+
+
+def _shaped(buffer: Any, offset: int, shape: tuple[int, ...]) -> Any:
+    return buffer.reshape(-1)[offset : offset + math.prod(shape)].reshape(shape)
 
 
 class Workspaces:
@@ -95,14 +103,16 @@ class Workspace:
         self.raise_failure()
         return int(buffer[offset : offset + 1].get()[0])
 
-    def call_host(self, index: int, *places: tuple[Any, int, tuple[int, ...]]) -> None:
+    def call_routine(self, name: str, out: Shaped, source: Shaped, *settings: int) -> None:
+        """Run one of `ROUTINES` on a stack of problems, unless it has nothing to write."""
+        if math.prod(out[-1]):
+            ROUTINES[name](self._cupy, _shaped(*out), _shaped(*source), *settings)
+
+    def call_host(self, index: int, *places: Shaped) -> None:
         """Call Python on copies of some arrays. The last receives the result, if there is one."""
         self.raise_failure()
         op = self._module.hosts[index]
-        arrays = [
-            buffer.reshape(-1)[offset : offset + math.prod(shape)].reshape(shape)
-            for buffer, offset, shape in places
-        ]
+        arrays = [_shaped(*place) for place in places]
         if op.passes_through:
             op.call(*(array.get() for array in arrays))
             return

@@ -8,10 +8,11 @@ import ctypes
 import itertools
 import threading
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from cuda import emulator, strict_libraries
+from cuda import emulator, strict_fft, strict_libraries
 
 #: Counts of "launch", "library", "allocation", "upload" and "synchronisation".
 events = Counter()
@@ -64,6 +65,15 @@ class ndarray:
     def __getitem__(self, index):
         return ndarray(self._memory[*np.index_exp[index], ...])
 
+    def __setitem__(self, index, value):
+        if not isinstance(value, ndarray | int | float):
+            raise TypeError("a CuPy array takes its elements from another, or from a number")
+        events["launch"] += 1
+        self._memory[index] = _on_host(value)
+
+    def swapaxes(self, first, second):
+        return ndarray(self._memory.swapaxes(first, second))
+
     def reshape(self, *shape):
         return ndarray(self._memory.reshape(*shape))
 
@@ -113,6 +123,32 @@ def asarray(a):
     result = empty(a.shape, a.dtype)
     result.set(a)
     return result
+
+
+def _on_host(x):
+    if isinstance(x, np.ndarray):
+        raise TypeError("CuPy's functions take no NumPy arrays")
+    return x._memory if isinstance(x, ndarray) else x
+
+
+def like_numpy(function, event="launch"):
+    """CuPy's version of a NumPy function. Its results are new arrays on the device."""
+
+    def on_device(array):
+        result = empty(array.shape, array.dtype)
+        result._memory[...] = array
+        return result
+
+    def call(*arguments, **options):
+        events[event] += 1
+        found = function(*map(_on_host, arguments), **options)
+        return tuple(map(on_device, found)) if isinstance(found, tuple) else on_device(found)
+
+    return call
+
+
+argsort = like_numpy(partial(np.argsort, kind="stable"), "library")
+fft = strict_fft.namespace(like_numpy)
 
 
 def from_dlpack(array):

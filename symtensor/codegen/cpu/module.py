@@ -14,6 +14,7 @@ from symtensor.codegen.cost import cost_of
 from symtensor.codegen.cpu.layout import as_tuple, indented, with_comment, wrapped
 from symtensor.codegen.cpu.printer import THREADS, Printer, Tables, literal_text
 from symtensor.codegen.cpu.schedule import as_serial, schedule
+from symtensor.codegen.cpu.stacks import with_stacks_prepared
 from symtensor.codegen.cpu.support import plain
 from symtensor.codegen.naming import Names
 from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages
@@ -51,7 +52,7 @@ class Module:
 
 def write_module(program: ir.Program, name: str, compiled: bool) -> Module:
     """Schedule a program and print it. The program is changed on the way."""
-    program.body = schedule(program.body)
+    program.body = schedule(with_stacks_prepared(program.body))
     clean(program.body)
     return _Writer(program, name).module(compiled)
 

@@ -11,6 +11,7 @@ from symtensor.codegen import ir, views
 from symtensor.codegen.cpu.layout import as_tuple, indented, paragraphs, with_comment
 from symtensor.codegen.cpu.vectorise import WIDEST
 from symtensor.codegen.naming import Names
+from symtensor.codegen.stacked.lowering import places_of
 from symtensor.expr.dtypes import FLOAT64, INT64, DType
 from symtensor.expr.elementwise import TABLE, Row
 from symtensor.expr.origin import Origin
@@ -210,6 +211,10 @@ class Printer:
         if isinstance(s, ir.Routine):
             call = self.call(s.function, *s.arguments)
             return [f"{self.name(s.result)} = {call}" if s.result else call]
+        if isinstance(s, ir.Stacked):
+            settings = (*s.recipe.settings, *s.recipe.cpu_settings)
+            call = self.call(s.recipe.function, *places_of(s), s.out.shape[0], *settings)
+            return [*_heading(s.out.buffer.name, s.origin), call]
         if isinstance(s, ir.Host):
             self.tables.hosts.append(s.op)
             arrays = ((ir.Address(view), view.shape) for view in s.arrays)

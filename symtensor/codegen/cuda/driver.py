@@ -105,6 +105,9 @@ class DriverPrinter:
         if isinstance(s, ir.Routine):
             arguments = [_place(x[0].view) if isinstance(x, tuple) else x for x in s.arguments]
             return self._call(f"library.{s.function}", *arguments)
+        if isinstance(s, ir.Stacked):
+            stacks = ((*_place(view), view.shape) for view in (s.out, s.source))
+            return self._call("call_routine", s.recipe.function, *stacks, *s.recipe.settings)
         if isinstance(s, ir.Host):
             self.hosts.append(s.op)
             arrays = ((*_place(view), view.shape) for view in s.arrays)

@@ -19,6 +19,7 @@ from symtensor.codegen.cuda.schedule import schedule
 from symtensor.codegen.cuda.steps import Launch
 from symtensor.codegen.cuda.storage import finish, launches_in
 from symtensor.codegen.naming import Names
+from symtensor.codegen.stacked.lowering import with_scratch
 from symtensor.expr.elementwise import TABLE
 from symtensor.expr.op import Type
 from symtensor.expr.size import FUNCTIONS, Symbol, leaves_of
@@ -60,7 +61,8 @@ class _Names(Names):
 
 def write_module(program: ir.Program, name: str) -> Module:
     """Schedule a program and print it. The program is changed on the way."""
-    body = with_early_allocations(with_products_in_memory(program.body, []))
+    body = with_scratch(program.body, lambda recipe: recipe.cuda_scratch or ())
+    body = with_early_allocations(with_products_in_memory(body, []))
     clean(body)
     steps, known = schedule(body, name)
     finish(steps, known)

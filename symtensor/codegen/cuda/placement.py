@@ -7,15 +7,16 @@ from collections.abc import Iterable
 
 from symtensor.codegen import ir
 from symtensor.codegen.cost import cost_of
-from symtensor.codegen.cuda.steps import BLOCK_THREADS, Team, guess
+from symtensor.codegen.cuda.steps import BLOCK_THREADS, WARP, Team, guess
 from symtensor.expr.size import Dim, Size, count
 
 #: Matrices up to this size are factorised by one block, and others by cuSOLVER.
 LARGEST_BLOCK_FACTORISATION = 64
 
-_LAUNCH, _BARRIER, _OPERATION = 10_000, 100, 4
+_LIBRARY_CALL, _LAUNCH, _BARRIER, _OPERATION = 200_000, 10_000, 100, 4
 #: How many threads, and how many blocks, make full progress at once.
 _BUSY_THREADS, _BUSY_BLOCKS = 30_000, 500
+_BUSY = {Team.THREAD: _BUSY_THREADS, Team.BLOCK: _BUSY_BLOCKS}
 #: Taking a large array for a small one costs far more than the reverse, so guess high.
 _NAMED_EXTENT, _NAMED_STEPS = 100_000, 1_000
 _THREADS = {Team.THREAD: 1, Team.BLOCK: BLOCK_THREADS, Team.GRID: _BUSY_THREADS}
@@ -34,11 +35,13 @@ def options_for(statement: ir.Statement) -> dict[Team | None, float]:
     """The cycles that a statement takes with each team that can run it."""
     if isinstance(statement, ir.Routine):
         return _for_routine(statement)
+    if isinstance(statement, ir.Stacked):
+        return _for_stack(statement)
     options: dict[Team | None, float] = {}
     if not _needs_driver([statement], in_loop=False):
         if isinstance(statement, ir.Parallel):
             rows = guess(statement.stop)
-            for team, busy in ((Team.THREAD, _BUSY_THREADS), (Team.BLOCK, _BUSY_BLOCKS)):
+            for team, busy in _BUSY.items():
                 options[team] = math.ceil(rows / busy) * _cycles(statement.body, team, _NAMED_STEPS)
         else:
             for team in (Team.THREAD, Team.BLOCK):
@@ -72,9 +75,39 @@ def _for_routine(routine: ir.Routine) -> dict[Team | None, float]:
     return {team: _cycles([routine], team, _NAMED_EXTENT)}
 
 
+def _for_stack(s: ir.Stacked) -> dict[Team | None, float]:
+    """With None, the driver calls the library, or launches a thread or a block to a problem."""
+    if not s.recipe.suits_a_block:
+        return {None: _LIBRARY_CALL + _OPERATION * guess(s.cost) / _BUSY_THREADS}
+    options: dict[Team | None, float] = {None: _LAUNCH / 4 + min(_shared_out(s).values())}
+    return options | {team: _cycles([s], team, _NAMED_EXTENT) for team in _BUSY}
+
+
+def team_for_problems(s: ir.Stacked) -> Team:
+    """Who solves each problem of a stack that has a launch of its own."""
+    options = _shared_out(s)
+    return min(options, key=options.__getitem__)
+
+
+def _shared_out(s: ir.Stacked) -> dict[Team, float]:
+    problems = guess(s.out.shape[0], _NAMED_EXTENT)
+    return {
+        team: math.ceil(problems / busy) * _one_problem(s.recipe, team, _NAMED_STEPS)
+        for team, busy in _BUSY.items()
+    }
+
+
+def _one_problem(recipe: ir.Recipe, team: Team, named: int) -> float:
+    """A routine keeps few threads of a block busy, and has many barriers."""
+    work = _OPERATION * guess(recipe.cost, named)
+    return work if team is Team.THREAD else work / WARP + _BARRIER * math.sqrt(work) / 4
+
+
 def _needs_driver(block: Iterable[ir.Statement], in_loop: bool) -> bool:
     for statement in block:
         if isinstance(statement, ir.Host | ir.Allocate):
+            return True
+        if isinstance(statement, ir.Stacked) and statement.recipe.cuda_scratch is None:
             return True
         if isinstance(statement, ir.Break) and not in_loop:
             return True
@@ -107,6 +140,8 @@ def _cycles_of(s: ir.Statement, team: Team, named: int) -> float:
     if isinstance(s, ir.Routine):
         n, *sides = _sizes(s)
         return shared(sides[0] if sides else n, guess(n * n, named))
+    if isinstance(s, ir.Stacked):
+        return guess(s.out.shape[0], named) * _one_problem(s.recipe, team, named)
     if blocks := ir.blocks_of(s):
         return _trips(s) * sum(_cycles(block, team, named) for block in blocks)
     # The warps of a block all repeat the work on registers.

@@ -28,9 +28,9 @@ def _words(text: str) -> Iterator[str]:
 def definitions() -> dict[str, str]:
     """The text that defines each name."""
     found = {}
-    for file in ("base", "maths", "tiles", "linalg"):
-        text = (resources.files(__package__) / "support" / f"{file}.cuh").read_text()
-        for paragraph in text.strip().split("\n\n"):
+    files = (resources.files(__package__) / "support").iterdir()
+    for file in sorted((x for x in files if x.name.endswith(".cuh")), key=lambda x: x.name):
+        for paragraph in file.read_text().strip().split("\n\n"):
             match = _DEFINED.search(_code(paragraph))
             assert match is not None, paragraph
             found[next(filter(None, match.groups()))] = paragraph

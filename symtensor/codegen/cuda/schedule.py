@@ -13,7 +13,7 @@ import numpy as np
 
 from symtensor.codegen import ir, values
 from symtensor.codegen.cpu.vectorise import with_axis_at
-from symtensor.codegen.cuda.placement import team_for
+from symtensor.codegen.cuda.placement import team_for, team_for_problems
 from symtensor.codegen.cuda.steps import (
     BLOCK_RANK,
     BLOCK_THREADS,
@@ -29,6 +29,7 @@ from symtensor.codegen.cuda.steps import (
     written_in,
 )
 from symtensor.codegen.cuda.teamwork import as_kernel, passes_for
+from symtensor.codegen.stacked.lowering import part_of, places_of
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.size import Dim
@@ -95,7 +96,7 @@ def _without_test(solve: ir.Routine) -> tuple[ir.Routine, ir.Assign | None]:
 def _can_guard(branch: ir.If) -> bool:
     """Whether the kernels of both sides can be launched, and left to test the condition."""
     inner = [*branch.body, *branch.otherwise]
-    if any(isinstance(s, ir.Routine) or team_for(s) is None for s in inner):
+    if any(isinstance(s, ir.Routine | ir.Stacked) or team_for(s) is None for s in inner):
         return False
     extents = [n for s in inner if isinstance(s, ir.Kernel) for _, n in s.axes]
     return written_in(inner).isdisjoint(ir.mentioned(extents))
@@ -150,11 +151,23 @@ def _for_team(block: list[ir.Statement], team: Team) -> list[ir.Statement]:
             routine, test = _without_test(s) if s.function == "triangular_solve" else (s, None)
             result += [test] if test else []
             result.append(replace(routine, function=f"{s.function}<{team.value}>"))
+        elif isinstance(s, ir.Stacked):
+            result += _one_by_one(s, team)
         else:
             for inner in ir.blocks_of(s):
                 inner[:] = _for_team(inner, team)
             result.append(s)
     return result
+
+
+def _one_by_one(s: ir.Stacked, team: Team) -> list[ir.Statement]:
+    problems, row = s.out.shape[0], ir.Local("row", INT64)
+    one = s if problems == 1 else part_of(s, row.dim, 1)
+    arguments = (*places_of(one), *s.recipe.settings)
+    # The operand and the result may be different rows of one history.
+    unchanged = None if s.source.buffer is s.out.buffer else s.source.buffer
+    call = ir.Routine(f"{s.recipe.function}<{team.value}>", arguments, unchanged=unchanged)
+    return [call if problems == 1 else ir.For(row, problems, [call])]
 
 
 def _as_products(loop: ir.Parallel) -> Products | None:
@@ -217,6 +230,8 @@ class _Scheduler:
             self.product(s)
         elif isinstance(s, ir.Routine):
             self.library(s)
+        elif isinstance(s, ir.Stacked):
+            self.stack(s)
         else:
             self.on_driver(s)
 
@@ -308,6 +323,15 @@ class _Scheduler:
             self.issue(Products(s), (s.out, s.a, s.b))
         else:
             self.on_grid(as_kernel(s))
+
+    def stack(self, s: ir.Stacked) -> None:
+        if not s.recipe.suits_a_block:
+            self.issue(replace(s, scratch=[]), list(ir.reads(s)))
+            return
+        row, name = ir.Local("row", INT64), s.recipe.function
+        body: list[ir.Statement] = [part_of(s, row.dim, 1)]
+        loop = ir.Parallel(row, s.out.shape[0], body, s.scratch, name, name, s.origin)
+        self.parallel(loop, team_for_problems(s))
 
     def library(self, s: ir.Routine) -> None:
         """A call of cuSOLVER or cuBLAS, and the kernels that fit it to the IR's layout."""

@@ -11,9 +11,11 @@ from .factorisations import (
     lu_solve,
     triangular_solve,
 )
+from .fourier import fourier_rows
 from .host_calls import call_host
 from .kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .products import product, serial_product
+from .sorting import argsort_rows
 from .tile_elementwise import (
     absolute,
     absorbing_multiply,
@@ -52,6 +54,7 @@ from .tile_elementwise import (
     sqrt,
     subtract,
     tanh,
+    threefry,
     trunc,
     where,
 )
@@ -80,6 +83,7 @@ __all__ = [
     "absolute",
     "absorbing_multiply",
     "add",
+    "argsort_rows",
     "astype",
     "bool_",
     "broadcast_to",
@@ -101,6 +105,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "fmod",
+    "fourier_rows",
     "full",
     "int8",
     "int16",
@@ -157,6 +162,7 @@ __all__ = [
     "subtract",
     "tanh",
     "thread_count",
+    "threefry",
     "times_matrix",
     "transpose",
     "triangular_solve",

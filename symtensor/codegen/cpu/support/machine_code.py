@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import itertools
 import os
 import platform
 import sys
@@ -30,6 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 _addresses: dict[str, int] = {}
 _providers: list[Callable[[], None]] = []
+_finders: list[Callable[[str], int | None]] = []
 
 
 def provide_symbols(register: Callable[[], None]) -> None:
@@ -38,6 +40,16 @@ def provide_symbols(register: Callable[[], None]) -> None:
     This lets a slow import wait until some kernel, cached or new, needs it.
     """
     _providers.append(register)
+
+
+def provide_finder(find: Callable[[str], int | None]) -> None:
+    """Have `find` asked for the address of each such function, before any wholesale `register`."""
+    _finders.append(find)
+
+
+def version() -> str:
+    """Tell this copy of the package from others, which may live in the same process."""
+    return hashlib.sha256(_SOURCE_DIGEST).hexdigest()[:16]
 
 
 @contextlib.contextmanager
@@ -115,6 +127,9 @@ def _imports(module: llvm.ModuleRef) -> list[str]:
 def _missing_symbols(entry: bytes) -> Sequence[str]:
     """List the imports that cannot be found. LLVM would abort the process over one of them."""
     names = entry.partition(b"\n")[0].decode().split()
+    for name, find in itertools.product(names, _finders):
+        if not llvm.address_of_symbol(name) and (address := find(name)):
+            llvm.add_symbol(name, address)
     if not all(map(llvm.address_of_symbol, names)):
         for register in _providers:
             register()

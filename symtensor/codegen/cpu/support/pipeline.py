@@ -81,20 +81,42 @@ class _Library(codegen.JITCodeLibrary):
             linked.link_in(library._get_module_for_linking(), preserve=True)
         return linked
 
+    # These let one such library be linked into another.
+    _get_module_for_linking = link
+
+    def _ensure_finalized(self) -> None:
+        pass
+
 
 def build_module(
     function: Callable[..., Any], parameters: Sequence[Parameter], allocates: bool, name: str
 ) -> llvm.ModuleRef:
     """Return a module in which `name` is the entry (see calling.py) of `function`."""
-    argument_types = tuple(map(_numba_type, parameters))
+    kinds = tuple(map(_numba_type, parameters))
+    context, library, body, descriptor = lower_function(
+        function, kinds, types.int64, name, allocates
+    )
+    _add_entry(context, body, descriptor, name)
+    return library.link()
+
+
+def lower_function(
+    function: Callable[..., Any],
+    argument_types: tuple[types.Type, ...],
+    result_type: types.Type | None,
+    name: str,
+    allocates: bool = False,
+) -> tuple[Any, _Library, ir.Function, Any]:
+    """Return the context that lowered `function`, its library, its code and numba's descriptor."""
+    request = (function, argument_types, result_type, allocates, name)
     try:
-        return _lower(function, argument_types, allocates, name, *lean_contexts())
+        return _lower(*request, *lean_contexts())
     except (errors.NumbaError, NotImplementedError):
         # The kernel uses more of numba than the lean contexts know, or it has a mistake,
         # which numba's own contexts will report.
         pass
     contexts = (cpu_target.typing_context, cpu_target.target_context)
-    return _lower(function, argument_types, allocates, name, *contexts)
+    return _lower(*request, *contexts)
 
 
 def _numba_type(parameter: Parameter) -> types.Type:
@@ -106,11 +128,12 @@ def _numba_type(parameter: Parameter) -> types.Type:
 def _lower(
     function: Callable[..., Any],
     argument_types: tuple[types.Type, ...],
+    result_type: types.Type | None,
     allocates: bool,
     name: str,
     typing_context: Any,
     context: Any,
-) -> llvm.ModuleRef:
+) -> tuple[Any, _Library, ir.Function, Any]:
     flags = compiler.Flags()
     flags.nrt = allocates
     flags.error_model = "numpy"
@@ -119,12 +142,11 @@ def _lower(
     flags.no_cpython_wrapper = True
     flags.no_cfunc_wrapper = True
     library = _Library(context.codegen(), name)
-    pipeline = _Compiler(typing_context, context, library, argument_types, types.int64, flags, {})
+    pipeline = _Compiler(typing_context, context, library, argument_types, result_type, flags, {})
     lowered = pipeline.compile_extra(function)
     body = library.module.get_global(lowered.fndesc.mangled_name)
     body.attributes.add("alwaysinline")
-    _add_entry(context, body, lowered.fndesc, name)
-    return library.link()
+    return context, library, body, lowered.fndesc
 
 
 def _add_entry(context: Any, body: ir.Function, descriptor: Any, name: str) -> None:

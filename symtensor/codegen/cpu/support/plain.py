@@ -3,6 +3,7 @@
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from .driver import Workspaces, thread_count
+from .plain_fourier import fourier_rows
 from .plain_host_calls import call_host
 from .plain_kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .plain_maths import (
@@ -42,6 +43,7 @@ from .plain_maths import (
     sqrt,
     subtract,
     tanh,
+    threefry,
     trunc,
 )
 from .plain_products import (
@@ -54,6 +56,7 @@ from .plain_products import (
     serial_product,
     triangular_solve,
 )
+from .plain_sorting import argsort_rows
 from .plain_tiles import (
     LANES32,
     LANES64,
@@ -96,6 +99,7 @@ __all__ = [
     "absolute",
     "absorbing_multiply",
     "add",
+    "argsort_rows",
     "astype",
     "bool_",
     "broadcast_to",
@@ -117,6 +121,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "fmod",
+    "fourier_rows",
     "full",
     "int8",
     "int16",
@@ -173,6 +178,7 @@ __all__ = [
     "subtract",
     "tanh",
     "thread_count",
+    "threefry",
     "times_matrix",
     "transpose",
     "triangular_solve",

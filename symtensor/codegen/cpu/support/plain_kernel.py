@@ -1,6 +1,7 @@
 """Uncompiled twins of the names in kernel.py, for running emitted source as ordinary Python."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,14 @@ __all__ = ["STOPPED", "Read", "Write", "fail", "kernel", "own_part", "reserve", 
 
 Read = NDArray
 Write = NDArray
+#: A buffer and an offset in it.
+Place = tuple[NDArray[Any], int]
+
+
+def shaped(place: Place, *shape: int) -> NDArray[Any]:
+    """Return a view of the elements that start at a place."""
+    buffer, offset = place
+    return buffer[offset : offset + math.prod(shape)].reshape(shape)
 
 
 def kernel(function: Callable[..., int]) -> Callable[..., int]:

@@ -14,8 +14,7 @@ from numba.core import cgutils, types
 from . import machine_code
 from .routines import Argument, Code, passed_values
 
-# A copy of this package from another version may live in the same process.
-_VERSION = machine_code._SOURCE_DIGEST.hex()[:16]
+_VERSION = machine_code.version()
 
 _routines: list["SharedRoutine"] = []
 

@@ -109,3 +109,19 @@ template <class T> DEVICE T right_shift(T a, T b) {
 }
 
 template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
+
+// Threefry-2x32 with 20 rounds. The low half of each operand is its word 0.
+DEVICE uint64 threefry(uint64 key, uint64 counter) {
+    const uint32 low = uint32(key), high = uint32(key >> 32);
+    const uint32 schedule[3] = {low, high, low ^ high ^ 0x1BD11BDAu};
+    const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+    uint32 x = uint32(counter) + low, y = uint32(counter >> 32) + high;
+#pragma unroll
+    for (int done = 0; done < 20; done++) {
+        const int distance = rotations[done % 8], group = done / 4 + 1;
+        x += y;
+        y = (y << distance | y >> (32 - distance)) ^ x;
+        if (done % 4 == 3) x += schedule[group % 3], y += schedule[(group + 1) % 3] + group;
+    }
+    return uint64(y) << 32 | x;
+}

@@ -1,0 +1,21 @@
+"""Routines over stacks that the GPU's driver runs with CuPy's own functions.
+
+Each takes CuPy, the result and the operand with a row for each problem, and its recipe's settings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from symtensor.runtime.cuda_fourier import fourier_rows
+
+
+def _argsort_rows(cupy: Any, order: Any, x: Any, n: int) -> None:
+    order[...] = cupy.argsort(x, axis=-1)
+
+
+ROUTINES: dict[str, Callable[..., None]] = {
+    "argsort_rows": _argsort_rows,
+    "fourier_rows": fourier_rows,
+}
