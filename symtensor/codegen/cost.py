@@ -58,11 +58,16 @@ def likely_cost(block: Iterable[Statement | Output]) -> int:
     return 1 if cost is None else max(estimate(cost), 1)
 
 
+def product_cost(multiplications: Dim) -> Dim:
+    """The work in matrix products."""
+    return _share(multiplications, _PRODUCT_GAIN)
+
+
 def _of_statement(statement: Statement | Output) -> Dim | None:
     if isinstance(statement, Assign | Store | Output):
         return 1 + _of_value(statement.value)
     if isinstance(statement, Product):
-        return _share(count((*statement.a.shape, statement.b.shape[1])), _PRODUCT_GAIN)
+        return product_cost(count((*statement.a.shape, statement.b.shape[1])))
     if isinstance(statement, Routine):
         sizes = [x for x in statement.arguments if isinstance(x, int | Size)]
         return sizes[0] * sizes[0] * sizes[0]
@@ -71,6 +76,8 @@ def _of_statement(statement: Statement | Output) -> Dim | None:
     if isinstance(statement, Kernel):
         each = cost_of([*statement.body, *statement.outputs])
         return None if each is None else each * count(extent for _, extent in statement.axes)
+    if isinstance(statement, Parallel) and statement.cost is not None:
+        return statement.cost
     if isinstance(statement, For | Parallel):
         each = cost_of(statement.body)
         if each is None:

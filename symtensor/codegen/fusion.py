@@ -21,6 +21,7 @@ from symtensor.expr.promotion import uniform_value
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, SliceUpdate, without_ones
 from symtensor.expr.size import computed_in
+from symtensor.expr.windows import OverlapAdd, Windows
 
 #: Work of at most this cost is redone by each kernel that needs it, rather than stored.
 _REDO_COST = 3
@@ -59,7 +60,12 @@ def compares_floats(x: Expr) -> bool:
 
 def is_update(x: Node) -> bool:
     """Whether `x` is a copy of its first input with some elements changed."""
-    return isinstance(x, Expr) and isinstance(x.op, Scatter | SliceUpdate)
+    return isinstance(x, Expr) and isinstance(x.op, Scatter | SliceUpdate | OverlapAdd)
+
+
+def _repeats_elements(view: Expr) -> bool:
+    op = view.op
+    return op.sliding.may_overlap(op.taps) if isinstance(op, Windows) else isinstance(op, Broadcast)
 
 
 class Plan:
@@ -140,7 +146,7 @@ class Plan:
         if not isinstance(node, Expr) or position >= len(node.inputs):
             return _IN_MEMORY
         if kind is Kind.VIEW and is_index_map(node) and not is_tile(node):
-            return max(own, _REPEATEDLY) if isinstance(node.op, Broadcast) else own
+            return max(own, _REPEATEDLY) if _repeats_elements(node) else own
         if compares_floats(node) or self._is_shared_extremum(node):
             # Computed twice, a value may round differently, and `x == max(x)` would fail.
             return _REPEATEDLY

@@ -11,6 +11,7 @@ from symtensor.codegen.fusion import Group, Plan
 from symtensor.codegen.hints import hint
 from symtensor.codegen.ir import (
     Assign,
+    For,
     Index,
     Kernel,
     Literal,
@@ -23,11 +24,13 @@ from symtensor.codegen.ir import (
 )
 from symtensor.codegen.kinds import Kind, is_index_map, kind_of
 from symtensor.codegen.scope import Scope, as_dim, grid
+from symtensor.expr.dtypes import INT64
 from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
+from symtensor.expr.promotion import is_zero
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import (
     Broadcast,
@@ -38,6 +41,7 @@ from symtensor.expr.shapes import (
     without_ones,
 )
 from symtensor.expr.size import Dim, Shape
+from symtensor.expr.windows import OverlapAdd, Windows
 
 
 class _Builder:
@@ -108,6 +112,8 @@ class _Builder:
         if isinstance(op, Slice):
             parts = zip(self.scope.shape(op.starts), op.steps, index, strict=True)
             return [start + step * i for start, step, i in parts]
+        if isinstance(op, Windows):
+            return op.sliding.source(index)
         if isinstance(op, Marker):
             return index
         kept = [i for i, dim in zip(index, x.shape, strict=True) if dim != 1]
@@ -173,15 +179,13 @@ def lower_check(scope: Scope, plan: Plan, x: Expr) -> None:
 
 
 def lower_update(scope: Scope, plan: Plan, x: Expr) -> None:
-    """A Scatter or SliceUpdate: copy the array unless it may be overwritten, then change it."""
-    op, (target, update, *indices) = x.op, x.inputs
+    """Copy an array unless it may be overwritten, then change some of its elements."""
+    op, (_, update, *indices) = x.op, x.inputs
+    if isinstance(op, OverlapAdd):
+        _lower_overlap_add(scope, plan, x, op)
+        return
     assert isinstance(op, Scatter | SliceUpdate)
-    if x in plan.overwriting:
-        scope.views[x] = scope.view(target)
-    else:
-        copy = _Builder(scope, plan, x.shape)
-        copy.store(scope.place(x), copy.index, copy.element(target, copy.index))
-        copy.finish(x)
+    _start_update(scope, plan, x)
     kernel = _Builder(scope, plan, update.shape)
     view, index = scope.views[x], kernel.index
     if isinstance(op, SliceUpdate):
@@ -192,3 +196,39 @@ def lower_update(scope: Scope, plan: Plan, x: Expr) -> None:
     value = kernel.element(update, kernel.index)
     kernel.store(view, index, value, combine="sum" if op.accumulate else None, note=x.note)
     kernel.finish(x, ordered=len(without_ones(indices[0].shape)) if indices else 0)
+
+
+def _start_update(scope: Scope, plan: Plan, x: Expr) -> None:
+    if x in plan.overwriting:
+        scope.views[x] = scope.view(x.inputs[0])
+    else:
+        copy = _Builder(scope, plan, x.shape)
+        copy.store(scope.place(x), copy.index, copy.element(x.inputs[0], copy.index))
+        copy.finish(x)
+
+
+def _lower_overlap_add(scope: Scope, plan: Plan, x: Expr, op: OverlapAdd) -> None:
+    """Serial loops over runs of taps, around a kernel in which no two points meet."""
+    (target, added), sliding = x.inputs, op.sliding
+    taps = sliding.taps(added.shape)
+    runs = tuple(map(_largest_divisor, taps, sliding.periods()))
+    covers_once = runs == taps and added.size == x.size
+    only_stores = covers_once and is_zero(target) and x not in plan.overwriting
+    if not only_stores:
+        _start_update(scope, plan, x)
+    kernel = _Builder(scope, plan, (*added.shape[: x.ndim], *runs))
+    index, loops = list(kernel.index), []
+    for axis, (size, run) in enumerate(zip(taps, runs, strict=True), x.ndim):
+        if size != run:
+            loops.append((phase := Local("phase", INT64), scope.dim(size // run)))
+            index[axis] += run * phase.dim
+    value, combine = kernel.element(added, index), None if only_stores else "sum"
+    kernel.store(scope.place(x), sliding.source(index), value, combine=combine, note=x.note)
+    kernel.finish(x)
+    for phase, phases in reversed(loops):
+        scope.block.append(For(phase, phases, [scope.block.pop()], origin=x.origin))
+
+
+def _largest_divisor(size: Dim, limit: int) -> int:
+    """The largest number up to `limit` that is known to divide `size`."""
+    return max(n for n in range(1, limit + 1) if size % n == 0) if isinstance(size, int) else 1

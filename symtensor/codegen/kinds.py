@@ -26,6 +26,7 @@ from symtensor.expr.shapes import (
     without_ones,
 )
 from symtensor.expr.size import Size
+from symtensor.expr.windows import Windows
 
 _TILE_ELEMENTS = 64
 _TILE_BYTES = 512
@@ -72,7 +73,8 @@ def is_index_map(x: Expr) -> bool:
     """Whether a position in `x` gives a position in its input without division or data."""
     if isinstance(x.op, Reshape):
         return is_relabelling(x)
-    return isinstance(x.op, Broadcast | Transpose | Slice | Marker) and not x.op.is_opaque
+    is_view = isinstance(x.op, Broadcast | Transpose | Slice | Windows | Marker)
+    return is_view and not x.op.is_opaque
 
 
 def kind_of(x: Node) -> Kind:

@@ -45,6 +45,7 @@ from symtensor.expr.size import (
     literal_text,
     of_atom,
 )
+from symtensor.expr.windows import Windows
 
 _MOST_STEPS = 2**36
 
@@ -201,6 +202,10 @@ class Scope:
             return views.permuted(source, op.axes)
         if isinstance(op, Slice):
             return views.sliced(source, self.shape(op.starts), op.steps, shape)
+        if isinstance(op, Windows):
+            # Libraries refuse matrices whose rows overlap. Kernels read windows without this copy.
+            view = views.windows(source, op.sliding, shape)
+            return self.packed(x, view) if op.sliding.may_overlap(op.taps) else view
         if isinstance(op, Marker):
             return View(source.buffer, source.offset, shape, source.strides)
         if isinstance(op, Gather):

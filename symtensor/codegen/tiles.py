@@ -21,6 +21,7 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, Concatenate, Slice, SliceUpdate, Transpose
 from symtensor.expr.size import Size, literal_text
+from symtensor.expr.windows import Windows
 
 
 def lower_tile(scope: Scope, x: Expr) -> None:
@@ -55,7 +56,8 @@ def lower_tile(scope: Scope, x: Expr) -> None:
 def lower_small_view(scope: Scope, x: Expr) -> None:
     """Compute a node of kind VIEW that is small enough for registers."""
     op, source = x.op, x.inputs[0]
-    is_static = not isinstance(op, Gather) and not any(isinstance(d, Size) for d in op.sizes())
+    is_fixed = not any(isinstance(dim, Size) for dim in op.sizes())
+    is_static = is_fixed and not isinstance(op, Gather | Windows)
     in_memory = source in scope.owner(source).views
     if not is_static or not is_tile(source) or (in_memory and isinstance(op, Slice)):
         view = scope.derived_view(x)

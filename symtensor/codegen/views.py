@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from symtensor.codegen.ir import Buffer, View
 from symtensor.expr.shapes import without_ones
 from symtensor.expr.size import Dim, Shape, count
+from symtensor.expr.windows import Sliding
 
 
 def contiguous_strides(shape: Shape) -> Shape:
@@ -46,6 +47,11 @@ def sliced(view: View, starts: Sequence[Dim], steps: Sequence[int], shape: Shape
     """Elements start + step * i on each axis."""
     strides = tuple(stride * step for stride, step in zip(view.strides, steps, strict=True))
     return View(view.buffer, indexed(view, starts).offset, shape, strides)
+
+
+def windows(view: View, sliding: Sliding, shape: Shape) -> View:
+    """Sliding windows, whose elements may repeat."""
+    return View(view.buffer, view.offset, shape, sliding.strides(view.strides))
 
 
 def rows(view: View, start: Dim, size: Dim, axis: int = 0) -> View:

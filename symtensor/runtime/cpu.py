@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symtensor.codegen.complex_split import as_complex, as_packed, split_complex
+from symtensor.codegen.convolutions import keep_convolutions
 from symtensor.codegen.cpu.module import write_module
 from symtensor.codegen.cpu.rows import rows_per_block
 from symtensor.codegen.lower import lower
@@ -25,7 +26,7 @@ class CpuProgram:
         arguments = [*graph.inputs, *graph.shared]
         self._complex = [[x.dtype.kind == "c" for x in xs] for xs in (arguments, graph.roots)]
         inputs, roots = split_complex(arguments, graph.roots)
-        roots = prepare(optimise(roots, rows_per_block))
+        roots = prepare(optimise(keep_convolutions(roots), rows_per_block))
         # A size that seemed to depend on data may have turned out not to.
         found = graph.checkable(requirements_of(roots))
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
