@@ -25,7 +25,7 @@ def _reflected(position: Expr, length: Dim) -> Expr:
 
 
 #: For each mode, which element stands at a position outside an axis of some length.
-_SOURCES: dict[str, Callable[[Expr, Dim], Expr]] = {
+SOURCES: dict[str, Callable[[Expr, Dim], Expr]] = {
     "edge": lambda position, length: minimum(maximum(position, 0), length - 1),
     "wrap": lambda position, length: position % length,
     "symmetric": lambda position, length: minimum(
@@ -58,7 +58,7 @@ def _copied_edges(x: Expr, axis: int, before: Dim, after: Dim, mode: str) -> lis
     context = f"cannot pad an empty axis of {describe(x)} in mode {mode!r}"
     x = requiring(x, length, sizes.minimum(before + after, 1), context)
     outside = Iota(before)() - before, Iota(after)() + length
-    return [take(x, _SOURCES[mode](positions, length), axis) for positions in outside]
+    return [take(x, SOURCES[mode](positions, length), axis) for positions in outside]
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Expr:
@@ -68,8 +68,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     value, one pair (before, after), or a pair for each axis; widths may be a dict by axis too.
     """
     x = as_expr(array)
-    if mode != "constant" and mode not in _SOURCES:
-        raise located(ValueError, f"mode must be one of {['constant', *_SOURCES]}, not {mode!r}")
+    if mode != "constant" and mode not in SOURCES:
+        raise located(ValueError, f"mode must be one of {['constant', *SOURCES]}, not {mode!r}")
     if isinstance(pad_width, dict):
         by_axis = {axis_of(x, axis): width for axis, width in pad_width.items()}
         pad_width = [_items(by_axis.get(axis, 0), 2, "pad_width") for axis in range(x.ndim)]
