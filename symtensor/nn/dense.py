@@ -1,0 +1,43 @@
+"""Affine maps, and the tables that turn integers into vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.dtypes import as_dtype
+from symtensor.expr.gathering import Gather
+from symtensor.expr.leaves import Iota, as_expr
+from symtensor.expr.markers import resize
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.promotion import cast
+from symtensor.library.arguments import with_rank
+from symtensor.library.guards import labels_below
+from symtensor.nn.operands import named_size, shaped
+
+
+def linear(x: Any, w: Any, b: Any = None) -> Expr:
+    """`x @ w.T + b`, for `x` of shape (..., in), `w` of shape (out, in) and `b` of shape (out,)."""
+    x, w = with_rank(x, "x", 1), with_rank(w, "w", 2, 2)
+    context = f"w must have the shape (out, in) for {describe(x)}, unlike {describe(w)}"
+    if isinstance(w.shape[1], int):
+        x = resize(x, (*x.shape[:-1], w.shape[1]), context)
+    y = x @ resize(w, (w.shape[0], x.shape[-1]), context).T
+    if b is None:
+        return y
+    return y + (shaped(b, w.shape[:1], "b") if as_expr(b).shape else b)
+
+
+def embedding(indices: Any, w: Any) -> Expr:
+    """The rows of `w` at `indices`. A negative index is an IndexError, like one that is too large.
+
+    In the gradient of `w`, the rows of repeated indices add up.
+    """
+    w = with_rank(w, "w", 1)
+    return Gather()(w, labels_below(indices, w.shape[0], "indices"))
+
+
+def one_hot(labels: Any, num_classes: Any, *, dtype: Any = "int64") -> Expr:
+    """`labels` with a new last axis of size `num_classes`: 1 at each label, and 0 elsewhere."""
+    classes = named_size(num_classes, "num_classes")
+    is_label = labels_below(labels, classes, "labels")[..., None] == Iota(classes)()
+    return cast(is_label, as_dtype(dtype))

@@ -1,0 +1,25 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr
+from symtensor.expr.promotion import cast
+from symtensor.expr.reductions import inexact
+from symtensor.library.guards import choose, is_fixed_at, setting
+from symtensor.random.discrete import bernoulli
+
+
+def dropout(key: Any, x: Any, p: Any = 0.5, *, training: bool = True) -> Expr:
+    """`x` with each element zeroed with probability `p`, and the others divided by `1 - p`.
+
+    The mask depends only on `key` and the shape. Without `training`, the result is `x`.
+    """
+    p = setting(p, "p", "[0, 1]")
+    if not training or is_fixed_at(p, 0):
+        return as_expr(x)
+    x, share = inexact(x), as_expr(1 - p)
+    scale = cast(1 / choose(share > 0, share, 1), x.real.dtype)
+    return choose(share > 0, x * choose(bernoulli(key, share, x.shape), scale, 0), 0)

@@ -1,0 +1,53 @@
+"""The largest or smallest elements along an axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.arranging import axis_of, flip, moveaxis
+from symtensor.expr.gathering import Scatter
+from symtensor.expr.leaves import Iota
+from symtensor.expr.markers import stop_gradient
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.shapes import slice_axis, spread, zeros_of
+from symtensor.library.arguments import requiring, with_rank
+from symtensor.library.sorting import reordered, stable_order
+from symtensor.nn.operands import named_size
+
+
+def _best(x: Expr, k: Any, axis: int, largest: bool, by_abs: bool) -> tuple[Expr, Expr]:
+    """`x` with `axis` moved last, and the positions of the best `k` on it."""
+    lines, k = moveaxis(x, axis_of(x, axis), -1), named_size(k, "k")
+    length, last = lines.shape[-1], x.ndim - 1
+    keys = stop_gradient(abs(lines) if by_abs else lines)
+    if keys.dtype.kind == "c":
+        raise located(TypeError, f"x has no order, as it is complex: {describe(x)}")
+    keys = requiring(keys, length, k, f"k is {k}, more than axis {axis} of {describe(x)} holds")
+    if not largest:
+        return lines, slice_axis(stable_order(keys), last, 0, k)
+    # Backwards twice, so that NaN comes first while ties keep their order.
+    return lines, length - 1 - slice_axis(stable_order(flip(keys, -1)), last, length - 1, k, -1)
+
+
+def topk(
+    x: Any, k: Any, axis: int = -1, *, largest: bool = True, by_abs: bool = False
+) -> tuple[Expr, Expr]:
+    """The `k` largest or smallest elements along `axis`, best first, and their indices.
+
+    In a tie the lower index comes first, and NaN counts as larger than any number. `by_abs` ranks
+    by absolute value, and still returns signed elements.
+    """
+    lines, order = _best(with_rank(x, "x", 1), k, axis, largest, by_abs)
+    return moveaxis(reordered(lines, order), -1, axis), moveaxis(order, -1, axis)
+
+
+def keep_topk(
+    x: Any, k: Any, axis: int = -1, *, largest: bool = True, by_abs: bool = False
+) -> Expr:
+    """`x` at the positions that `topk` chooses, and 0 elsewhere."""
+    lines, order = _best(with_rank(x, "x", 1), k, axis, largest, by_abs)
+    rows = [spread(Iota(dim)(), order.shape, [i]) for i, dim in enumerate(lines.shape[:-1])]
+    # No position repeats, so adding to zeros writes, and has the simpler gradient.
+    kept = Scatter(accumulate=True)(zeros_of(lines), reordered(lines, order), *rows, order)
+    return moveaxis(kept, -1, axis)

@@ -1,0 +1,66 @@
+"""Normalisations by a norm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtensor.expr.arranging import axis_of, moveaxis
+from symtensor.expr.markers import stop_gradient
+from symtensor.expr.maths import sqrt
+from symtensor.expr.node import Expr, describe
+from symtensor.expr.origin import located
+from symtensor.expr.promotion import cast
+from symtensor.expr.shapes import reshaped, spread
+from symtensor.expr.size import count
+from symtensor.library.guards import choose, setting
+from symtensor.linalg.norms import vector_norm
+from symtensor.loop.scan import scan
+from symtensor.nn.operands import as_float, floats, other_axes, shaped
+from symtensor.nn.windowing import whole_number
+
+
+def normalize(x: Any, p: float = 2.0, axis: Any = 1, *, eps: Any = 1e-12) -> Expr:
+    """`x` divided by its p-norm over `axis` (None for all), or by `eps` if that is larger."""
+    order, eps = setting(p, "p"), setting(eps, "eps", "[0, inf)")
+    if isinstance(order, Expr):
+        raise located(TypeError, f"p must be a fixed number, not {describe(order)}")
+    norm = vector_norm(x, axis=axis, keepdims=True, ord=order)
+    return x / choose(norm < eps, eps, norm)
+
+
+def weight_norm(v: Any, g: Any, axis: int = 0, *, eps: Any = 1e-12) -> Expr:
+    """The slices of `v` along `axis`, at the lengths `g`: `g * v / sqrt(sum(v**2) + eps)`."""
+    v, g = floats(v=v, g=g)
+    axis = axis_of(v, axis)
+    lengths = sqrt((v**2).sum(other_axes(v, axis)) + setting(eps, "eps", "[0, inf)"))
+    return v * spread(shaped(g, lengths.shape, "g") / lengths, v.shape, [axis])
+
+
+def spectral_norm(
+    w: Any, u: Any, *, axis: int = 0, n_power_iterations: int = 1, eps: Any = 1e-12
+) -> tuple[Expr, Expr]:
+    """`w` divided by an estimate of its largest singular value, and the improved `u`.
+
+    `w` is read as a matrix with a row for each position along `axis`. Power iteration starts from
+    `u`, a guess at the first left singular vector. The gradient holds the singular vectors fixed.
+    """
+    w, u, eps = as_float(w, "w"), as_float(u, "u"), setting(eps, "eps", "[0, inf)")
+    iterations = whole_number(n_power_iterations, "n_power_iterations", 1)
+    rows = moveaxis(w, axis_of(w, axis), 0)
+    matrix = reshaped(rows, (rows.shape[0], count(rows.shape[1:])))
+    held = stop_gradient(matrix)
+
+    def unit(a: Expr) -> Expr:
+        return a / sqrt((a**2).sum() + eps)
+
+    def improved(left: Expr) -> tuple[Expr, Expr]:
+        right = unit(left @ held)
+        return unit(held @ right), right
+
+    left = cast(stop_gradient(shaped(u, matrix.shape[:1], "u")), w.dtype)
+    if iterations > 1:
+        left, _ = scan(
+            lambda left, _: (improved(left)[0], None), left, length=iterations - 1, name="power"
+        )
+    left, right = map(stop_gradient, improved(left))
+    return w / (left @ (matrix @ right)), cast(left, u.dtype)

@@ -1,0 +1,57 @@
+"""Operators that change a gradient on its way back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from symtensor.backprop.custom import custom_gradient
+from symtensor.expr.arranging import axes_of
+from symtensor.expr.markers import stop_gradient
+from symtensor.expr.maths import greater, sqrt
+from symtensor.expr.node import Expr
+from symtensor.library.arguments import with_rank
+from symtensor.library.clipping import with_norm_limited
+from symtensor.library.guards import choose, setting
+from symtensor.library.preconditions import unless
+from symtensor.nn.operands import as_float, other_axes, stretched_over
+from symtensor.nn.ranking import keep_topk
+
+
+def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    return custom_gradient(lambda x: (x, rule))(x)
+
+
+def clip_grad_value(x: Any, min: Any, max: Any) -> Expr:
+    """`x`, whose gradient is clipped to bounds that broadcast against it and get no gradient."""
+    x = as_float(x)
+    low = stop_gradient(stretched_over(min, x, "min"))
+    high = stop_gradient(stretched_over(max, x, "max"))
+    low = unless(greater(min, max), "min cannot be greater than max", low)
+    return _with_backward(x, lambda dy: choose(dy < low, low, choose(dy > high, high, dy)))
+
+
+def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = False) -> Expr:
+    """`x`, whose gradient is scaled down where its 2-norm over `axis` is above `max_norm`.
+
+    With `always`, a smaller gradient is scaled up to that norm too, unless it is zero.
+    """
+    x, limit = as_float(x), setting(max_norm, "max_norm", "[0, inf]")
+    axes = axes_of(x, axis)
+    if isinstance(limit, Expr):
+        limit = stop_gradient(limit.astype(x.dtype))
+    return _with_backward(x, lambda dy: with_norm_limited([dy], limit, axes, always)[0])
+
+
+def topk_grad(x: Any, k: Any, axis: int = -1, *, by_abs: bool = False) -> Expr:
+    """`x`, whose gradient keeps only its `k` largest elements along `axis`, as `keep_topk` does."""
+    return _with_backward(as_float(x), lambda dy: keep_topk(dy, k, axis, by_abs=by_abs))
+
+
+def vat_noise(x: Any, eps: Any = 1.0) -> Expr:
+    """Each sample of `x`, along axis 0, scaled to the length `eps`. `x` gets no gradient.
+
+    It is the perturbation of virtual adversarial training: `eps * x / sqrt(sum(x**2) + 1e-8)`.
+    """
+    x = stop_gradient(as_float(with_rank(x, "x", 1)))
+    return x * (setting(eps, "eps") / sqrt((x**2).sum(other_axes(x, 0), keepdims=True) + 1e-8))
