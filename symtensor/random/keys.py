@@ -13,13 +13,12 @@ import numpy as np
 from symtensor.expr.dtypes import FLOAT32, INT64, UINT64, DType
 from symtensor.expr.leaves import Iota, as_expr, constant
 from symtensor.expr.markers import labelled
-from symtensor.expr.maths import minimum
+from symtensor.expr.maths import minimum, threefry
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped
 from symtensor.expr.size import Shape, count
-from symtensor.expr.threefry import encrypt as threefry
 from symtensor.random.arguments import as_key, as_size
 
 _INT32 = np.dtype("int32")

@@ -1,12 +1,33 @@
-"""The recipes of Fourier transforms."""
+"""The recipe of Fourier transforms."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from symtensor.codegen.ir import Recipe
-from symtensor.expr.dtypes import DType
-from symtensor.expr.size import Shape
+from symtensor.codegen.ir import Recipe, Scratch
+from symtensor.expr.dtypes import FLOAT64, DType
+from symtensor.expr.fourier import FourierOfPairs
+from symtensor.expr.size import Shape, estimate
 
-RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {}
+#: A thread's call makes its own tables, which cost about as much as one row.
+_FEWEST_ROWS = 4
+
+
+def _for_fourier(op: FourierOfPairs, shape: Shape, dtype: DType) -> Recipe:
+    n, is_inverse = op.length, op.kind.startswith("i")
+    divides = op.norm == ("backward" if is_inverse else "forward")
+    has_small_factors = isinstance(n, int) and pow(2 * 3 * 5 * 7 * 11 * 13, 64, n) == 0
+    return Recipe(
+        "fourier_rows",
+        settings=(n, "rfft" in op.kind, is_inverse, 1 if op.norm == "ortho" else 2 * divides),
+        cost=n * estimate(n).bit_length(),
+        cpu_scratch=(
+            Scratch("fft_work", dtype, (8 if has_small_factors else 33) * n),
+            Scratch("fft_roots", FLOAT64, 1026),
+        ),
+        grain=_FEWEST_ROWS,
+    )
+
+
+RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {FourierOfPairs: _for_fourier}
