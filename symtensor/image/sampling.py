@@ -9,6 +9,7 @@ import operator
 from collections.abc import Mapping, Sequence
 
 from symtensor.expr import maths
+from symtensor.expr.arranging import broadcast_to, ravel
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather
@@ -84,16 +85,17 @@ def read_linear(images: Expr, image: Expr, coordinates: Sequence[Expr]) -> Expr:
     limited = table.limited(coordinates)
     corner = [maths.floor(c) for c in limited]
     first = table.row_of(image, corner)
-    sides = [
-        ((0, 1 - (fraction := c - low)), (stride, fraction))
-        for c, low, stride in zip(limited, corner, table.strides, strict=True)
+    # On one axis of points, the blend reads in order, however its result is then transposed.
+    fractions = [
+        ravel(broadcast_to(c - low, first.shape)) for c, low in zip(limited, corner, strict=True)
     ]
+    sides = [((0, 1 - t), (stride, t)) for t, stride in zip(fractions, table.strides, strict=True)]
     terms = []
     for choice in itertools.product(*sides):
         offsets, weights = zip(*choice, strict=True)
         weight = functools.reduce(operator.mul, weights)
-        terms.append(Gather()(table.rows, first + sum(offsets)) * weight[..., None])
-    return functools.reduce(operator.add, terms)
+        terms.append(Gather()(table.rows, ravel(first) + sum(offsets)) * weight[:, None])
+    return reshaped(functools.reduce(operator.add, terms), (*first.shape, images.shape[-1]))
 
 
 def read_nearest(images: Expr, image: Expr, coordinates: Sequence[Expr]) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr.arranging import concatenate, moveaxis
+from symtensor.expr.arranging import concatenate, moveaxis, ravel
 from symtensor.expr.dtypes import BOOL
 from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather
@@ -72,12 +72,10 @@ def nms(boxes: Any, scores: Any, iou_threshold: Any, *, greedy: bool = True) -> 
     n = boxes.shape[0]
     scores = stop_gradient(real_floats(shaped(scores, "scores", (n,), f"({n},)"), "scores"))
     threshold = stop_gradient(real_option(iou_threshold, "iou_threshold", boxes.dtype))
-    return ~_dropped(_columns(boxes), scores, filled(True, BOOL, (n,)), threshold, greedy)
-
-
-def _columns(boxes: Expr) -> list[Expr]:
-    """The four coordinates, each copied out so that passes over them read in order."""
-    return list(concatenate([boxes[None, :, k] for k in range(_BOX)]))
+    # Flattening copies each coordinate out, so that the passes over it read in order.
+    flat = ravel(boxes.T)
+    corners = [slice_axis(flat, 0, k * n, n) for k in range(_BOX)]
+    return ~_dropped(corners, scores, filled(True, BOOL, (n,)), threshold, greedy)
 
 
 def _dropped_detections(corners: list[Expr], scores: Expr, threshold: Expr, greedy: bool) -> Expr:
@@ -106,18 +104,18 @@ def nms_detections(
     scores = objectness * slice_axis(x, 2, _BOX_AND_OBJECTNESS, x.shape[2] - _BOX_AND_OBJECTNESS)
     scores = where(scores < least, 0, scores)
     centres, halves = boxes[..., :2], boxes[..., 2:] / 2
-    corners = concatenate([centres - halves, centres + halves], 2)
+    columns = centres - halves, centres + halves, scores if per_class else objectness
+    tables = concatenate([moveaxis(part, 2, 1) for part in columns], 1)
 
     # Loops, unlike vmap, let each image and class stop after its own few boxes.
-    def in_image(_: None, image: tuple[Expr, Expr]) -> tuple[None, Expr]:
-        columns = _columns(image[0])
+    def in_image(_: None, table: Expr) -> tuple[None, Expr]:
+        corners = [table[k] for k in range(_BOX)]
 
         def in_class(_: None, ranked: Expr) -> tuple[None, Expr]:
-            return None, _dropped_detections(columns, ranked, threshold, greedy=per_class)
+            return None, _dropped_detections(corners, ranked, threshold, greedy=per_class)
 
-        return scan(in_class, None, image[1], name="classes")
+        return scan(in_class, None, slice_axis(table, 0, _BOX, columns[2].shape[2]), name="classes")
 
-    ranked = moveaxis(scores if per_class else objectness, 2, 1)
-    dropped = moveaxis(scan(in_image, None, (corners, ranked), name="images")[1], 1, 2)
+    dropped = moveaxis(scan(in_image, None, tables, name="images")[1], 1, 2)
     objectness = objectness if per_class else where(dropped, 0, objectness)
     return concatenate([boxes, objectness, where(dropped, 0, scores)], 2)

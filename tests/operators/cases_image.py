@@ -162,8 +162,8 @@ def case(name, oracle, *values, label="", settings=None, **options):
     )
 
 
-def looped(name, oracle, *values, order=2, sample=False, **options):
-    settings = {"oracle_in": "numpy", "order": order, "sample": sample}
+def looped(name, oracle, *values, order=2, sample=False, single=True, **options):
+    settings = {"oracle_in": "numpy", "order": order, "sample": sample, "single": single}
     return case(name, oracle, *values, settings=settings, **options)
 
 
@@ -266,9 +266,9 @@ CASES = [
         "augment", lambda x, **_: doubled(x), IMAGES, size=(12, 10), scale=(2, 2), padding=(1, 0)
     ),
     looped("augment", augment, IMAGES, size=(3, 6), flip_lr=True, flip_ud=True, **GEOMETRY),
-    looped(
-        "augment", recoloured, IMAGES, brightness=0.5, contrast=2, contrast_each=True, noise=0.3
-    ),
+    looped("augment", recoloured, IMAGES, brightness=0.5, contrast=2, contrast_each=True),
+    # Normal draws in float32 are another stream than in float64.
+    looped("augment", recoloured, IMAGES, noise=0.3, single=False),
     looped(
         "augment",
         recoloured,

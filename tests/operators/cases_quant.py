@@ -108,7 +108,7 @@ def case(oracle, *values, label="", settings=None, **options):
 
 SAMPLE = {"sample": True}
 MASK = {"oracle_in": "numpy", "order": 0}
-LOW, HIGH = np.array([-0.9, -0.3, 0.2, -1.7, -0.51]), np.array([[0.7], [1.1], [0.21], [0.93]])
+LOW, HIGH = np.array([-0.9, -0.33, 0.2, -1.7, -0.51]), np.array([[0.7], [1.1], [0.21], [0.93]])
 
 CASES = [
     Case(
