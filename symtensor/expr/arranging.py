@@ -67,11 +67,11 @@ def _dims(shape: Any) -> Shape:
     return tuple(map(as_dim, shape if is_sequence else [shape]))
 
 
-def as_shape(shape: Any) -> Shape:
-    """A size or a sequence of sizes, as a shape."""
+def as_shape(shape: Any, name: str = "the shape") -> Shape:
+    """A size or a sequence of sizes, as a shape. `name` is the argument that gave it."""
     dims = _dims(shape)
     if any(isinstance(dim, int) and dim < 0 for dim in dims):
-        raise located(ValueError, f"the shape {dims} has a negative size")
+        raise located(ValueError, f"{name} {dims} has a negative size")
     return dims
 
 
@@ -121,6 +121,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ex
         start, stop = 0, start
     if not any(isinstance(bound, Size | Expr | str) for bound in (start, stop, step)):
         return constant(np.arange(start, stop, step, dtype=dtype))
+    if not isinstance(step, int | np.integer):
+        raise located(TypeError, f"step must be an int where a bound is a size, not {step!r}")
     start, stop, step = as_dim(start), as_dim(stop), operator.index(step)
     if step == 0:
         raise located(ZeroDivisionError, "the step of arange cannot be zero")

@@ -158,12 +158,10 @@ def _same_kind(operand: Any, dtype: DType) -> Expr:
     return cast(x, dtype)
 
 
-def _apply(row: Row, values: tuple[Any, ...]) -> Expr:
-    if len(values) != row.typed_like.nin:
-        raise located(
-            TypeError, f"{row.name} takes {row.typed_like.nin} operands, not {len(values)}"
-        )
+def _apply(row: Row, values: tuple[Any, ...], wanted: Any) -> Expr:
     operands = [as_operand(value) for value in values]
+    if wanted is not None and not row.is_predicate:
+        operands = [_same_kind(x, as_dtype(wanted)) for x in operands]
     if row.is_predicate and len(operands) == 2 and all(map(_is_integer, operands)):
         return _compare_integers(row, *operands)
     dtype = _operand_dtype(row, operands)
@@ -197,11 +195,13 @@ def define(
     like = like or getattr(np, name)
     row = TABLE[name] = Row(name, reference, like, partials, cost, symbol, libm, is_predicate)
 
-    def function(*operands: Any, dtype: Any = None) -> Expr:
-        if dtype is not None and not is_predicate:
-            operands = tuple(_same_kind(as_operand(x), as_dtype(dtype)) for x in operands)
-        return _apply(row, operands)
+    def unary(x: Any, *, dtype: Any = None) -> Expr:
+        return _apply(row, (x,), dtype)
 
+    def binary(x1: Any, x2: Any, *, dtype: Any = None) -> Expr:
+        return _apply(row, (x1, x2), dtype)
+
+    function: Callable[..., Expr] = unary if like.nin == 1 else binary
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"`numpy.{name}` of expressions."
     return function

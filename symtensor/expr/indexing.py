@@ -52,6 +52,10 @@ def _range_of(item: slice, size: Dim) -> tuple[Dim, int, Dim]:
     return first, step, steps_between(first, end, step)
 
 
+class MaskError(TypeError, IndexError):
+    """A mask is of the wrong type to be an index, and NumPy reports bad indices as IndexError."""
+
+
 def _normalized(item: Any) -> Any:
     """None, Ellipsis, a slice, an int, a constant bool mask, or an integer expression."""
     if item is None or item is Ellipsis or isinstance(item, slice):
@@ -65,9 +69,9 @@ def _normalized(item: Any) -> Any:
     if index.dtype.kind == "b":
         if not isinstance(index.op, Constant) or not index.shape:
             raise located(
-                IndexError,
-                f"the mask {describe(index)} would give a size that depends on data; "
-                "use st.where(mask, x, 0) to keep the shape",
+                MaskError,
+                f"the mask {describe(index)} would give a size that depends on data; use "
+                "st.compress(mask, x, size=...), or st.where(mask, x, 0) to keep the shape",
             )
         return index.op.value
     if index.dtype.kind not in "iu":

@@ -146,7 +146,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Expr]:
 
 def tile(A: Any, reps: Any) -> Expr:
     """Whole copies of `A` side by side, `reps` of them along each of the last axes."""
-    counts = as_shape(reps)
+    counts = as_shape(reps, "reps")
     x = _with_leading_ones(A, len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     copies = spread(x, tuple(itertools.chain(*pairs)), range(1, 2 * x.ndim, 2))

@@ -65,7 +65,7 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and their spacing if `retstep`."""
-    (length,) = as_shape([num])
+    (length,) = as_shape([num], "num")
     first, last = broadcast_together(promoted(start, stop, 1.0)[:2])
     gaps = as_expr(length - bool(endpoint))
     step = (last - first) / cast(maximum(gaps, 1), first.dtype)

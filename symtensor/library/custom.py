@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.backprop.detour import Detour
+from symtensor.backprop.sweep import carries_gradient
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import downstream, toposort
 from symtensor.expr.host import DebugPrint
-from symtensor.expr.leaves import as_expr, tensor
+from symtensor.expr.leaves import State, Variable, as_expr, tensor
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, Node, is_weak
 from symtensor.expr.origin import current_origin, located
@@ -228,10 +230,20 @@ def _is_mixing(node: Node) -> bool:
 
 
 def _formula(definition: Definition, operands: Sequence[Expr]) -> Expr:
+    detour = Detour()
     value = apply(definition.function, *map(stop_gradient, operands))
     if not isinstance(value, Expr) or value.ndim != operands[0].ndim:
         raise located(TypeError, f"{definition} is a formula, so it must return one Scalar")
-    return CustomFormula(definition, definition.name)(value, *operands)
+    op = CustomFormula(definition, definition.name, len(operands))
+    return op(value, *operands, *_closed_over(value, detour))
+
+
+def _closed_over(value: Expr, detour: Detour) -> list[Expr]:
+    """The variables and the older expressions that a gradient of `value` would reach."""
+    inside = toposort([value], lambda node: detour.holds(node) and carries_gradient(node))
+    reached = dict.fromkeys([value, *(dep for node in inside for dep in node.deps)])
+    found = (x for x in reached if isinstance(x, Expr) and carries_gradient(x))
+    return [x for x in found if not detour.holds(x) or isinstance(x.op, Variable | State)]
 
 
 def _call(

@@ -80,10 +80,15 @@ def _narrowed(partial: Expr, dtype: DType) -> Expr:
 
 @dataclass(frozen=True)
 class CustomFormula(Op):
-    """Its first input, a formula of the others, with the user's derivatives."""
+    """Its first input, a formula of the next `arity`, with the user's derivatives.
+
+    The rest are what the formula closes over. Once a loop has saved the formula's value, the graph
+    no longer tells.
+    """
 
     definition: Definition = field(repr=False)
     label: str
+    arity: int = field(repr=False)
 
     def infer(self, *inputs: Expr) -> Type:
         return inputs[0].type
@@ -95,8 +100,8 @@ class CustomFormula(Op):
         return inputs[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        value, *args = node.inputs
-        if sweep.wants(value):
+        args, closed_over = node.inputs[1 : 1 + self.arity], node.inputs[1 + self.arity :]
+        if any(map(sweep.wants, closed_over)):
             raise located(
                 TypeError,
                 f"{self.definition} closes over an expression whose gradient is needed; "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.arranging import as_shape, concatenate, ravel
+from symtensor.expr.checks import CheckedIndex
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Scatter
@@ -17,7 +18,7 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import as_operand, cast, promoted, to_dtype
 from symtensor.expr.shapes import filled, replaced, reshaped, slice_axis, spread
-from symtensor.expr.size import Dim, count
+from symtensor.expr.size import Dim, count, is_at_least, maximum
 from symtensor.library.arguments import with_axis, with_rank
 from symtensor.library.running import cumsum
 
@@ -25,6 +26,9 @@ from symtensor.library.running import cumsum
 def take(a: Any, indices: Any, axis: int | None = None) -> Expr:
     """The elements at `indices` along an axis, or of all elements in order."""
     x, along = with_axis(a, axis)
+    # Here bools are the positions 0 and 1, and no mask.
+    if as_expr(indices).dtype == BOOL:
+        indices = cast(as_expr(indices), INT64)
     return x[along_axis(x.ndim, along, indices)]
 
 
@@ -73,20 +77,19 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Expr:
     return result
 
 
-def _true_positions(condition: Expr, size: Dim) -> Expr:
-    """Where a vector is not zero, cut or filled with -1 to the length `size`."""
-    mask = cast(condition, BOOL)
+def _where_true(mask: Expr, positions: Expr, size: Dim) -> Expr:
+    """The `positions` at which a vector holds, cut or filled with -1 to the length `size`."""
     rank = cumsum(mask) - 1
     # One spare slot at the end takes all that is not kept.
     slots = where(mask & (rank < size), rank, size)
-    written = Scatter(accumulate=False)(filled(-1, INT64, (size + 1,)), Iota(mask.size)(), slots)
+    written = Scatter(accumulate=False)(filled(-1, INT64, (size + 1,)), positions, slots)
     return slice_axis(written, 0, 0, size)
 
 
 def nonzero(a: Any, *, size: Any, fill_value: Any = 0) -> tuple[Expr, ...]:
     """For each axis, the positions of non-zero elements, cut or filled to the length `size`."""
     x = with_rank(a, "nonzero", 1)
-    flat = _true_positions(ravel(x), *as_shape([size]))
+    flat = _where_true(cast(ravel(x), BOOL), Iota(x.size)(), *as_shape([size], "size"))
     filler = to_dtype(as_operand(fill_value), INT64)
     positions = []
     for axis, dim in enumerate(x.shape):
@@ -100,7 +103,12 @@ def compress(
 ) -> Expr:
     """The slices along an axis where `condition` holds, cut or filled to the length `size`."""
     x, along = with_axis(a, axis)
-    kept = _true_positions(with_rank(condition, "a condition", 1, 1), *as_shape([size]))
+    mask = cast(with_rank(condition, "condition", 1, 1), BOOL)
+    positions, length = Iota(mask.size)(), x.shape[along]
+    if not is_at_least(length, mask.size):
+        place = f"condition's choice from axis {along} of {describe(x)}"
+        positions = CheckedIndex(maximum(length, 1), place)(where(mask, positions, 0))
+    kept = _where_true(mask, positions, *as_shape([size], "size"))
     # The filler reads a spare slice, which exists even where the axis is empty.
     spare = filled(0, x.dtype, replaced(x.shape, along, 1))
     picked = take(concatenate([spare, x], along), kept + 1, along)
