@@ -10,12 +10,12 @@ import numpy as np
 from symtensor.expr.checks import CheckedIndex
 from symtensor.expr.dtypes import FLOAT64, INT64, UINT64
 from symtensor.expr.elementwise import Where
-from symtensor.expr.leaves import Constant, as_expr
+from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import astype, broadcast_together, cast, promoted
 from symtensor.expr.size import Dim, literal_text
-from symtensor.library.preconditions import unless
+from symtensor.library.preconditions import known_value, unless
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def labels_below(value: Any, size: Dim, name: str) -> Expr:
     labels = integers(value, name)
     check = CheckedLabel(size, name)
     checked = check(cast(labels, UINT64))
-    if isinstance(labels.op, Constant) and isinstance(size, int):
-        check.evaluate(checked, labels.op.value)
+    if isinstance(size, int) and (known := known_value(labels)) is not None:
+        check.evaluate(checked, known)
     return checked
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import as_shape, axes_of, axis_of
+from symtensor.expr.arranging import axes_of, axis_of
 from symtensor.expr.leaves import as_expr, size_value
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.maths import maximum, sqrt
@@ -19,6 +19,7 @@ from symtensor.library.guards import choose, setting
 from symtensor.library.preconditions import unless
 from symtensor.nn.operands import as_float, floats, laid_along, other_axes, shaped
 from symtensor.nn.windowing import whole_number
+from symtensor.random.arguments import as_size
 
 #: Turns a sum or a count over this batch into that over all the batches normalised together.
 Pool = Callable[[Expr], Expr]
@@ -156,7 +157,7 @@ def layer_norm(
 ) -> Expr:
     """Standardise over the last axes, which have `normalized_shape`, as `weight` and `bias` do."""
     x, weight, bias = floats(x=x, weight=weight, bias=bias)
-    shape = as_shape(normalized_shape)
+    shape = as_size(normalized_shape, "normalized_shape")
     first = x.ndim - len(shape)
     context = f"normalized_shape is {shape}, unlike the last axes of {describe(x)}"
     if first < 0 or not shape:

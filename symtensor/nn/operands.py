@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import as_shape
 from symtensor.expr.dtypes import FLOAT64, is_inexact
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
@@ -20,6 +19,7 @@ from symtensor.expr.promotion import (
 from symtensor.expr.shapes import spread
 from symtensor.expr.size import Dim, Shape
 from symtensor.library.options import one_of
+from symtensor.random.arguments import as_size
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -94,8 +94,4 @@ def reduced(losses: Expr, reduction: str) -> Expr:
 
 def named_size(value: Any, name: str) -> Dim:
     """The argument `name`, which must be a size."""
-    try:
-        (size,) = as_shape([value])
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {error}") from None
-    return size
+    return as_size([value], name)[0]

@@ -5,25 +5,62 @@ from __future__ import annotations
 from typing import Any
 
 from symtensor.expr.arranging import axis_of, flip, moveaxis
+from symtensor.expr.dtypes import BOOL
 from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import slice_axis, spread, zeros_of
+from symtensor.expr.reductions import identity
+from symtensor.expr.shapes import filled, slice_axis, spread, zeros_of
+from symtensor.expr.size import Dim
 from symtensor.library.arguments import requiring, with_rank
+from symtensor.library.guards import choose
 from symtensor.library.sorting import reordered, stable_order
+from symtensor.loop.scan import scan
 from symtensor.nn.operands import named_size
+
+#: Up to this `k`, a pass over the data for each winner is quicker than sorting.
+_MOST_PASSES = 8
+
+
+def _by_passes(keys: Expr, k: int, largest: bool) -> Expr:
+    """The positions of the best `k` on the last axis, found one after another."""
+    length, positions = keys.shape[-1], Iota(keys.shape[-1])()
+    worst = identity("max" if largest else "min", keys.dtype)
+
+    def step(taken: Expr, _: None) -> tuple[Expr, Expr]:
+        if largest:
+            best = choose(taken, worst, keys).max(-1, keepdims=True, initial=worst)
+            is_best = (keys == best) | (keys != keys)
+        else:
+            best = choose(taken | (keys != keys), worst, keys).min(-1, keepdims=True, initial=worst)
+            is_best = keys == best
+        # If none that is left is best, only NaN is left, and the first of those wins.
+        turns = choose(taken, 2 * length, choose(is_best, positions, positions + length))
+        winner = turns.min(-1, initial=2 * length) % length
+        return taken | (positions == winner[..., None]), winner
+
+    _, winners = scan(step, filled(False, BOOL, keys.shape), length=k, name="topk")
+    return moveaxis(winners, 0, -1)
+
+
+def with_room_for(k: Dim, x: Expr, axis: int) -> Expr:
+    """`x`, provided that it has `k` elements along `axis`."""
+    complaint = f"k is {k}, more than axis {axis} of {describe(x)} holds"
+    return requiring(x, x.shape[axis_of(x, axis)], k, complaint)
 
 
 def _best(x: Expr, k: Any, axis: int, largest: bool, by_abs: bool) -> tuple[Expr, Expr]:
     """`x` with `axis` moved last, and the positions of the best `k` on it."""
-    lines, k = moveaxis(x, axis_of(x, axis), -1), named_size(k, "k")
+    k = named_size(k, "k")
+    lines = moveaxis(with_room_for(k, x, axis), axis, -1)
     length, last = lines.shape[-1], x.ndim - 1
     keys = stop_gradient(abs(lines) if by_abs else lines)
     if keys.dtype.kind == "c":
         raise located(TypeError, f"x has no order, as it is complex: {describe(x)}")
-    keys = requiring(keys, length, k, f"k is {k}, more than axis {axis} of {describe(x)} holds")
+    if isinstance(k, int) and k <= _MOST_PASSES:
+        return lines, _by_passes(keys, k, largest)
     if not largest:
         return lines, slice_axis(stable_order(keys), last, 0, k)
     # Backwards twice, so that NaN comes first while ties keep their order.

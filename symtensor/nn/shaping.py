@@ -14,8 +14,8 @@ from symtensor.library.arguments import with_rank
 from symtensor.library.clipping import with_norm_limited
 from symtensor.library.guards import choose, setting
 from symtensor.library.preconditions import unless
-from symtensor.nn.operands import as_float, other_axes, stretched_over
-from symtensor.nn.ranking import keep_topk
+from symtensor.nn.operands import as_float, named_size, other_axes, stretched_over
+from symtensor.nn.ranking import keep_topk, with_room_for
 
 
 def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:
@@ -45,7 +45,8 @@ def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = Fa
 
 def topk_grad(x: Any, k: Any, axis: int = -1, *, by_abs: bool = False) -> Expr:
     """`x`, whose gradient keeps only its `k` largest elements along `axis`, as `keep_topk` does."""
-    return _with_backward(as_float(x), lambda dy: keep_topk(dy, k, axis, by_abs=by_abs))
+    x = with_room_for(named_size(k, "k"), as_float(x), axis)
+    return _with_backward(x, lambda dy: keep_topk(dy, k, axis, by_abs=by_abs))
 
 
 def vat_noise(x: Any, eps: Any = 1.0) -> Expr:
