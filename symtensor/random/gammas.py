@@ -46,7 +46,8 @@ def gamma(
 ) -> Expr:
     """`scale * z`, with `z` a standard gamma draw. Both parameters get gradients.
 
-    As `shape` changes, `z` moves so as to stay at the same quantile.
+    That of `shape` is the slope of the quantile at which `z` lies. Another `shape` with the same
+    key lands on another quantile, so finite differences of one draw do not reproduce it.
     """
     kind = float_dtype(dtype)
     alpha, theta = stretched(
