@@ -17,18 +17,29 @@ from symtensor.codegen.cost import product_cost
 from symtensor.codegen.ir import For, Kernel, Load, Local, Output, Parallel, Product, Value, View
 from symtensor.codegen.patches import Piece, Pieces, coordinates, named
 from symtensor.codegen.scope import Scope, filling, grid
-from symtensor.expr.convolution import LEADING, Convolution, Factor
+from symtensor.expr.convolution import LEADING, Convolution, Factor, Sizes
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.shapes import without_ones
-from symtensor.expr.size import Dim, computed_in, count, estimate, floor_divide, maximum, minimum
+from symtensor.expr.size import (
+    Dim,
+    Shape,
+    computed_in,
+    count,
+    estimate,
+    floor_divide,
+    maximum,
+    minimum,
+)
 
 #: A filter's gradient is summed in this many parts, or in fewer if they would be large together.
 _MOST_PARTS, _FEWEST_PARTS, _PARTS_ELEMENTS = 16, 2, 2**20
 #: How many sums a kernel keeps in registers.
 _MOST_SUMS = 12
+#: Channels are shared out until there are this many jobs, or a product has this few rows.
+_ENOUGH_JOBS, _FEWEST_ROWS = 8, 64
 
 
 def keep_convolutions(roots: Sequence[Expr]) -> Sequence[Expr]:
@@ -109,17 +120,22 @@ class _Lowering:
 
     def data(self) -> None:
         """Neighbouring bands of rows overlap in the data, so one job takes all of them."""
-        pieces = self.pieces
-        with self._jobs(block=pieces.samples.parts, group=self.sizes.groups) as (job, position):
-            block, group = position
+        pieces, sizes = self.pieces, self.sizes
+        grid = {"block": pieces.samples.parts, "group": sizes.groups}
+        shares = _channel_shares(sizes, count(grid.values()))
+        with self._jobs(**grid, share=shares) as (job, (block, group, share)):
+            channels = sizes.inputs // shares * share, sizes.inputs // shares
+            weights = views.rows(
+                _flipped(self._weights(group)), *(n * count(sizes.taps) for n in channels)
+            )
             if not self.has_direct_data:
                 samples = views.rows(self.x, *pieces.samples.part(job, block))
-                self._clear(job, views.rows(samples, group, 1, axis=1))
+                self._clear(job, views.rows(views.rows(samples, group, 1, 1), *channels, 2))
             with _serial(job, "band", 0, pieces.rows.parts) as (scope, band):
                 piece = pieces.piece(scope, block, group, band)
-                outputs, target = self._outputs(scope, piece), piece.of(self.windows, self.rank)
+                target = views.rows(piece.of(self.windows, self.rank), *channels)
                 out = target if self.has_direct_data else pieces.staging(scope, "patches", target)
-                self._multiply(scope, pieces.matrix(out), _flipped(self._weights(group)), outputs)
+                self._multiply(scope, pieces.matrix(out), weights, self._outputs(scope, piece))
                 if out is not target:
                     self._add(scope, target, [out], overlapping=1 + self.rank)
 
@@ -144,7 +160,10 @@ class _Lowering:
                 term = views.whole(scope.buffer("term", self.dtype, shape))
                 self._multiply(scope, term, patches, _flipped(outputs))
                 self._add(scope, partial, [term])
-        self._sum_into_filter(views.permuted(views.whole(buffer), (0, 1, 3, 2)))
+        summed = views.whole(self.scope.buffer(f"{self.name}_T", self.dtype, buffer.shape[1:]))
+        self._sum_parts(views.whole(buffer), summed)
+        result = views.permuted(summed, (0, 2, 1))
+        self.scope.copy(result, self._filter_as(result.shape), self.origin)
 
     def depthwise_data(self) -> None:
         sizes = self.sizes
@@ -180,7 +199,7 @@ class _Lowering:
             place, term = views.indexed(partials, [*own, *taps, *last]), _product([seen, delta])
             outputs.append(Output(place, term, "sum" if over else None, over))
         self.scope.block.append(Kernel(axes, [], outputs, self.title, self.origin))
-        self._sum_into_filter(partials)
+        self._sum_parts(partials, self._filter_as(shape[1:]))
 
     @contextmanager
     def _jobs(self, **extents: Dim) -> Iterator[tuple[Scope, list[Dim]]]:
@@ -230,14 +249,25 @@ class _Lowering:
         ordered = len(without_ones(target.shape[:overlapping]))
         scope.block.append(Kernel(axes, [], [output], f"add to {title}", self.origin, ordered))
 
-    def _sum_into_filter(self, partials: View) -> None:
-        axes, index = grid(partials.shape[1:])
-        target = views.dense(self.w.buffer, self.w.offset, partials.shape[1:])
+    def _sum_parts(self, partials: View, target: View) -> None:
+        axes, index = grid(target.shape)
         part = Local("part", INT64)
         term = _element(partials, [part.dim, *index])
         output = Output(views.indexed(target, index), term, "sum", (part,))
         axes.append((part, partials.shape[0]))
         self.scope.block.append(Kernel(axes, [], [output], self.title, self.origin))
+
+    def _filter_as(self, shape: Shape) -> View:
+        return views.dense(self.w.buffer, self.w.offset, shape)
+
+
+def _channel_shares(sizes: Sizes, jobs: Dim) -> int:
+    """Into how many equal shares to cut the data's channels, if there are too few jobs."""
+    channels, taps = sizes.inputs, estimate(count(sizes.taps))
+    if not isinstance(jobs, int) or not isinstance(channels, int):
+        return 1
+    most = min(_ENOUGH_JOBS // jobs, channels * taps // _FEWEST_ROWS)
+    return max((n for n in range(1, most + 1) if channels % n == 0), default=1)
 
 
 def _product(factors: Sequence[Value]) -> Value:
@@ -252,4 +282,4 @@ def _serial(scope: Scope, name: str, start: Dim, stop: Dim) -> Iterator[tuple[Sc
         return
     inner, index = Scope(scope), Local(name, INT64)
     yield inner, index.dim
-    scope.block.append(For(index, stop, inner.block, start))
+    scope.block.append(For(index, stop, inner.block, start, polls=True))

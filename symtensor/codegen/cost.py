@@ -18,6 +18,7 @@ from symtensor.codegen.ir import (
     Product,
     Repeat,
     Routine,
+    Stacked,
     Statement,
     Store,
 )
@@ -71,6 +72,8 @@ def _of_statement(statement: Statement | Output) -> Dim | None:
     if isinstance(statement, Routine):
         sizes = [x for x in statement.arguments if isinstance(x, int | Size)]
         return sizes[0] * sizes[0] * sizes[0]
+    if isinstance(statement, Stacked):
+        return statement.cost
     if isinstance(statement, If):
         return cost_of([*statement.body, *statement.otherwise])
     if isinstance(statement, Kernel):

@@ -29,6 +29,8 @@ _NOUNS = {
     "concatenate": "joined",
     "slice_update": "changed",
     "scatter": "changed",
+    "overlap_add": "overlapped",
+    "convolution": "convolved",
     "gather": "picked",
     "iota": "positions",
     "size_value": "size",

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from symtensor.expr.node import Binder, Expr, Node, Scalar, Tensor
 from symtensor.expr.op import Op, Type
+from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.size import Dim, Requirement, computed_in
 
 
@@ -68,7 +69,8 @@ def downstream(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
 def requirements_of(roots: Iterable[Node]) -> list[Requirement]:
     """What the graph assumes of sizes and cannot be sure of."""
     found = (need for node in all_nodes(roots) for need in node_requirements(node))
-    return list(dict.fromkeys(found))
+    # What a derivative assumes follows from what its value does, which makes the better error.
+    return list(dict.fromkeys(sorted(found, key=lambda x: isinstance(x.origin, DerivativeOrigin))))
 
 
 def node_requirements(node: Node) -> list[Requirement]:

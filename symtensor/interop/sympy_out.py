@@ -26,6 +26,7 @@ from symtensor.expr.promotion import Cast
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
 from symtensor.expr.size import Dim
+from symtensor.expr.windows import Windows
 from symtensor.interop.sympy_tables import FORMULAS, LOGIC, NAMESAKES, truncated
 from symtensor.library.gamma import Polygamma
 
@@ -123,6 +124,8 @@ class SympyWriter:
             case Slice():
                 parts = zip(op.starts, op.steps, index, strict=True)
                 return self.element(x.inputs[0], tuple(self.size(a) + k * i for a, k, i in parts))
+            case Windows():
+                return self.element(x.inputs[0], op.sliding.source(index))
             case SliceUpdate():
                 return self._updated(x, op, index)
             case Concatenate():

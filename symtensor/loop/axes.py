@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symtensor.expr.checks import CheckedIndex, NonNegative
+from symtensor.expr.convolution import Convolution, Factor
 from symtensor.expr.elementwise import Elementwise, Where
 from symtensor.expr.factorisations import Cholesky, DetSign, LogAbsDet, Solve
 from symtensor.expr.gathering import Gather, Scatter
@@ -14,8 +15,10 @@ from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast
 from symtensor.expr.reductions import Reduce
+from symtensor.expr.routines import StackedOp
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
 from symtensor.expr.size import count
+from symtensor.expr.windows import OverlapAdd, Windows
 
 Labels = Sequence[int | None]
 
@@ -53,6 +56,16 @@ def axes_of(x: Expr) -> Axes | None:
         return Axes(whole, [whole if y.shape else [] for y in x.inputs])
     if isinstance(op, Gather | Scatter):
         return _indexing_axes(x)
+    if isinstance(op, Windows | OverlapAdd):
+        whole = [None if axis in op.sliding.axes else axis for axis in range(first.ndim)]
+        windows = whole + [None] * len(op.sliding.axes)
+        return Axes(windows, [whole]) if isinstance(op, Windows) else Axes(whole, [whole, windows])
+    if isinstance(op, Convolution):
+        samples = [[None if f is Factor.FILTER else 0, *[None] * (x.ndim - 1)] for f in Factor]
+        return Axes(samples[op.result], [samples[factor] for factor in op.given])
+    if isinstance(op, StackedOp):
+        kept = range(op.stack_rank(first))
+        return Axes([*kept, *[None] * (x.ndim - len(kept))], [[*kept, *[None] * op.rank]])
     stack = range(first.ndim - 2)
     rows, inner, columns = range(len(stack), len(stack) + 3)
     if isinstance(op, Matmul):

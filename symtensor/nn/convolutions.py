@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import as_dim, moveaxis
+from symtensor.expr.arranging import moveaxis
 from symtensor.expr.convolution import LEADING, Convolution, Factor
 from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
@@ -17,6 +17,7 @@ from symtensor.library.arguments import requiring, with_rank
 from symtensor.nn.windowing import (
     Geometry,
     as_groups,
+    as_size,
     halves,
     is_same,
     is_sequence,
@@ -79,10 +80,10 @@ def conv(
     """
     x, w, b = _operands(x, w, b, channel_last)
     groups, channels = as_groups(groups), w.shape[0]
-    x, _ = per_group(x, x.shape[1], groups, "channels of x")
+    x, inputs = per_group(x, x.shape[1], groups, "channels of x")
     w, outputs = per_group(w, channels, groups, "output channels of w")
     context = f"x has {x.shape[1]} channels, but w takes {w.shape[1]} in each of groups={groups}"
-    inputs = common_dim([w.shape[1], floor_divide(x.shape[1], groups)])
+    inputs = common_dim([w.shape[1], inputs])
     x, w = _with_size(x, 1, groups * inputs, context), _with_size(w, 1, inputs, context)
     geometry = Geometry.of(x.shape[2:], w.shape[2:], stride, padding, dilation)
     x = _split(geometry.padded(geometry.checked(x), 2), 1, groups, inputs)
@@ -136,7 +137,7 @@ def conv_transpose(
     groups, channels = as_groups(groups), common_dim([w.shape[0], x.shape[1]])
     context = f"x has {x.shape[1]} channels, but w takes {w.shape[0]}"
     x, w = _with_size(x, 1, channels, context), _with_size(w, 0, channels, context)
-    x, each = per_group(x, channels, groups, "channels of x")
+    (x, each), (w, _) = (per_group(y, channels, groups, "channels of x and w") for y in (x, w))
     counts, kernel = x.shape[2:], w.shape[2:]
     geometry = _transposed_geometry(counts, kernel, stride, padding, output_padding, dilation)
     for size, taps, extent in zip(counts, kernel, geometry.extents, strict=True):
@@ -182,9 +183,9 @@ def fold(
     rank = next((len(item) for item in (output_size, kernel_size) if is_sequence(item)), 2)
     if not 1 <= rank <= 3:
         raise located(ValueError, f"output_size and kernel_size need 1 to 3 axes, not {rank}")
-    extents = tuple(map(as_dim, items_per_axis(output_size, rank, "output_size")))
-    for extent in extents:
-        x = requiring(x, extent, 0, f"output_size {extents} is negative")
+    extents = tuple(
+        as_size(n, "output_size") for n in items_per_axis(output_size, rank, "output_size")
+    )
     kernel = per_axis(kernel_size, rank, "kernel_size")
     geometry = Geometry.of(extents, kernel, stride, padding, dilation)
     x = geometry.checked(x, "kernel_size", "output_size")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import as_dim
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather
@@ -24,7 +23,7 @@ from symtensor.expr.size import maximum as larger
 from symtensor.expr.size import minimum as smaller
 from symtensor.expr.windows import overlap_add
 from symtensor.library.arguments import requiring
-from symtensor.nn.windowing import Geometry, is_sequence, items_per_axis, per_axis
+from symtensor.nn.windowing import Geometry, as_size, is_sequence, items_per_axis, per_axis
 from symtensor.quant.surrogates import straight_through
 
 
@@ -88,7 +87,7 @@ def _with_partial_windows(geometry: Geometry) -> Geometry:
 
 
 def _first_positions(windows: Expr, peaks: Expr, pool: _Pool) -> Expr:
-    """Where in the pooled axes each window first has its peak or a NaN, or else their size."""
+    """Where in the pooled axes each window first has its peak or a NaN; far beyond, if nowhere."""
     geometry, size = pool.geometry, count(pool.geometry.extents)
     is_short = isinstance(size, int) and size < 2**31
     flat = cast(Iota(size)(), np.dtype("int32") if is_short else INT64)
@@ -99,7 +98,7 @@ def _first_positions(windows: Expr, peaks: Expr, pool: _Pool) -> Expr:
     if windows.dtype.kind == "f":
         found |= windows != windows
     candidates = where(found, spread(positions, windows.shape, axes), nowhere)
-    return minimum(cast(pool.reduced("min", candidates), INT64), size)
+    return cast(pool.reduced("min", candidates), INT64)
 
 
 def _elements_at(x: Expr, positions: Expr, pool: _Pool) -> Expr:
@@ -225,9 +224,9 @@ def adaptive_avg_pool(x: Any, output_size: Any, *, channel_last: bool = False) -
     x = inexact(x)
     axes = _pooled_axes(x, output_size, "output_size", channel_last)
     wanted = items_per_axis(output_size, len(axes), "output_size")
-    numbers = {i: x.shape[i] if n is None else as_dim(n) for i, n in zip(axes, wanted, strict=True)}
-    for axis, number in numbers.items():
-        x = requiring(x, number, 0, f"output_size {output_size} is negative")
+    numbers: dict[int, Dim] = {}
+    for axis, number in zip(axes, wanted, strict=True):
+        numbers[axis] = x.shape[axis] if number is None else as_size(number, "output_size")
         x = requiring(x, x.shape[axis], 1, f"cannot pool an empty axis of x, which is {x.type}")
     sizes: list[Any] = [floor_divide(x.shape[axis], number) for axis, number in numbers.items()]
     if all(n == 1 for n in numbers.values()):

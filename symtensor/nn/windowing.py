@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtensor.expr.arranging import as_dim
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import Slice, SliceUpdate, filled
@@ -28,6 +29,11 @@ def whole_number(value: Any, name: str, least: int) -> int:
     if value < least:
         raise located(ValueError, f"{name} must be at least {least}, not {value}")
     return operator.index(value)
+
+
+def as_size(value: Any, name: str) -> Dim:
+    """An argument that is a size, fixed or named."""
+    return as_dim(value) if isinstance(value, Size | str) else whole_number(value, name, 0)
 
 
 def items_per_axis(value: Any, rank: int, name: str) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from symtensor.codegen.kinds import is_tile
+from symtensor.expr.convolution import Convolution
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.markers import Resize
 from symtensor.expr.node import Expr
@@ -30,9 +31,8 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
         return None
     if any(_is_common(carry, inner[0], single_rows) for carry in inner[0].carries):
         return None
-    inside = all_nodes(single_rows.outputs)
-    products = [x for x in inside if isinstance(x, Expr) and isinstance(x.op, Matmul) and x.scope]
-    if any(_has_large_matrix(x) for x in products):
+    inside = (x for x in all_nodes(single_rows.outputs) if isinstance(x, Expr) and x.scope)
+    if any(map(_has_large_matrix, inside)):
         return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
     if state >= _NARROW:
         return 1
@@ -53,8 +53,10 @@ def _is_common(carry: Carry, loop: Loop, blocks: Loop) -> bool:
     return carry.param.dtype.kind == "f" and not any(map(blocks.body.holds, sources))
 
 
-def _has_large_matrix(product: Expr) -> bool:
-    matrices = (x for x in (product, *product.inputs) if x.ndim == 2 and 1 not in x.shape)
+def _has_large_matrix(node: Expr) -> bool:
+    if not isinstance(node.op, Matmul):
+        return isinstance(node.op, Convolution)
+    matrices = (x for x in (node, *node.inputs) if x.ndim == 2 and 1 not in x.shape)
     return not all(map(is_tile, matrices))
 
 

@@ -35,6 +35,8 @@ from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, 
 WIDEST = {"LANES32": 16, "LANES64": 8}
 #: A reduction over at most this many rows keeps its totals in registers and strides through them.
 _FEW_ROWS = 128
+#: Lanes this far apart are loaded as whole vectors, and shuffled.
+_CLOSE_STRIDES = (2, 3, 4)
 
 Axis = tuple[Local, Dim]
 
@@ -114,6 +116,8 @@ class _Nest:
                 self.varies[statement.target] = self._axes_in(statement.value)
         held = [s.value for s in [*kernel.body, *kernel.outputs] if isinstance(s, Assign | Output)]
         is_narrow = any(x.dtype.itemsize <= 4 and x.dtype.kind != "b" for x in held)
+        # The cipher takes and gives 64 bits, but works on their halves.
+        is_narrow |= any(isinstance(x, Call) and x.function == "threefry" for x in held)
         self.width = "LANES32" if is_narrow else "LANES64"
         self.lane = self._best_lane_axis()
         self.order = self._loop_order()
@@ -136,8 +140,10 @@ class _Nest:
         best, least = None, float(work)
         for axis, extent in reversed(kernel.axes):
             apart = sum(_stride(position, axis) not in (0, 1) for position in positions)
+            close = sum(_stride(position, axis) in _CLOSE_STRIDES for position in positions)
+            close -= sum(_stride(out.view.offset, axis) in _CLOSE_STRIDES for out in kernel.outputs)
             size = max(estimate(extent), 1)
-            each = (work + 2 + apart * width) * math.ceil(size / width) / size
+            each = (work + 2 + (apart - close) * width + 2 * close) * math.ceil(size / width) / size
             if axis not in barred and each < least:
                 best, least = axis, each
         return best

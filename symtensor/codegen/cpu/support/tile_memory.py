@@ -1,4 +1,7 @@
-"""Loads and stores of tiles, which touch no memory outside the elements named."""
+"""Loads and stores of tiles, which touch no memory outside the elements named.
+
+The exception is a load of lanes that lie close together, which reads the gaps between them too.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +43,8 @@ Stride: TypeAlias = int | ir.Value
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
 _BYTE = np.dtype(np.uint8)
+#: Up to this stride, whole vectors and shuffles beat a load for each lane.
+_CLOSE_STRIDE = 4
 
 
 def buffer_dtype(buffer: types.Type, *integers: types.Type) -> np.dtype:
@@ -238,6 +243,24 @@ def _is_contiguous(stride: Stride) -> bool:
     return isinstance(stride, int) and stride == 1
 
 
+def _is_close(stride: Stride, dtype: np.dtype, lanes: int) -> bool:
+    is_short = isinstance(stride, int) and 1 < stride <= _CLOSE_STRIDE
+    return is_short and dtype.itemsize >= 4 and lanes >= lanes_of(dtype)
+
+
+def _read_all(
+    builder: ir.IRBuilder, start: ir.Value, dtype: np.dtype, lanes: int, stride: Stride
+) -> View:
+    if not _is_close(stride, dtype, lanes):
+        return read(builder, start, dtype, (lanes,), [stride])
+    width, reach = lanes_of(dtype), (lanes - 1) * stride + 1
+    # The last vector overlaps the one before, so that it ends with the last lane.
+    firsts = [min(first, reach - width) for first in range(0, reach, width)]
+    parts = [read(builder, builder.gep(start, [_I64(at)]), dtype, (width,)) for at in firsts]
+    picks = [at + at // width * width - firsts[at // width] for at in range(0, reach, stride)]
+    return joined(np.concatenate, parts)[picks]
+
+
 def _read_some(
     builder: ir.IRBuilder,
     start: ir.Value,
@@ -246,6 +269,9 @@ def _read_some(
     count: ir.Value,
     stride: Stride,
 ) -> View:
+    if _is_close(stride, dtype, lanes):
+        reach = builder.sub(builder.mul(count, _I64(stride)), _I64(stride - 1))
+        return _read_some(builder, start, dtype, lanes * stride, reach, 1)[::stride]
     if not _is_contiguous(stride):
         addresses = _clamped_addresses(builder, start, lanes, count, stride)
         tile = joined(np.stack, [scalar_view(dtype, builder.load(at)) for at in addresses])
@@ -303,14 +329,14 @@ def load_lanes(
         start = builder.gep(data, [index_of(builder, at)])
         step = stride_of(builder, stride, by)
         if n is None or size == 1:
-            return read(builder, start, dtype, (size,), [step])
+            return _read_all(builder, start, dtype, size, step)
         active = index_of(builder, n)
         layout = layout_of((size,), lanes_of(stored))
         # Even with AVX-512 a branch beats a mask, which keeps a store from forwarding to a load.
         is_full = builder.icmp_signed(">=", active, _I64(size))
         with builder.if_else(is_full, likely=True) as (when_full, otherwise):
             with when_full:
-                whole = arranged(builder, read(builder, start, stored, (size,), [step]), layout)
+                whole = arranged(builder, _read_all(builder, start, stored, size, step), layout)
                 whole_block = builder.block
             with otherwise:
                 tile = _read_some(builder, start, stored, size, active, step)
