@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.codegen.kinds import FACTORISATIONS, POINTWISE, is_tile
+from symtensor.codegen.stacked.sharing import share_decompositions
 from symtensor.expr.arranging import stack
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.elementwise import CHEAP, Elementwise
@@ -24,7 +25,7 @@ _SHORT_VECTOR = 4
 
 def prepare(roots: Sequence[Expr]) -> list[Expr]:
     """Equal expressions whose products and factorisations are of single float matrices."""
-    return simplify(roots, _expansion)
+    return simplify(share_decompositions(roots), _expansion)
 
 
 def _expansion(x: Expr) -> Expr | None:

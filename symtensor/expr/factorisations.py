@@ -28,6 +28,11 @@ def triangle(a: Expr, lower: bool) -> Expr:
     return where(rows >= columns if lower else rows <= columns, a, 0)
 
 
+def folded(gradient: Expr) -> Expr:
+    """The gradient of a lower triangle, whose entries stand for their mirror images too."""
+    return triangle(gradient + adjoint(gradient), True) * (1 - identity_like(gradient) / 2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Factorisation(Op):
     """An op that fails for some matrices. Unless `raises`, their results are NaN instead."""
@@ -109,9 +114,7 @@ class Cholesky(Factorisation):
         solve = Solve("upper", raises=False)
         inner = triangle(adjoint(node) @ triangle(delta, True), True) * halved_diagonal
         whole = adjoint(solve(adjoint(node), adjoint(solve(adjoint(node), inner))))
-        # An entry below the diagonal stands for its mirror image too.
-        folded = triangle(whole + adjoint(whole), True) * halved_diagonal
-        sweep.push_gradient_to(node.inputs[0], folded)
+        sweep.push_gradient_to(node.inputs[0], folded(whole))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,10 @@ from symtensor.expr.arranging import matrix_transpose
 from symtensor.expr.products import matmul
 from symtensor.library.contractions import tensordot, vecdot
 from symtensor.library.diagonals import diag_embed
+from symtensor.linalg.decomposing import eigh, eigvalsh, qr, svd, svdvals
 from symtensor.linalg.determinants import det, slogdet
+from symtensor.linalg.exponential import expm
+from symtensor.linalg.least_squares import lstsq, matrix_rank, pinv
 from symtensor.linalg.matrices import (
     block_diag,
     cross,
@@ -14,7 +17,7 @@ from symtensor.linalg.matrices import (
     outer,
     trace,
 )
-from symtensor.linalg.norms import matrix_norm, norm, vector_norm
+from symtensor.linalg.norms import cond, matrix_norm, norm, vector_norm
 from symtensor.linalg.solving import (
     cho_solve,
     cholesky,
@@ -28,22 +31,32 @@ __all__ = [
     "block_diag",
     "cho_solve",
     "cholesky",
+    "cond",
     "cross",
     "det",
     "diag_embed",
     "diagonal",
+    "eigh",
+    "eigvalsh",
+    "expm",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
     "matrix_transpose",
     "multi_dot",
     "norm",
     "outer",
+    "pinv",
+    "qr",
     "slogdet",
     "solve",
     "solve_discrete_lyapunov",
     "solve_triangular",
+    "svd",
+    "svdvals",
     "tensordot",
     "trace",
     "vecdot",

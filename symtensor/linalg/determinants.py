@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from symtensor.expr.arranging import eye, ones
@@ -14,11 +13,12 @@ from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import exp, log, sign
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Sweep
 from symtensor.expr.products import adjoint
 from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import reshaped, spread
 from symtensor.expr.size import count
+from symtensor.linalg.precomputed import Precomputed
 from symtensor.linalg.solving import square_matrices
 from symtensor.loop.mapping import vmap
 from symtensor.loop.scan import scan
@@ -44,20 +44,6 @@ def det(a: Any) -> Expr:
         return x[..., 0, 0] * x[..., 1, 1] - x[..., 0, 1] * x[..., 1, 0]
     unit, logarithm = slogdet(stop_gradient(x))
     return Det()(x, unit * exp(logarithm))
-
-
-@dataclass(frozen=True)
-class Precomputed(Op):
-    """A function of the first input whose value is the second, there for its backward rule."""
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[1].type
-
-    def evaluate(self, node: Expr, *values: Any) -> Any:
-        return values[1]
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[1]
 
 
 class Det(Precomputed):

@@ -5,13 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr.arranging import axes_of, squeeze
+import numpy as np
+
+from symtensor.expr.arranging import axes_of, concatenate, expand_dims, moveaxis, squeeze, zeros
 from symtensor.expr.elementwise import where
+from symtensor.expr.factorisations import Solve, identity_like
+from symtensor.expr.maths import isnan
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
 from symtensor.library.pointwise import RootOfSquares, squared_modulus
+from symtensor.linalg.decomposing import matrices, svdvals
+from symtensor.linalg.solving import square_matrices
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Expr:
@@ -32,11 +38,19 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
     return powers.sum(axis, keepdims=keepdims) ** (1 / order)
 
 
+def _of_singular_values(s: Expr, order: Any) -> Expr:
+    s = where(s == 0, 0, s)  # which has a kink there, as `abs` has
+    if order == 2:
+        return concatenate([s, zeros((*s.shape[:-1], 1), s.dtype)], -1).max(-1)
+    return s.min(-1) if order == -2 else s.sum(-1)
+
+
 def _matrix_norm(x: Expr, order: Any, rows: int, columns: int, keepdims: bool) -> Expr:
     if order in (None, "fro", "f"):
         return vector_norm(x, axis=(rows, columns), keepdims=keepdims)
     if order in (2, -2, "nuc"):
-        raise located(NotImplementedError, f"the matrix norm {order!r} needs singular values")
+        result = _of_singular_values(svdvals(moveaxis(x, (rows, columns), (-2, -1))), order)
+        return expand_dims(result, (rows, columns)) if keepdims else result
     if order not in (1, -1, math.inf, -math.inf):
         raise located(ValueError, f"matrices have no norm of order {order!r}")
     summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
@@ -46,7 +60,10 @@ def _matrix_norm(x: Expr, order: Any, rows: int, columns: int, keepdims: bool) -
 
 
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Expr:
-    """The norm over the last two axes: "fro", or the extreme sum of a column (±1) or row (±inf)."""
+    """The norm over the last two axes: "fro", or the extreme sum of a column (±1) or row (±inf).
+
+    It is the largest singular value for 2, the smallest for -2, and their sum for "nuc".
+    """
     return norm(x, ord, (-2, -1), keepdims)
 
 
@@ -59,3 +76,20 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> E
     if len(axes) != 2:
         raise located(ValueError, f"norm needs one or two axes of {describe(values)}, not {axes}")
     return _matrix_norm(values, ord, axes[0], axes[1], keepdims)
+
+
+def cond(x: Any, p: Any = None) -> Expr:
+    """The condition number for the matrix norm of order `p`, by default 2."""
+    a = matrices(x, "cond")
+    if 0 in a.shape[-2:]:
+        raise located(np.linalg.LinAlgError, f"cond is not defined for the empty {describe(a)}")
+    if p in (None, 2, -2):
+        s = svdvals(a)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        a = square_matrices(a, "cond")
+        inverse = Solve(raises=False)(a, identity_like(a))
+        has_failed = isnan(inverse).any((-2, -1))
+        inverse = where(has_failed[..., None, None], 0, inverse)
+        ratio = where(has_failed, math.nan, matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p))
+    return where(isnan(ratio) & ~isnan(a).any((-2, -1)), math.inf, ratio)

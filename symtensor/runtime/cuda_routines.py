@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from symtensor.runtime.cuda_decompositions import eigh_stack, qr_stack, svd_stack
 from symtensor.runtime.cuda_fourier import fourier_rows
 
 
@@ -17,5 +18,8 @@ def _argsort_rows(cupy: Any, order: Any, x: Any, n: int) -> None:
 
 ROUTINES: dict[str, Callable[..., None]] = {
     "argsort_rows": _argsort_rows,
+    "eigh_stack": eigh_stack,
     "fourier_rows": fourier_rows,
+    "qr_stack": qr_stack,
+    "svd_stack": svd_stack,
 }

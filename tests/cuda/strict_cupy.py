@@ -71,6 +71,9 @@ class ndarray:
         events["launch"] += 1
         self._memory[index] = _on_host(value)
 
+    def all(self, **options):
+        return like_numpy(np.all)(self, **options)
+
     def swapaxes(self, first, second):
         return ndarray(self._memory.swapaxes(first, second))
 
@@ -148,6 +151,22 @@ def like_numpy(function, event="launch"):
 
 
 argsort = like_numpy(partial(np.argsort, kind="stable"), "library")
+ascontiguousarray, conj, isfinite, tril, triu, where = map(
+    like_numpy, (np.ascontiguousarray, np.conj, np.isfinite, np.tril, np.triu, np.where)
+)
+
+
+def _for_finite_matrices(function):
+    def call(a, **options):
+        assert a.size and np.isfinite(a).all(), "cuSOLVER promises nothing for such matrices"
+        return function(a, **options)
+
+    return like_numpy(call, "library")
+
+
+linalg = SimpleNamespace(
+    **{name: _for_finite_matrices(getattr(np.linalg, name)) for name in ("eigh", "eigvalsh", "svd")}
+)
 fft = strict_fft.namespace(like_numpy)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 CUBLAS_HANDLE, CUSOLVER_HANDLE = 101, 102
+REAL_DTYPES = {"s": np.float32, "d": np.float64}
 CONSTANTS = {
     "CUBLAS_OP_N": 0,
     "CUBLAS_OP_T": 1,
@@ -129,6 +130,28 @@ def potrf(dtype, uplo, n, a, lda, work, lwork, info):
     _integers(info, 1)[0] = status
 
 
+def geqrf_bufferSize(dtype, m, n, a, lda):
+    return m + 2 * n
+
+
+def geqrf(dtype, m, n, a, lda, tau, work, lwork, info):
+    assert lwork >= geqrf_bufferSize(dtype, m, n, a, lda)
+    _matrix(dtype, work, 1, lwork, 1)[...] = np.nan
+    matrix, factors = _matrix(dtype, a, m, n, lda), _matrix(dtype, tau, 1, min(m, n), 1)
+    matrix[...], factors[...], _, _integers(info, 1)[0] = _lapack("geqrf", dtype)(matrix)
+
+
+def orgqr_bufferSize(dtype, m, n, k, a, lda, tau):
+    return m + 3 * k
+
+
+def orgqr(dtype, m, n, k, a, lda, tau, work, lwork, info):
+    assert m >= n >= k and lwork >= orgqr_bufferSize(dtype, m, n, k, a, lda, tau)
+    _matrix(dtype, work, 1, lwork, 1)[...] = np.nan
+    matrix, factors = _matrix(dtype, a, m, n, lda), _matrix(dtype, tau, 1, k, 1)[0]
+    matrix[...], _, _integers(info, 1)[0] = _lapack("orgqr", dtype)(matrix, factors)
+
+
 def _bound(events, own_handle, function, dtype, handle, *arguments):
     if handle != own_handle or any(type(x) is not int for x in arguments):
         raise TypeError(f"{function.__name__} takes its library's handle, then Python ints")
@@ -137,11 +160,11 @@ def _bound(events, own_handle, function, dtype, handle, *arguments):
         return function(dtype, *arguments)
 
 
-def _namespace(events, handle, functions):
+def _namespace(events, handle, functions, dtypes=REAL_DTYPES):
     return {
         prefix + function.__name__: partial(_bound, events, handle, function, dtype)
         for function in functions
-        for prefix, dtype in (("s", np.float32), ("d", np.float64))
+        for prefix, dtype in dtypes.items()
     }
 
 
@@ -152,4 +175,7 @@ def cublas(events):
 
 def cusolver(events):
     functions = [getrf_bufferSize, getrf, getrs, potrf_bufferSize, potrf]
-    return SimpleNamespace(**_namespace(events, CUSOLVER_HANDLE, functions))
+    for_qr = [geqrf_bufferSize, geqrf, orgqr_bufferSize, orgqr]
+    real = _namespace(events, CUSOLVER_HANDLE, functions + for_qr)
+    paired = _namespace(events, CUSOLVER_HANDLE, for_qr, {"c": np.complex64, "z": np.complex128})
+    return SimpleNamespace(**real, **{k.replace("orgqr", "ungqr"): v for k, v in paired.items()})

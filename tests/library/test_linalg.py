@@ -58,12 +58,6 @@ def test_errors():
     check_errors(ERRORS)
 
 
-@pytest.mark.parametrize("order", [2, -2, "nuc"])
-def test_norms_of_singular_values_say_so(order):
-    with pytest.raises(NotImplementedError, match="singular values"):
-        st.linalg.norm(st.matrix("a"), order)
-
-
 @uncompiled
 def test_norms_have_gradient_zero_at_zero(backend):
     x = st.vector("x", 3)

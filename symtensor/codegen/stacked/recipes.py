@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symtensor.codegen.ir import Recipe, Scratch
-from symtensor.codegen.stacked import fourier
+from symtensor.codegen.stacked import decompositions, fourier
 from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.routines import Argsort
 from symtensor.expr.size import Shape, estimate
@@ -30,5 +30,6 @@ def _for_argsort(op: Argsort, shape: Shape, dtype: DType) -> Recipe:
 #: For each class of op: its recipe, from the op and the shape and dtype of one problem's operand.
 RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {
     Argsort: _for_argsort,
+    **decompositions.RECIPES,
     **fourier.RECIPES,
 }

@@ -2,6 +2,7 @@
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from .decompositions import eigh_stack, qr_stack, svd_stack
 from .driver import Workspaces, thread_count
 from .factorisations import (
     cholesky_factor,
@@ -95,6 +96,7 @@ __all__ = [
     "copysign",
     "cos",
     "det_sign",
+    "eigh_stack",
     "erf",
     "exp",
     "expm1",
@@ -138,6 +140,7 @@ __all__ = [
     "own_part",
     "power",
     "product",
+    "qr_stack",
     "reduce_max",
     "reduce_min",
     "reduce_prod",
@@ -160,6 +163,7 @@ __all__ = [
     "store",
     "store_lanes",
     "subtract",
+    "svd_stack",
     "tanh",
     "thread_count",
     "threefry",

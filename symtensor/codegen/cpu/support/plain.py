@@ -3,6 +3,7 @@
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from .driver import Workspaces, thread_count
+from .plain_decompositions import eigh_stack, qr_stack, svd_stack
 from .plain_fourier import fourier_rows
 from .plain_host_calls import call_host
 from .plain_kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
@@ -111,6 +112,7 @@ __all__ = [
     "copysign",
     "cos",
     "det_sign",
+    "eigh_stack",
     "erf",
     "exp",
     "expm1",
@@ -154,6 +156,7 @@ __all__ = [
     "own_part",
     "power",
     "product",
+    "qr_stack",
     "reduce_max",
     "reduce_min",
     "reduce_prod",
@@ -176,6 +179,7 @@ __all__ = [
     "store",
     "store_lanes",
     "subtract",
+    "svd_stack",
     "tanh",
     "thread_count",
     "threefry",

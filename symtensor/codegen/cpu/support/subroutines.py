@@ -158,3 +158,18 @@ def after(typing_context: Any, buffer: types.Type, offset: types.Type) -> Any:
         return make_buffer(context, builder, buffer, start, WORD(0))
 
     return buffer(buffer, types.int64), build
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(typing_context: Any, count: types.Type) -> Any:
+    """Return a buffer of a fixed number of float64s, which lasts until its function returns."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = _buffer_type(types.float64)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            room = builder.alloca(ir.DoubleType(), count.literal_value)
+        return make_buffer(context, builder, kind, room, WORD(0))
+
+    return kind(count), build

@@ -1,0 +1,56 @@
+"""The recipes of eigh, svd and qr."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symtensor.codegen.ir import Recipe, Scratch
+from symtensor.expr.decompositions import Decomposition, Eigh, Qr, Svd
+from symtensor.expr.dtypes import DType
+from symtensor.expr.size import Dim, Shape, minimum
+
+#: Up to these sides, a matrix is left to a thread or a block and not to cuSOLVER.
+_SHORT_SIDE, _LONG_SIDE = 32, 256
+#: The most columns that LAPACK's blocked algorithms take at once.
+_BLOCK = 64
+
+
+def _recipe(op: Decomposition, sides: Shape, dtype: DType, room: Dim, on_device: Dim) -> Recipe:
+    """`room` is the length of each of LAPACK's workspaces; `on_device` counts CUDA's entries."""
+    m, n = sides[0], sides[-1]
+    k, width = minimum(m, n), 1 + op.paired
+    is_fixed = isinstance(m, int) and isinstance(n, int)
+    # Beside its complex workspace, a complex routine has a real one.
+    work = Scratch("work", dtype, m * n * width + room * (3 if op.paired else 1))
+    integers = Scratch("integers", np.dtype("int32"), 8 * k + 3)
+    return Recipe(
+        f"{op.name}_stack",
+        settings=(op.paired, *sides, op.vectors),
+        cost=(4 if isinstance(op, Qr) else 20) * width * width * m * n * k + 100,
+        cpu_scratch=(work,) if isinstance(op, Qr) else (work, integers),
+        cpu_settings=(room,),
+        cuda_scratch=(Scratch("work", dtype, on_device * width),),
+        suits_a_block=is_fixed and min(m, n) <= _SHORT_SIDE and max(m, n) <= _LONG_SIDE,
+    )
+
+
+def _for_eigh(op: Eigh, shape: Shape, dtype: DType) -> Recipe:
+    n = shape[0]
+    room = 2 * n * n * op.vectors + (_BLOCK + 6) * n + 1
+    return _recipe(op, (n,), dtype, room, on_device=n * n + 2 * n + 3)
+
+
+def _for_svd(op: Svd, shape: Shape, dtype: DType) -> Recipe:
+    m, n, *_ = shape
+    k = minimum(m, n)
+    for_vectors = 5 * k * k + (2 * m * n if op.paired else 0)
+    room = for_vectors * op.vectors + _BLOCK * (m + n) + 8 * k + 1
+    return _recipe(op, (m, n), dtype, room, on_device=m * n + k * k + 2 * k + 1)
+
+
+def _for_qr(op: Qr, shape: Shape, dtype: DType) -> Recipe:
+    m, n, *_ = shape
+    return _recipe(op, (m, n), dtype, _BLOCK * n + 1, on_device=m * n + 1)
+
+
+RECIPES = {Eigh: _for_eigh, Svd: _for_svd, Qr: _for_qr}
