@@ -25,6 +25,10 @@ _FOLDS = {
     ("multiply", "accumulate"): "cumprod",
 }
 _SCIPY_NAMES = {"expit": "sigmoid", "psi": "digamma"}
+_RENAMED: dict[Any, str] = {
+    np.empty_like: "zeros_like",
+    np.lib.stride_tricks.sliding_window_view: "sliding_window_view",
+}
 #: These look only at dtypes, so NumPy can answer.
 _ABOUT_DTYPES = (np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast, np.common_type)
 
@@ -61,7 +65,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if kwargs.pop("out", None) is not None:
         raise _in_place(".".join(path))
     found = _package() if path[0] == "numpy" and function is not np.save else None
-    for part in ["zeros_like"] if function is np.empty_like else path[1:]:
+    for part in [_RENAMED[function]] if function in _RENAMED else path[1:]:
         found = getattr(found, part, None)
     if not callable(found):
         raise _missing(".".join(path))

@@ -78,7 +78,7 @@ def add_in_place(x):
         ("in place", add_in_place),
         ("in place", lambda x: np.sum(x, out=np.zeros(()))),
         ("in place", lambda x: np.add.at(x, [0], 1)),
-        ("no version of numpy.histogram", np.histogram),
+        ("no version of numpy.unique", np.unique),
         ("no version of numpy.save", lambda x: np.save("unwritten", x)),
         ("no version of spacing", np.spacing),
         ("no version of subtract.reduce", np.subtract.reduce),
