@@ -17,6 +17,7 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast, stretch
 from symtensor.expr.shapes import filled, reshaped
 from symtensor.library.options import fraction_option, real_floats, real_option
+from symtensor.library.pointwise import clip
 from symtensor.library.sorting import sort, stable_order
 from symtensor.nn.windowing import whole_number
 from symtensor.quant.rounding import halved, nearest_power_of_two
@@ -103,5 +104,6 @@ def prune(x: Any, rate: Any = 0.9) -> Expr:
     share = fraction_option(rate, "rate", FLOAT64)
     # NaN sorts last, and gives an empty array something to read.
     ascending = sort(concatenate([ravel(abs(x)), filled(math.nan, x.dtype, (1,))]))
-    threshold = Gather()(ascending, cast(share * maths.maximum(x.size - 1, 0), INT64))
+    place = cast(share * maths.maximum(x.size - 1, 0), INT64)
+    threshold = Gather()(ascending, clip(place, 0, x.size))
     return straight_through(x, where((abs(x) < threshold) | (share == 1), 0, x))

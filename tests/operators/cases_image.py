@@ -4,7 +4,7 @@ A random operator is first run on an image of positions, which shows what it cho
 applies that choice to other values without symtensor. test_image_random.py checks the choices.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -123,26 +123,33 @@ def some_detections(seed, *shape):
     return x * np.where(np.arange(shape[-1]) < 2, 1.5, 1)
 
 
-def positions_like(x):
+def arranged(x):
     return np.arange(x.size, dtype=float).reshape(x.shape)
+
+
+def ramps(x):
+    """Two channels, which hold each pixel's row and column."""
+    return np.broadcast_to(np.indices(x.shape[2:]), (len(x), 2, *x.shape[2:]))
+
+
+@cache
+def shown(name, probe, shape, **options):
+    return getattr(st.image, name)(KEY, probe(np.zeros(shape)), **options).eval({})
 
 
 def moved_alike(name, x, **options):
     """For an operator that only moves elements, or replaces them with negative numbers."""
-    shown = getattr(st.image, name)(KEY, positions_like(x), **options).eval({})
-    return np.where(shown < 0, shown, x.ravel()[np.maximum(shown, 0).astype(int)])
+    sources = shown(name, arranged, x.shape, **options)
+    return np.where(sources < 0, sources, x.ravel()[np.maximum(sources, 0).astype(int)])
 
 
 def augment(x, **options):
-    """Two channels of coordinates show where each pixel was read."""
-    ramps = np.broadcast_to(np.indices(x.shape[2:]), (len(x), 2, *x.shape[2:]))
-    rows, columns = st.image.augment(KEY, ramps, **options).eval({}).swapaxes(0, 1)
-    return read_clamped(x, rows, columns)
+    return read_clamped(x, *shown("augment", ramps, x.shape, **options).swapaxes(0, 1))
 
 
 def recoloured(x, **options):
     """Images of 0 and of 1 show the affine map of each pixel."""
-    low, high = (st.image.augment(KEY, 0 * x + v, **options).eval({}) for v in (0, 1))
+    low, high = (shown("augment", f, x.shape, **options) for f in (np.zeros_like, np.ones_like))
     return low + (high - low) * x
 
 
@@ -181,7 +188,7 @@ CASES = [
     resizing(IMAGES, size=(7, 3)),
     resizing(LINE, scale_factor=1.7, mode="nearest-exact"),
     resizing(VOLUMES, scale_factor=(2, 0.5, 1), channel_last=True),
-    resizing(LINE, size=3, mode="linear"),
+    resizing(LINE, size=3, mode="linear", settings={"sample": True}),
     resizing(IMAGES, scale_factor=1.5, mode="bilinear"),
     resizing(IMAGES, size=(1, 8), mode="linear", align_corners=True),
     resizing(VOLUMES, size=(3, 5, 2), mode="trilinear", channel_last=True),
@@ -203,7 +210,7 @@ CASES = [
     case(
         "affine_grid", F.affine_grid, normal(8, 2, 3, 4), size=(2, 1, 2, 3, 4), align_corners=True
     ),
-    sampling(IMAGES, GRID, settings={"sample": True}),
+    sampling(IMAGES, GRID),
     sampling(IMAGES, GRID, mode="bilinear", padding_mode="border", align_corners=True),
     sampling(IMAGES, GRID, padding_mode="reflection", channel_last=True),
     sampling(IMAGES, GRID, mode="nearest"),
