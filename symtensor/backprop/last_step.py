@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.backprop.sweep import Backpropagation, Gradient
 from symtensor.expr.elementwise import Where
-from symtensor.expr.graph import region
+from symtensor.expr.graph import Result, region
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
 from symtensor.expr.shapes import spread, zeros_of
@@ -42,7 +42,12 @@ class StepSweep(Backpropagation):
     def push_gradient_to(self, x: Expr, delta: Any, masked: bool = False) -> None:
         if self._sender in self._unneeded and x not in self._unneeded and self.wants(x):
             delta = self._unless_last(self._fitted(x, delta))
+        # Where only some results of an inner loop are needed, the two join inside it.
+        masked = masked or (x in self._unneeded and self._is_part_of_needed(x))
         super().push_gradient_to(x, delta, masked)
+
+    def _is_part_of_needed(self, x: Expr) -> bool:
+        return isinstance(x.op, Result) and self._unneeded.isdisjoint(x.deps)
 
     def _unless_last(self, delta: Expr) -> Expr:
         if not self._body.holds(delta):

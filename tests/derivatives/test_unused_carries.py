@@ -4,10 +4,12 @@ import pytest
 import symtensor as st
 
 
+@pytest.mark.parametrize("checkpoint", [None, 2])
 @pytest.mark.parametrize("reverse", [False, True])
-def test_an_unused_last_carry_brings_in_no_nan(backend, reverse):
+def test_an_unused_last_carry_brings_in_no_nan(backend, reverse, checkpoint):
     x, a = st.vector("x", "T"), st.scalar("a")
-    _, ys = st.scan(lambda c, v: (a * st.sqrt(v) + c, c), 1.0, x, reverse=reverse)
+    options = {"reverse": reverse, "checkpoint": checkpoint}
+    _, ys = st.scan(lambda c, v: (a * st.sqrt(v) + c, c), 1.0, x, **options)
     f = st.function([x, a], st.grad(ys.sum(), [x, a]), backend=backend)
     order = slice(None, None, -1 if reverse else 1)
     for last in (0.0, -1.0, np.nan):
