@@ -76,6 +76,10 @@ class FourierOfPairs(StackedOp):
     size_fields = ("length",)
 
     @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
     def rank(self) -> int:
         return 1 if self.kind == "rfft" else 2
 

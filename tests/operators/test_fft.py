@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import scipy.fft
 import torch
+from cuda.conftest import cupy, emulated  # noqa: F401
+from cuda.running import check, counted, force_placement
 from helpers import assert_close, normal
 
 import symtensor as st
@@ -49,6 +51,38 @@ def test_a_split_step_loop_is_one_kernel():
     found = st.function([psi, phase], outputs)(start, normal(1, 12))
     assert_close(found[0], wanted.item())
     assert_close(found[1], torch.autograd.grad(wanted, angles)[0].numpy())
+
+
+def filtered_in_a_loop(rows, length):
+    x, steps = st.matrix("x", rows, length), st.vector("steps", "T")
+
+    def step(x, gain):
+        z = st.fft.ifft(st.fft.fft(st.fft.rfft(x) * (gain + 1j), norm="ortho") + 1j)
+        return st.fft.irfft(z, x.shape[1]), None
+
+    return [x, steps], st.scan(step, x, steps)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("placement", ["thread", "block", "driver"])
+@pytest.mark.parametrize("n", [1, 24, 63, 600])
+def test_in_a_loop_on_cuda(cupy, monkeypatch, placement, n):  # noqa: F811
+    force_placement(monkeypatch, placement)
+    check(*filtered_in_a_loop(3, n), (normal(0, 3, n), normal(1, 2)))
+
+
+def test_short_rows_in_a_loop_take_one_launch(emulated):  # noqa: F811
+    arguments = normal(0, 2, 30), normal(1, 3)
+    events = counted(check(*filtered_in_a_loop("rows", 30), arguments), *arguments)
+    assert (events["launch"], events["library"]) == (1, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [67, "n"])
+def test_cufft_takes_all_rows_of_a_step_at_once(emulated, length):  # noqa: F811
+    arguments = normal(0, 5, 67), normal(1, 3)
+    events = counted(check(*filtered_in_a_loop("rows", length), arguments), *arguments)
+    assert events["library"] == 4 * 3
 
 
 def test_rows_are_independent_and_may_be_many_or_none():
