@@ -20,7 +20,7 @@ from symtensor.expr.arranging import (
 from symtensor.expr.checks import CheckedIndex
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.elementwise import where
-from symtensor.expr.leaves import Constant, Iota, as_expr
+from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import as_operand, cast, to_dtype
@@ -29,6 +29,7 @@ from symtensor.expr.windows import windows
 from symtensor.library.arguments import requiring, with_axis, with_rank
 from symtensor.library.assembling import split
 from symtensor.library.creating import array
+from symtensor.library.preconditions import known_value
 from symtensor.library.running import cumsum
 from symtensor.library.selecting import take
 from symtensor.library.sorting import argsort
@@ -89,12 +90,11 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Expr:
         gone = CheckedIndex(n, f"axis {along} of {describe(x)}")(_places(obj))
         kept = Iota(n - 1)()
         return take(x, kept + (kept >= gone), along)
-    if not isinstance(n, int) or not (
-        isinstance(obj, slice) or isinstance(as_expr(obj).op, Constant)
-    ):
+    fixed = obj if isinstance(obj, slice) else known_value(as_expr(obj))
+    if not isinstance(n, int) or fixed is None:
         message = f"to delete several slices of {describe(x)}, obj and that axis must be fixed"
         raise located(TypeError, message)
-    return take(x, np.delete(np.arange(n), obj.op.value if isinstance(obj, Expr) else obj), along)
+    return take(x, np.delete(np.arange(n), fixed if isinstance(obj, Expr) else obj), along)
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Expr:

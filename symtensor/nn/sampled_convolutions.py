@@ -60,12 +60,11 @@ def deform_conv(
     `offset` is (N, 2*G*KH*KW, OH, OW): a row and a column for each tap of each of G equal blocks
     of input channels. `mask`, (N, G*KH*KW, OH, OW), scales what each tap reads.
     """
-    given = {
-        "x": laid_out(x, "x", "(N, C, H, W)", 4),
-        "offset": laid_out(offset, "offset", "(N, 2*G*KH*KW, OH, OW)", 4),
-        "w": laid_out(w, "w", "(out, C // groups, KH, KW)", 4),
-    }
-    x, offset, w = common_floats(**given)
+    x, offset, w = common_floats(
+        x=laid_out(x, "x", "(N, C, H, W)", 4),
+        offset=laid_out(offset, "offset", "(N, 2*G*KH*KW, OH, OW)", 4),
+        w=laid_out(w, "w", "(out, C // groups, KH, KW)", 4),
+    )
     batch, groups, out = x.shape[0], as_groups(groups), w.shape[0]
     x, inputs = per_group(x, x.shape[1], groups, "channels of x")
     w, outputs = per_group(w, out, groups, "output channels of w")
@@ -77,9 +76,8 @@ def deform_conv(
 
     def by_tap(values: Any, name: str, parts: int) -> Expr:
         shape = (batch, blocks * taps * parts, *space)
-        split = reshaped(
-            shaped(values, name, shape, str(shape)), (batch, blocks, *kernel, parts, *space)
-        )
+        checked = shaped(values, name, shape, str(shape))
+        split = reshaped(checked, (batch, blocks, *kernel, parts, *space))
         return transposed(split, (0, 5, 6, 2, 3, 1, 4))
 
     images = moveaxis(reshaped(x, (batch * blocks, *x.shape[2:])), 1, -1)
@@ -89,9 +87,8 @@ def deform_conv(
         read = read * by_tap(mask, "mask", 1)
     read = transposed(reshaped(read, (pixels, taps, groups, inputs)), (2, 0, 1, 3))
     filters = transposed(reshaped(w, (groups, outputs, inputs, taps)), (0, 3, 2, 1))
-    y = reshaped(read, (groups, pixels, taps * inputs)) @ reshaped(
-        filters, (groups, taps * inputs, outputs)
-    )
+    depth = taps * inputs
+    y = reshaped(read, (groups, pixels, depth)) @ reshaped(filters, (groups, depth, outputs))
     y = transposed(reshaped(y, (groups, batch, *space, outputs)), (1, 0, 4, 2, 3))
     y = reshaped(y, (batch, out, *space))
     if b is None:
