@@ -23,11 +23,13 @@ class Form(NamedTuple):
     mapped: slice = slice(None)
 
 
-#: Small fixed sizes are computed in registers, and named ones by loops over memory.
+#: Small fixed sizes are computed in registers, and named ones by loops over memory. Some forms
+#: stop at the first derivative, since the second makes most of a graph and so of its compile time.
 FORMS = {
     "fixed": Form(),
     "named": Form(named=True),
     "float32": Form(single=True),
+    "float32_once": Form(order=1, single=True),
     "scan": Form(over="scan"),
     "scan_named": Form(order=1, named=True, over="scan", mapped=slice(1)),
     "vmap": Form(over="vmap"),

@@ -11,8 +11,8 @@ from operators.harness import cases_of, families
 EVERY = {
     "numpy": ["named", "float32", "scan", "vmap", "vmap_first", "vmap_rest"],
     "python": ["fixed", "scan", "scan_named", "vmap_named"],
-    "numba": ["named", "float32"],
-    "cupy": ["named", "float32"],
+    "numba": ["named", "float32_once"],
+    "cupy": ["named", "float32_once"],
 }
 SAMPLE = {"numpy": ["scan", "vmap"], "numba": ["named"], "cupy": ["named"]}
 #: How many cases share one compiled function.
@@ -23,8 +23,9 @@ _verdicts = {}
 
 def _chosen_families(keyword):
     """Those that `-k` begins its alternatives with, so that no other is even imported."""
-    alternatives = re.sub(r"\(.*\)", "()", keyword).split(" or ")
-    chosen = {alternative.strip().partition(" and ")[0] for alternative in alternatives}
+    for _ in range(keyword.count("(")):
+        keyword = re.sub(r"\([^()]*\)", "...", keyword)
+    chosen = {alternative.strip().partition(" and ")[0] for alternative in keyword.split(" or ")}
     return sorted(chosen) if chosen <= set(families()) else families()
 
 
