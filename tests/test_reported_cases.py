@@ -349,3 +349,19 @@ def test_updates_swap_and_keep(backend):
     for array in results[-1]:
         array[0] = -1.0
     assert_close([keep.value, a.value, b.value], [[9.0], [5.0], [8.0]])
+
+
+def test_norm_of_a_zero_row(backend):
+    """A row of zeros gets no gradient from its norm, and leaves those of other rows alone."""
+    x = st.matrix("x", 3, 2)
+    f = st.function([x], st.grad(st.linalg.norm(x, axis=1).sum(), x), backend=backend)
+    assert_close(f([[5, 12], [0, 0], [0, -2]]), [[5 / 13, 12 / 13], [0, 0], [0, -1]])
+
+
+def test_log_determinant_by_cholesky_with_a_repeated_eigenvalue(backend):
+    """det(I + v v^T) is 1 + v @ v. tests/operators/test_linalg.py takes the other routes to it."""
+    v = st.vector("v", 3)
+    factor = st.linalg.cholesky(np.eye(3) + st.outer(v, v))
+    f = st.function([v], st.grad(2 * st.log(st.diag(factor)).sum(), v), backend=backend)
+    for data in (normal(0, 3), np.array([0.0, 3.0, 0.0])):
+        assert_close(f(data), 2 * data / (1 + data @ data))

@@ -29,12 +29,14 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
 from symtensor.expr.size import Symbol
+from symtensor.expr.windows import OverlapAdd, Windows
 from symtensor.loop.control import Cond
 
 #: The events that the payload of a float32 can number. Those from `_GIVEN` on are NaN that the
 #: user supplied, so where the smallest number wins, a NaN that was computed takes the blame.
 _NONE, _GIVEN = 2**22 - 1, 2**21
-_MOVES = (Marker, Result, Where, Gather, Broadcast, Concatenate, Reshape, Slice, Transpose)
+_VIEWS = (Broadcast, Reshape, Slice, Transpose, Windows)
+_MOVES = (Marker, Result, Where, Gather, Concatenate, *_VIEWS)
 _POINTWISE = ("cast", "real", "imag", "conj", "modulus", "from_parts", "log_sigmoid")
 
 
@@ -155,7 +157,7 @@ class _Replay(Evaluation):
         if isinstance(op, Matmul):
             rows = events[0].min(-1, initial=_NONE, keepdims=True)
             return np.minimum(rows, events[1].min(-2, initial=_NONE, keepdims=True))
-        if isinstance(op, Scatter | SliceUpdate):
+        if isinstance(op, Scatter | SliceUpdate | OverlapAdd):
             # Moves and additions keep a payload, and a NaN that an addition makes has none.
             return np.where(_events(value) == 0, _NONE, _events(value))
         if isinstance(op, Elementwise) or op.name in _POINTWISE:

@@ -125,3 +125,10 @@ def test_pdb_steps_through_the_source_that_is_compiled():
     value, _ = debugger.runcall(f, [0.1, 0.1, 0.8], [1.0, 2.0])
     assert re.findall(r"-> var = omega.*\n\(Pdb\) (\d)", shown.getvalue()) == ["0", "1"]
     assert_allclose(value, 0.5 * (np.log(2.5) + 1 / 2.5 + np.log(2.2) + 4 / 2.2))
+
+
+def test_a_nan_keeps_its_culprit_through_windows():
+    x = st.vector("x", 4)
+    pooled = st.nn.sum_pool(st.sqrt(x), (2,))
+    headline, _ = complaint([x], pooled[1], [-1.0, 1.0, 1.0, -4.0])
+    assert headline.startswith("sqrt(-4.0) gave NaN")
