@@ -129,6 +129,6 @@ def test_pdb_steps_through_the_source_that_is_compiled():
 
 def test_a_nan_keeps_its_culprit_through_windows():
     x = st.vector("x", 4)
-    pooled = st.nn.sum_pool(st.sqrt(x), (2,))
+    pooled = st.nn.sum_pool(st.concatenate([st.log(x[:2]), st.sqrt(x[2:])]), (2,))
     headline, _ = complaint([x], pooled[1], [-1.0, 1.0, 1.0, -4.0])
     assert headline.startswith("sqrt(-4.0) gave NaN")
