@@ -18,7 +18,7 @@ from symtensor.codegen.ir import For, Kernel, Load, Local, Output, Parallel, Pro
 from symtensor.codegen.patches import Piece, Pieces, coordinates, named
 from symtensor.codegen.scope import Scope, filling, grid
 from symtensor.expr.convolution import LEADING, Convolution, Factor, Sizes
-from symtensor.expr.dtypes import INT64
+from symtensor.expr.dtypes import FLOAT64, INT64
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.rewrite import Rewriter, inherit
@@ -30,6 +30,7 @@ from symtensor.expr.size import (
     count,
     estimate,
     floor_divide,
+    is_at_least,
     maximum,
     minimum,
 )
@@ -38,6 +39,8 @@ from symtensor.expr.size import (
 _MOST_PARTS, _FEWEST_PARTS, _PARTS_ELEMENTS = 16, 2, 2**20
 #: How many sums a kernel keeps in registers.
 _MOST_SUMS = 12
+#: A longer sum, or one of unknown length, accumulates in float64. Lanes share its terms.
+_SHORT_SUM = 2**13
 #: Channels are shared out until there are this many jobs, or a product has this few rows.
 _ENOUGH_JOBS, _FEWEST_ROWS = 8, 64
 
@@ -189,14 +192,16 @@ class _Lowering:
         while not isinstance(n := count(sizes.taps[apart:]), int) or n > _MOST_SUMS:
             apart += 1
         shape = (sizes.samples, sizes.groups, sizes.outputs, *sizes.taps)
-        partials = views.whole(self.scope.buffer(f"{self.name}_parts", self.dtype, shape))
+        dtype = self.dtype if is_at_least(_SHORT_SUM, count(sizes.counts)) else FLOAT64
+        partials = views.whole(self.scope.buffer(f"{self.name}_parts", dtype, shape))
         axes, index = grid((*shape[: LEADING + apart], *sizes.counts))
         own, taps, position = index[:LEADING], index[LEADING : -self.rank], index[-self.rank :]
         over = tuple(axis for axis, _ in axes if axis.dim in position)
         delta, outputs = _element(self.y, [*own, *position]), []
         for last in np.ndindex(*sizes.taps[apart:]):  # type: ignore[arg-type]
             seen = _element(self.windows, [*own[:2], 0, *position, *taps, *last])
-            place, term = views.indexed(partials, [*own, *taps, *last]), _product([seen, delta])
+            term = values.converted(_product([seen, delta]), dtype)
+            place = views.indexed(partials, [*own, *taps, *last])
             outputs.append(Output(place, term, "sum" if over else None, over))
         self.scope.block.append(Kernel(axes, [], outputs, self.title, self.origin))
         self._sum_parts(partials, self._filter_as(shape[1:]))
@@ -252,7 +257,7 @@ class _Lowering:
     def _sum_parts(self, partials: View, target: View) -> None:
         axes, index = grid(target.shape)
         part = Local("part", INT64)
-        term = _element(partials, [part.dim, *index])
+        term = values.converted(_element(partials, [part.dim, *index]), self.dtype)
         output = Output(views.indexed(target, index), term, "sum", (part,))
         axes.append((part, partials.shape[0]))
         self.scope.block.append(Kernel(axes, [], [output], self.title, self.origin))

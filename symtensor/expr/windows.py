@@ -69,7 +69,8 @@ class Sliding:
         places, periods = self.view(total, windows.shape), self.periods()
         passes = [-(-n // p) for n, p in zip(self.taps(windows.shape), periods, strict=True)]
         for phase in np.ndindex(*passes):  # type: ignore[arg-type]
-            taps = (..., *(slice(i * p, (i + 1) * p) for i, p in zip(phase, periods, strict=True)))
+            runs = (slice(i * p, (i + 1) * p) for i, p in zip(phase, periods, strict=True))
+            taps: Any = (..., *runs)
             places[taps] += windows[taps]
 
     def after_new_axis(self) -> Sliding:

@@ -161,7 +161,8 @@ def sum_pool(
 
 def _window_sizes(pool: _Pool, with_padding: bool) -> list[Any]:
     """For each pooled axis, how many taps of each window count."""
-    asked, sizes = pool.asked, []
+    asked = pool.asked
+    sizes: list[Any] = []
     for i, number in enumerate(pool.geometry.counts):
         low = 0 if with_padding else asked.pads[i][0]
         high = asked.padded_extents[i] if with_padding else low + asked.extents[i]

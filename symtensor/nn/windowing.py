@@ -11,7 +11,7 @@ from symtensor.expr.arranging import as_dim
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import Slice, SliceUpdate, filled
-from symtensor.expr.size import Dim, Shape, Size, floor_divide, maximum
+from symtensor.expr.size import Dim, Shape, Size, floor_divide, is_at_least, maximum
 from symtensor.expr.windows import Sliding, Windows, span, window_count
 from symtensor.library.arguments import requiring
 
@@ -77,8 +77,9 @@ def halves(total: Dim) -> tuple[Dim, Dim]:
 
 
 def _same_padding(extent: Dim, size: Dim, step: int, dilation: int) -> tuple[Dim, Dim]:
-    total = floor_divide(extent - 1, step) * step + span(size, dilation) - extent
-    return halves(total if step == 1 else maximum(total, 0))
+    width = span(size, dilation)
+    total = floor_divide(extent - 1, step) * step + width - extent
+    return halves(total if step == 1 or is_at_least(width, step) else maximum(total, 0))
 
 
 class Geometry(NamedTuple):

@@ -108,6 +108,14 @@ def test_compiled_at_size(number, dtype, named):
     check(arrays, options, False, "numba", named, 1e-5 if dtype == "float32" else 1e-12)
 
 
+@pytest.mark.slow
+def test_a_long_depthwise_gradient_stays_accurate():
+    x, w = st.tensor("x", (1, 1, "T"), "float32"), st.tensor("w", (1, 1, 2), "float32")
+    values = {x: np.full((1, 1, 4_000_001), 0.1, "float32"), w: np.ones(w.shape, "float32")}
+    d_w = evaluate(values, st.grad(st.nn.conv(x, w).sum(), w), "numba")
+    assert_close(d_w, np.full(w.shape, 400_000, "float32"), 1e-6)
+
+
 def test_large_batches_need_little_memory_and_threads_change_nothing(monkeypatch):
     x, w = st.tensor("x", ("N", 8, 24, 24), "float32"), st.tensor("w", (8, 8, 5, 5), "float32")
     f = st.function([x, w], st.grad(st.nn.conv(x, w).sum(), w))

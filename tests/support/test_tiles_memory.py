@@ -90,6 +90,24 @@ def run(x, copy, backwards, padded, filled, step):
         np.testing.assert_array_equal(filled[: n + spare], [*x, *[x[0]] * spare])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "lanes", "stride"),
+    [(np.float32, "LANES32", 2), (np.float64, "LANES32", 3), (np.int32, "LANES32", 4)],
+)
+def test_close_lanes_read_nothing_past_the_last(dtype, lanes, stride):
+    source = f"""
+def run(x, picked, n):
+    for i in range(0, n, {lanes}):
+        store_lanes(picked, i, load_lanes(x, {stride} * i, {lanes}, n - i, {stride}))
+    return {lanes}
+"""
+    run = function_of(source, "compiled")
+    for n in range(1, 35):
+        x, picked = at_the_end_of_memory(random((stride * (n - 1) + 1,), dtype)), np.ones(48, dtype)
+        spare = -n % run(x, picked, n)
+        np.testing.assert_array_equal(picked[: n + spare], [*x[::stride], *[0] * spare])
+
+
 @pytest.mark.parametrize("offset", [-1, 2])
 def test_the_plain_twin_checks_bounds(offset):
     with pytest.raises(IndexError, match="a buffer of 4"):
