@@ -11,12 +11,14 @@ import traceback
 import warnings
 from pathlib import Path
 
-from fuzz.checker import Disagreement, check
+from fuzz.checker import check
 from fuzz.generator import draw_program
+from fuzz.running import BACKENDS
 from fuzz.shrinking import shrink
+from fuzz.trial import Disagreement
 
 #: Seconds of processor time for one program.
-_PATIENCE = {"python": 4, "numba": 30}
+_PATIENCE = {"python": 4, "numba": 30, "emulated": 30}
 
 
 def kind_of(error):
@@ -66,7 +68,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first program's seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
-    parser.add_argument("--backend", choices=["python", "numba"], default="python")
+    parser.add_argument("--backend", choices=BACKENDS, default="python")
     parser.add_argument("--large", action="store_true", help="arrays big enough for threads")
     parser.add_argument("--shrink", type=int, default=1, help="failures of each kind to shrink")
     options = parser.parse_args()

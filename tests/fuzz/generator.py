@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 import numpy as np
-from fuzz import operations
+from fuzz import library, operations
 from fuzz.builder import BOOL, INT64, Builder, Unsuitable, require
 from fuzz.programs import Dim, Function, Program, Statement, tuple_of
 from fuzz.shrinking import without_dead_code
@@ -18,7 +18,7 @@ _AROUND_TILES = [63, 64, 65, 70, 127, 128, 129, 140]
 _LONG = [257, 300, 1023, 1030]
 _THREADED = [2049, 5000, 40_001]
 _DEEPEST = 3
-_MOST_LINES = (50, 24)
+_MOST_LINES = (50, 24, 12, 10)
 
 
 class Drawer(Builder):
@@ -28,6 +28,7 @@ class Drawer(Builder):
         # A few operations used often meet each other in more ways than all of them used once.
         share = self.one_of(0.8, 0.4, 0.2)
         weights = {op: w for op, w in operations.OPERATIONS.items() if self.chance(share)}
+        weights |= {op: w for op, w in library.OPERATIONS.items() if self.chance(0.15)}
         weights |= {operations.binary: 3, operations.tempting: 2 * extreme}
         self.simple = [op for op, weight in weights.items() for _ in range(weight)]
         self.control = [scan, scan, scan, scan, fori, while_loop, cond, vmap, vmap]
@@ -147,6 +148,13 @@ def history(b):
     b.emit(text, (Dim(0, f"?{length}"), *start.shape), start.dtype, True)
 
 
+def last_row(b):
+    """The last row of a history, which has none if its loop takes no steps."""
+    history(b)
+    rows = b.visible[-1]
+    return b.emit(f"{rows}[-1]", rows.shape[1:], rows.dtype)
+
+
 def fori(b):
     init, lower = b.starts(), b.between(0, 2)
     upper = b.small_count(5) if b.chance(0.5) else b.between(0, 5)
@@ -239,7 +247,7 @@ def _draw_dtypes(random):
 def draw_program(random, large=False):
     """A well-typed program. With `large`, its arrays are big enough to be given to threads."""
     b = Drawer(random, _draw_dims(random, large), _draw_dtypes(random), 400_000 if large else 1500)
-    order = b.one_of(0, 0, 1, 1, 1, 2)
+    order = b.one_of(0, 0, 0, 1, 1, 1, 1, 2, 4)
     extreme = b.chance(0.15 if order else 0.3)
     b.choose_operations(extreme)
     b.visible += [b.new_input(b.any_shape(), b.one_of(*b.dtypes)) for _ in range(2)]
@@ -252,6 +260,8 @@ def draw_program(random, large=False):
     used = set().union(*(statement.names_used() for statement in b.statements))
     outputs = [x for x in b.visible[2:] if x.name not in used and not b.chance(0.15)][-5:]
     outputs += [b.recent(b.visible) for _ in range(b.between(0 if outputs else 1, 2))]
+    if b.chance(0.03):
+        outputs += filter(None, [b.attempt([last_row])])
     program = Program(
         tuple(b.inputs),
         tuple(b.statements),
@@ -261,6 +271,8 @@ def draw_program(random, large=False):
         wrt=frozenset(item.value.name for item in b.inputs if not b.chance(0.2)),
         forward_mode=b.chance(0.15),
         extreme=extreme,
+        zeros=b.chance(0.1),
+        also=b.one_of(*[None] * 8, "updates", "sizes"),
         thresholds={} if large else draw_thresholds(random),
     )
     program = without_dead_code(program)

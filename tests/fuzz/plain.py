@@ -1,6 +1,14 @@
 """What a program means: NumPy, with Python loops. Nothing here imports symtensor."""
 
+import contextlib
+from types import SimpleNamespace
+
 import numpy as np
+import scipy.linalg
+
+linalg = SimpleNamespace(**vars(np.linalg), expm=scipy.linalg.expm)
+#: What happens to a carry where a scan cuts its gradient.
+_at_cuts = [lambda carry: carry]
 
 
 def __getattr__(name):
@@ -21,6 +29,60 @@ def logsumexp(x, axis, keepdims):
 def softmax(x, axis):
     weights = np.exp(x - x.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
+
+
+def argsort(x, axis):
+    return np.argsort(x, axis, kind="stable")
+
+
+def _taps(x, kernel, stride, padding, dilation, filling):
+    """For each place in a kernel, that place and what it reads from `x` in all windows."""
+    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(kernel), constant_values=filling)
+    for place in np.ndindex(*kernel):
+        spans = zip(place, kernel, x.shape[2:], strict=True)
+        index = [slice(i * dilation, n - (k - 1 - i) * dilation, stride) for i, k, n in spans]
+        yield place, x[:, :, *index]
+
+
+def _conv(x, w, stride, padding, dilation, groups):
+    total = 0
+    for place, read in _taps(x, w.shape[2:], stride, padding, dilation, 0):
+        pairs = zip(np.split(read, groups, 1), np.split(w[:, :, *place], groups), strict=True)
+        total += np.concatenate([np.einsum("nc...,oc->no...", *pair) for pair in pairs], 1)
+    return total
+
+
+def _pooling(combine, filling):
+    def pool(x, kernel, stride, padding):
+        return combine([read for _, read in _taps(x, kernel, stride, padding, 1, filling)], 0)
+
+    return pool
+
+
+nn = SimpleNamespace(conv=_conv, max_pool=_pooling(np.max, -np.inf), sum_pool=_pooling(np.sum, 0))
+
+
+@contextlib.contextmanager
+def _cutting(action):
+    _at_cuts.append(action)
+    try:
+        yield
+    finally:
+        _at_cuts.pop()
+
+
+@contextlib.contextmanager
+def cuts_recorded():
+    """Yields a list that receives the carries at which scans cut their gradients."""
+    carries = []
+    with _cutting(lambda carry: carries.append(carry) or carry):
+        yield carries
+
+
+def cuts_replayed(carries):
+    """Holds those carries fixed, so that finite differences give the truncated gradient."""
+    remaining = iter(carries)
+    return _cutting(lambda carry: next(remaining, carry))
 
 
 class At:
@@ -58,7 +120,9 @@ def _blank_rows(arrays):
 def scan(step, init, xs, length=None, reverse=False, checkpoint=None, truncate=None):
     steps = range(len(xs[0]) if xs else length)
     carry, ys = init, [None] * len(steps)
-    for t in reversed(steps) if reverse else steps:
+    for done, t in enumerate(reversed(steps) if reverse else steps):
+        if truncate and done and done % truncate == 0:
+            carry = _at_cuts[-1](carry)
         carry, ys[t] = step(carry, tuple(x[t] for x in xs or ()))
     return carry, _stacked(ys, lambda: step(init, _blank_rows(xs or ()))[1])
 

@@ -54,7 +54,7 @@ class Input:
     bound: int | None = None
     is_constant: bool = False
 
-    def array(self, seed, extreme):
+    def array(self, seed, extreme, zeros):
         rng = np.random.default_rng([seed, int(self.value.name[1:])])
         shape, dtype = [dim.size for dim in self.value.shape], self.value.dtype
         if self.bound is not None:
@@ -65,6 +65,7 @@ class Input:
             return np.asarray(rng.normal(size=shape) + 1j * rng.normal(size=shape), dtype)
         if dtype.kind == "f":
             usual, special = rng.normal(size=shape), _SPECIAL_FLOATS
+            usual = np.where(rng.random(shape) < 0.3, 0, usual) if zeros else usual
         else:
             usual = rng.integers(-4 if dtype.kind == "i" else 0, 5, shape)
             special = [np.iinfo(dtype).min, np.iinfo(dtype).max]
@@ -116,11 +117,15 @@ class Program:
     forward_mode: bool = False
     #: Whether the arguments hold NaN, infinities and the limits of the integers.
     extreme: bool = False
+    #: Whether many of the floats are exactly zero.
+    zeros: bool = False
+    #: A further check from `calls.py`: "updates" or "sizes".
+    also: str | None = None
     #: The compiler's thresholds that are changed for this program.
     thresholds: dict[str, int] = field(default_factory=dict)
 
     def arrays(self):
-        return [item.array(self.seed, self.extreme) for item in self.inputs]
+        return [item.array(self.seed, self.extreme, self.zeros) for item in self.inputs]
 
     def source(self, jitter=False):
         """The text of `model`. With `jitter`, each rounded result passes through `jitter`."""
@@ -136,7 +141,8 @@ class Program:
             lines.append(f"# {item.value}: {kind}{item.value.dtype}[{', '.join(dims)}]")
         wrt = [item.value.name for item in self.inputs if item.value.name in self.wrt]
         lines.append(f"# order={self.order} {wrt=} forward_mode={self.forward_mode}")
-        lines.append(f"# extreme={self.extreme} thresholds={self.thresholds}")
+        lines.append(f"# extreme={self.extreme} zeros={self.zeros} also={self.also}")
+        lines.append(f"# thresholds={self.thresholds}")
         return "\n".join([*lines, self.source()])
 
     __repr__ = __str__

@@ -6,9 +6,10 @@ import random
 import re
 
 import pytest
-from fuzz.checker import Disagreement, check
+from fuzz.checker import check
 from fuzz.generator import draw_program
 from fuzz.shrinking import shrink
+from fuzz.trial import Disagreement
 
 from symtensor.backprop import registry, reversal
 from symtensor.codegen import fusion

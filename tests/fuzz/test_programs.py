@@ -1,6 +1,7 @@
 """Random programs mean the same to NumPy, to the reference evaluator and to emitted source."""
 
 import random
+import shutil
 
 import hypothesis
 import pytest
@@ -30,3 +31,10 @@ def test_programs_drawn_from_seeds(first):
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_compiled_programs(seed):
     check(draw_program(random.Random(seed)), ["numba"])
+
+
+@pytest.mark.cuda_host
+@pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+@pytest.mark.parametrize("seed", range(106, 116))
+def test_programs_as_cuda(seed):
+    check(draw_program(random.Random(seed)), ["emulated"])

@@ -1,5 +1,6 @@
 """The generator reaches each kind of program that has gone wrong in other compilers."""
 
+import functools
 import random
 import re
 
@@ -32,15 +33,31 @@ _KINDS = {
     "floor division": r"v\d+ // v\d+",
     "ties in a maximum": r"order=[12].*xp.maximum\((v\d+), \1\)",
     "products": r"order=[12].*xp.prod",
+    "products with zeros": r"order=[12].*zeros=True.*prod",
     "determinants": r"order=[12].*linalg.det",
+    "singular determinants": r"order=[12].*linalg.det\(xp.sin",
+    "repeated eigenvalues": r"order=[12].*linalg.eigh",
+    "the last row of no steps": r"length=v\d+\)\[1\]\[0\]\n[^\n]*\[-1\]",
+    "a fourth derivative through a scan": r"order=4.*xp.scan",
+    "a logsumexp of nothing but -inf": r"order=[12].*logsumexp[^\n]*-xp.inf",
+    "masked pairwise distances": r"order=[12].*< 0.3, 0, 1 / xp.sqrt",
+    "powers at zero": r"order=[12].*zeros=True.*\*\* xp.arange",
+    "the norm of zeros": r"order=[12].*zeros=True.*linalg.norm",
+    "a column against a row": r"order=[12].*\[\.\.\., None\] - v",
+    "a named size of 1 against another": r"=[2-9][,\]].*also=sizes",
+    "updates of shared state": r"also=updates",
+    "a grouped, strided convolution": r"order=[12].*stride=[23][^\n]*groups=[2-9]",
+    "a dilated convolution": r"order=[12].*dilation=2",
+    "ties in a padded pool": r"order=[12].*zeros=True.*max_pool[^\n]*padding=[12]",
+    "a long float32 sum": r"float32\[[^\n]*40001.*sum",
 }
 
 
-@pytest.fixture(scope="module")
-def texts():
-    return [str(draw_program(random.Random(seed))) for seed in range(1500)]
+@functools.cache
+def text_of(seed):
+    return str(draw_program(random.Random(seed), large=seed % 10 == 0))
 
 
 @pytest.mark.parametrize("kind", _KINDS)
-def test_the_generator_reaches(kind, texts):
-    assert any(re.search(_KINDS[kind], text, re.DOTALL) for text in texts)
+def test_the_generator_reaches(kind):
+    assert any(re.search(_KINDS[kind], text_of(seed), re.DOTALL) for seed in range(6000))
