@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import axis_of
+from symtensor.expr.arranging import as_dim, axis_of
 from symtensor.expr.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize, stop_gradient
@@ -48,11 +48,11 @@ def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
 
 def _population(a: Any, name: str, axis: int) -> tuple[Expr | None, Dim]:
     """The array to pick from, or None if it is a size that stands for a range, and its length."""
-    x = None if isinstance(a, str) else as_expr(a)
-    if x is None or not x.shape:
-        is_fixed = x is not None and x.dtype.kind in "iu" and known_value(x) is not None
-        return None, as_size(int(known_value(x)) if is_fixed else a, name)[0]
-    return x, x.shape[axis_of(x, axis)]
+    x = as_expr(as_dim(a) if isinstance(a, str) else a)
+    if x.shape:
+        return x, x.shape[axis_of(x, axis)]
+    fixed = known_value(x)
+    return None, as_size(x if fixed is None else fixed.item(), name)[0]
 
 
 def _shuffled_range(key: Expr, length: Dim) -> Expr:

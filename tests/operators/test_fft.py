@@ -73,7 +73,7 @@ def test_in_a_loop_on_cuda(cupy, monkeypatch, placement, n):  # noqa: F811
 
 def test_short_rows_in_a_loop_take_one_launch(emulated):  # noqa: F811
     arguments = normal(0, 2, 30), normal(1, 3)
-    events = counted(check(*filtered_in_a_loop("rows", 30), arguments), *arguments)
+    events = counted(check(*filtered_in_a_loop(2, 30), arguments), *arguments)
     assert (events["launch"], events["library"]) == (1, 0)
 
 
