@@ -23,11 +23,10 @@ POINTS = np.array([0.23, 0.57, 0.81]), np.array([0.71, 0.17, 0.33])
 SHIFTS = {"arccosh": 1.0}
 #: Rows that have no gradient because they take no floats.
 INTEGER_ROWS = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"}
-INTEGER_ROWS |= {"threefry"}
 
 
 def float_rows():
-    return [row for name, row in TABLE.items() if name not in INTEGER_ROWS]
+    return [row for name, row in TABLE.items() if name not in {*INTEGER_ROWS, "threefry"}]
 
 
 def plain_function(row):
