@@ -1,0 +1,122 @@
+"""Layers, losses and metrics, as functions of expressions."""
+
+from symtensor.nn.activations import (
+    concat_elu,
+    concat_relu,
+    elu,
+    gelu,
+    hardsigmoid,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    silu,
+    softsign,
+    tanhshrink,
+)
+from symtensor.nn.classification import (
+    accuracy,
+    binary_error,
+    confusion_matrix,
+    cross_entropy,
+    nll_loss,
+    topk_error,
+)
+from symtensor.nn.convolutions import conv, conv_transpose, fold, unfold
+from symtensor.nn.dense import embedding, linear, one_hot
+from symtensor.nn.dropping import dropout
+from symtensor.nn.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    epsilon_insensitive_loss,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+)
+from symtensor.nn.normalising import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    mean_subtraction,
+    standardize,
+)
+from symtensor.nn.packing import pack_padded_sequence, pad_packed_sequence
+from symtensor.nn.pooling import adaptive_avg_pool, avg_pool, max_pool, sum_pool, unpool
+from symtensor.nn.ranking import keep_topk, topk
+from symtensor.nn.recurrent import gru, lstm, rnn
+from symtensor.nn.sampled_convolutions import adaptive_separable_conv, deform_conv
+from symtensor.nn.scaling import normalize, spectral_norm, weight_norm
+from symtensor.nn.shaping import clip_grad_norm, clip_grad_value, topk_grad, vat_noise
+
+__all__ = [
+    "accuracy",
+    "adaptive_avg_pool",
+    "adaptive_separable_conv",
+    "avg_pool",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "binary_error",
+    "clip_grad_norm",
+    "clip_grad_value",
+    "concat_elu",
+    "concat_relu",
+    "confusion_matrix",
+    "conv",
+    "conv_transpose",
+    "cross_entropy",
+    "deform_conv",
+    "dropout",
+    "elu",
+    "embedding",
+    "epsilon_insensitive_loss",
+    "fold",
+    "gelu",
+    "group_norm",
+    "gru",
+    "hardsigmoid",
+    "hardtanh",
+    "huber_loss",
+    "instance_norm",
+    "keep_topk",
+    "kl_div",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "logsigmoid",
+    "lstm",
+    "max_pool",
+    "mean_subtraction",
+    "mish",
+    "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pack_padded_sequence",
+    "pad_packed_sequence",
+    "prelu",
+    "relu",
+    "relu6",
+    "rnn",
+    "selu",
+    "silu",
+    "softsign",
+    "spectral_norm",
+    "standardize",
+    "sum_pool",
+    "tanhshrink",
+    "topk",
+    "topk_error",
+    "topk_grad",
+    "unfold",
+    "unpool",
+    "vat_noise",
+    "weight_norm",
+]
