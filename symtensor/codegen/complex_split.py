@@ -16,6 +16,7 @@ import numpy as np
 
 from symtensor.codegen import complex_linalg
 from symtensor.codegen.complex_maths import FORMULAS, Parts, modulus
+from symtensor.codegen.prepare import one_matrix_at_a_time
 from symtensor.expr.complex_parts import (
     Conj,
     FromParts,
@@ -40,7 +41,7 @@ from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast, cast
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.routines import StackedOp
+from symtensor.expr.routines import MatrixFormula, StackedOp
 from symtensor.expr.shapes import (
     Broadcast,
     Concatenate,
@@ -165,6 +166,8 @@ def _in_other_ops(node: Expr) -> Expr | None:
         return complex_linalg.det_sign(*node.inputs)
     if isinstance(node.op, Reduce) and node.op.kind == "prod":
         return complex_linalg.product(node.op, *node.inputs)
+    if isinstance(node.op, MatrixFormula) and node.ndim > 2:
+        return one_matrix_at_a_time(node)
     return node.op.expand(*node.inputs)
 
 

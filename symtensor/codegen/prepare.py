@@ -13,6 +13,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul, term_factors
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import Reduce
+from symtensor.expr.routines import MatrixFormula
 from symtensor.expr.shapes import Concatenate, reshaped
 from symtensor.expr.simplify import simplify
 from symtensor.expr.size import count
@@ -30,9 +31,9 @@ def prepare(roots: Sequence[Expr]) -> list[Expr]:
 
 def _expansion(x: Expr) -> Expr | None:
     if isinstance(x.op, Matmul):
-        return _as_sum_of_terms(x) if _is_better_as_sum(x) else _one_matrix_at_a_time(x)
-    if isinstance(x.op, FACTORISATIONS):
-        return _one_matrix_at_a_time(x)
+        return _as_sum_of_terms(x) if _is_better_as_sum(x) else one_matrix_at_a_time(x)
+    if isinstance(x.op, FACTORISATIONS | MatrixFormula):
+        return one_matrix_at_a_time(x)
     if isinstance(x.op, POINTWISE) and x.ndim == 1:
         return _element_by_element(x)
     if isinstance(x.op, Reduce) and x.op.kind == "sum" and x.dtype == FLOAT32:
@@ -67,7 +68,8 @@ def _as_sum_of_terms(x: Expr) -> Expr:
     return Reduce("max" if x.dtype.kind == "b" else "sum", (x.ndim - 1,))(left * right)
 
 
-def _one_matrix_at_a_time(x: Expr) -> Expr | None:
+def one_matrix_at_a_time(x: Expr) -> Expr | None:
+    """A node of stacks as a loop over their first axis, or None for one of single matrices."""
     first = x.inputs[0]
     if first.ndim == 2:
         return None

@@ -202,7 +202,7 @@ class Expr(Node):
     sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
     var, std = _method("var"), _method("std")
     max, min = _method("max"), _method("min")
-    argmax, argmin = _method("argmax"), _method("argmin")
+    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
     any, all = _method("any"), _method("all")
     cumsum, cumprod = _method("cumsum"), _method("cumprod")
     ravel = flatten = _method("ravel")

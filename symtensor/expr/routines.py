@@ -1,4 +1,4 @@
-"""Primitives that each target runs as a routine over whole arrays, and the one that sorts."""
+"""The kinds of primitive that solve a stack of problems, and the one that sorts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from symtensor.expr.op import Op, Type
 
 @dataclass(frozen=True)
 class StackedOp(Op):
-    """A function of the last `rank` axes of one array, whose other axes are a stack of problems."""
+    """A function of the last `rank` axes of one array, which each target runs as a routine."""
 
     @property
     def rank(self) -> int:
@@ -30,6 +30,17 @@ class StackedOp(Op):
     def stack_rank(self, x: Expr) -> int:
         """How many leading axes of the operand `x`, and of the result, make up the stack."""
         return x.ndim - self.rank
+
+
+@dataclass(frozen=True)
+class MatrixFormula(Op):
+    """A function of square matrices of one type, which `expand` spells out for single ones.
+
+    A stack stays one node until lowering, so that loops over a batch can be split by rows.
+    """
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
 
 
 @dataclass(frozen=True)

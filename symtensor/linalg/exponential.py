@@ -6,9 +6,9 @@ number depends on the data, are never reversed and keep no history.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,21 @@ import numpy as np
 from symtensor.expr import maths
 from symtensor.expr.arranging import concatenate
 from symtensor.expr.complex_parts import part_dtype
-from symtensor.expr.dtypes import INT64
+from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.elementwise import where
 from symtensor.expr.factorisations import Solve, identity_like
+from symtensor.expr.leaves import tensor
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Sweep
 from symtensor.expr.products import adjoint
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import Reduce, inexact
+from symtensor.expr.routines import MatrixFormula
 from symtensor.expr.shapes import reshaped, slice_axis, zeros_of
-from symtensor.expr.size import count
 from symtensor.linalg.solving import square_matrices
-from symtensor.loop.scan import fori_loop, scan
+from symtensor.loop.scan import fori_loop
+from symtensor.runtime.function import function
 
 #: By the size of a float: the approximant's degree, and the norm up to which it and its
 #: derivative are exact to rounding.
@@ -44,36 +46,30 @@ def expm(A: Any) -> Expr:
     return Expm()(square_matrices(reshaped(x, (1, 1)) if x.ndim < 2 and x.size == 1 else x, "expm"))
 
 
-@dataclass(frozen=True)
-class Expm(Op):
+class Expm(MatrixFormula):
     """The exponential of matrices; with a second input, its derivative in that direction."""
 
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
-
     def evaluate(self, node: Expr, *values: Any) -> Any:
-        from scipy import linalg
-
-        result = np.full(values[0].shape, np.nan, node.dtype)
+        result, one = np.empty(values[0].shape, node.dtype), _reference(node.dtype, len(values))
         for at in np.ndindex(result.shape[:-2]) if result.size else ():
-            a, *change = (value[at].astype(np.result_type(value, float)) for value in values)
-            if all(np.isfinite(x).all() for x in (a, *change)):
-                result[at] = linalg.expm_frechet(a, *change)[1] if change else linalg.expm(a)
+            result[at] = one(*(value[at] for value in values))
         return result
 
-    def expand(self, *inputs: Expr) -> Expr:
-        shape = inputs[0].shape
-        if len(shape) == 2:
-            return _exponential(inputs)[-1]
-        stack = tuple(reshaped(x, (count(shape[:-2]), *shape[-2:])) for x in inputs)
-        _, results = scan(lambda _, one: (None, _exponential(one)[-1]), None, stack, name="expm")
-        return reshaped(results, shape)
+    def expand(self, *inputs: Expr) -> Expr | None:
+        return _exponential(inputs)[-1] if inputs[0].ndim == 2 else None
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         a, *change = node.inputs
         sweep.push_gradient_to(node.inputs[-1], self(adjoint(a), delta))
         if change and sweep.wants(a):
             sweep.push_gradient_to(a, _second_derivative(adjoint(a), adjoint(change[0]), delta))
+
+
+@functools.cache
+def _reference(dtype: DType, operands: int) -> Callable[..., Any]:
+    """The expansion, uncompiled. SciPy's derivative loses all digits far from normal matrices."""
+    jet = tuple(tensor(name, ("n", "n"), dtype) for name in ("a", "change")[:operands])
+    return function(jet, _exponential(jet)[-1], backend="numpy")
 
 
 def _second_derivative(a: Expr, first: Expr, second: Expr) -> Expr:
@@ -95,9 +91,9 @@ def _times(a: Jet, b: Jet) -> Jet:
     return (a[0] @ b[0], *(a[0] @ y + x @ b[0] for x, y in zip(a[1:], b[1:], strict=True)))
 
 
-def _each(function: Callable[..., Expr], *jets: Jet) -> Jet:
+def _each(linear: Callable[..., Expr], *jets: Jet) -> Jet:
     """A linear function of jets."""
-    return tuple(map(function, *jets))
+    return tuple(map(linear, *jets))
 
 
 def _squarings(a: Expr, reach: float) -> Expr:
@@ -110,13 +106,20 @@ def _squarings(a: Expr, reach: float) -> Expr:
     norm = Reduce("max", (0,))(sizes.sum(0))
     shares = sizes / norm
     fourth = shares.sum(0) @ shares @ shares @ shares
-    least = float(np.finfo(norm.dtype).tiny)
-    logs = (
-        maths.log2(Reduce("max", (0,))(sums) + least) / power
-        for power, sums in ((4, fourth), (5, fourth @ shares))
-    )
-    needed = maths.ceil(maths.log2(norm / reach) + maths.maximum(*logs))
+    growth = Reduce("max", (0,))(fourth) + float(np.finfo(norm.dtype).tiny)
+    needed = maths.ceil(maths.log2(norm / reach) + maths.log2(growth) / 4)
     return where(maths.isfinite(needed) & (needed > 0), needed, 0)
+
+
+def _solved(a: Expr, b: Expr) -> Expr:
+    """A solution, refined once.
+
+    Pivoting leaves rounding errors where a triangular result has zeros, and squaring multiplies
+    them by the large entries opposite.
+    """
+    solve = Solve(raises=False)
+    rough = solve(a, b)
+    return rough + solve(a, b - a @ rough)
 
 
 def _pade(a: Jet, degree: int) -> Jet:
@@ -135,10 +138,10 @@ def _pade(a: Jet, degree: int) -> Jet:
         return (total[0] + constant * identity_like(a[0]), *total[1:])
 
     even, odd = in_even_powers(*weights[::2]), _times(a, in_even_powers(*weights[1::2]))
-    below, solve = _each(maths.subtract, even, odd), Solve(raises=False)
+    below = _each(maths.subtract, even, odd)
     # (even + odd) / (even - odd) is 1 + 2 * ratio, which loses nothing of a small matrix.
-    ratio = solve(below[0], odd[0])
-    changes = (solve(below[0], x - y @ ratio) for x, y in zip(odd[1:], below[1:], strict=True))
+    ratio = _solved(below[0], odd[0])
+    changes = (_solved(below[0], x - y @ ratio) for x, y in zip(odd[1:], below[1:], strict=True))
     return (2 * ratio + identity_like(ratio), *(2 * x for x in changes))
 
 

@@ -77,7 +77,7 @@ def test_a_loop_of_small_routines_is_one_kernel(emulated):
     xs = st.tensor("xs", (64, "T", 3, 3))
 
     def step(h, x):
-        return st.sort(st.linalg.expm(x) @ st.linalg.eigvalsh(x * h) / 9), None
+        return st.linalg.expm(x) @ st.linalg.eigvalsh(x * h) / 9 + st.argsort(h), None
 
     last = st.vmap(lambda series: st.scan(step, st.ones(3), series)[0])(xs)
     f = check([xs], last, [normal(0, 64, 2, 3, 3)])

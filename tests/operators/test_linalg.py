@@ -1,5 +1,6 @@
 """Decompositions and what is built on them, at the extremes that cases_linalg.py leaves out."""
 
+import math
 import runpy
 
 import numba
@@ -181,6 +182,18 @@ def test_expm_at_large_norms(backend, dtype, tolerance):
     a = st.tensor("a", ("count", 2, 2), dtype)
     found = evaluate({a: data}, linalg.expm(a), backend)
     np.testing.assert_allclose(found, wanted, tolerance, strict=True)
+
+
+def test_expm_of_triangles_with_large_entries(backend):
+    """For x I + N with N nilpotent, the series is a finite sum."""
+    nilpotent, a = np.triu(normal(0, 4, 4), 1) * 1e6, st.matrix("a", 4, 4)
+    terms = (np.linalg.matrix_power(nilpotent, k) / math.factorial(k) for k in range(4))
+    data, wanted = nilpotent + 0.7 * np.eye(4), np.exp(0.7) * sum(terms)
+    y = linalg.expm(a)
+    f = st.function([a], [y, st.grad(st.trace(y), a)], backend=backend)
+    for x, expected in ((data, wanted), (data.T, wanted.T)):
+        for found in (f(x)[0], f(x)[1].T):
+            np.testing.assert_allclose(found, expected, 0, 1e-10 * np.abs(wanted).max())
 
 
 def test_expm_in_a_scan_keeps_no_history_of_its_squarings():

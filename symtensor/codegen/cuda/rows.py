@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from symtensor.codegen.cuda.steps import guess
+from symtensor.codegen.stacked.recipes import recipe_for
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
+from symtensor.expr.routines import MatrixFormula, StackedOp
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.loop import Loop
 
@@ -29,8 +31,10 @@ def rows_per_block(loop: Loop, rows: Dim) -> int | None:
 
 
 def _is_small(x: Expr) -> bool:
-    work = guess(
-        x.size * x.inputs[0].shape[-1] if isinstance(x.op, Matmul | Factorisation) else x.size
-    )
+    if isinstance(x.op, StackedOp):
+        recipe = recipe_for(x.op, x.inputs[0].shape, x.inputs[0].dtype)
+        return recipe.suits_a_block and guess(x.size) <= _BLOCK_ELEMENTS
+    is_cubic = isinstance(x.op, Matmul | Factorisation | MatrixFormula)
+    work = guess(x.size * x.inputs[0].shape[-1] if is_cubic else x.size)
     shares_a_matrix = isinstance(x.op, Matmul) and not all(y.scope for y in x.inputs)
     return work <= (_ROW_PRODUCT if shares_a_matrix else _BLOCK_ELEMENTS)

@@ -9,9 +9,9 @@ import numpy as np
 
 from symtensor.codegen import ir, values, views
 from symtensor.codegen.scope import Scope
-from symtensor.codegen.stacked.recipes import RECIPES
+from symtensor.codegen.stacked.recipes import recipe_for
 from symtensor.expr import size as sizes
-from symtensor.expr.dtypes import INT64
+from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.node import Expr
 from symtensor.expr.routines import StackedOp
@@ -21,7 +21,7 @@ from symtensor.expr.size import Dim, count
 def lower_stacked(scope: Scope, x: Expr, op: StackedOp) -> None:
     (operand,), rank = x.inputs, op.stack_rank(x.inputs[0])
     source = scope.owner(operand).packed(operand, scope.view(operand))
-    recipe = RECIPES[type(op)](op.map_sizes(scope.dim), source.shape[rank:], operand.dtype)
+    recipe = recipe_for(op.map_sizes(scope.dim), source.shape, operand.dtype)
     out, source = (_as_rows(view, rank) for view in (scope.place(x), source))
     scope.block.append(ir.Stacked(recipe, out, source, x.origin))
     if isinstance(op, Factorisation) and op.raises:
@@ -35,12 +35,18 @@ def _as_rows(view: ir.View, rank: int) -> ir.View:
 
 def _fail_on_nan(scope: Scope, out: ir.View, message: str, x: Expr) -> None:
     """A routine fills the result of a problem that it cannot solve with NaN."""
-    row = ir.Local("row", INT64)
-    rows = out.shape[0] * sizes.minimum(out.shape[1], 1)
+    row, rows = ir.Local("row", INT64), out.shape[0] * sizes.minimum(out.shape[1], 1)
+    if rows == 0:
+        return
     first = ir.Load(views.indexed(out, [0 if rows == 1 else row.dim, 0]))
-    failure = scope.failure(np.linalg.LinAlgError, sizes.literal_text(message), [], x.origin)
-    test = ir.If(values.elementwise("isnan", first), [failure])
-    scope.block.append(test if rows == 1 else ir.For(row, rows, [test]))
+    failed = values.elementwise("isnan", first)
+    if rows != 1:
+        flag = scope.allocate("failed", BOOL, ())
+        any_row = ir.Output(flag, failed, "max", (row,))
+        scope.block.append(ir.Kernel([(row, rows)], [], [any_row], "failed", x.origin))
+        failed = ir.Load(flag)
+    text = sizes.literal_text(message)
+    scope.fail_if(failed, scope.failure(np.linalg.LinAlgError, text, [], x.origin))
 
 
 def with_scratch(

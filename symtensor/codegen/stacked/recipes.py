@@ -8,7 +8,7 @@ from typing import Any
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.codegen.stacked import decompositions, fourier
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.routines import Argsort
+from symtensor.expr.routines import Argsort, StackedOp
 from symtensor.expr.size import Shape, estimate
 
 #: One block sorts a row of up to this length, in shared memory.
@@ -33,3 +33,8 @@ RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {
     **decompositions.RECIPES,
     **fourier.RECIPES,
 }
+
+
+def recipe_for(op: StackedOp, shape: Shape, dtype: DType) -> Recipe:
+    """How to run an op on a stack of this shape and dtype."""
+    return RECIPES[type(op)](op, shape[len(shape) - op.rank :], dtype)
