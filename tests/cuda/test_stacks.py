@@ -72,6 +72,7 @@ def test_matrices_that_are_not_finite(cupy, side):
         st.function([a], outputs, backend="cupy")(data)
 
 
+@slow
 @pytest.mark.cuda_host
 def test_a_loop_of_small_routines_is_one_kernel(emulated):
     xs = st.tensor("xs", (64, "T", 3, 3))

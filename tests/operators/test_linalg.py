@@ -1,6 +1,7 @@
 """Decompositions and what is built on them, at the extremes that cases_linalg.py leaves out."""
 
 import math
+import operator
 import runpy
 
 import numba
@@ -208,11 +209,11 @@ def test_expm_in_a_scan_keeps_no_history_of_its_squarings():
     assert_close(gradient, times.sum() * scipy.linalg.expm_frechet(times.sum() * data.T, corner)[1])
 
 
-def test_routines_are_exported_and_called_from_njit(tmp_path):
+@pytest.mark.parametrize("name", ["sort", pytest.param("linalg.svdvals", marks=slow)])
+def test_routines_are_exported_and_called_from_njit(tmp_path, name):
     a, data = st.matrix("a"), normal(0, 4, 3)
-    f = st.function([a], st.sort(a, 0) * linalg.svdvals(a))
-    wanted = np.sort(data, 0) * np.linalg.svdvals(data)
-    inner = f.njit
+    f = st.function([a], operator.attrgetter(name)(st)(a))
+    inner, wanted = f.njit, operator.attrgetter(name)(np)(data)
     assert_close(numba.njit(lambda x: inner(x))(data), wanted)
     f.export(tmp_path / "model.py")
     assert_close(runpy.run_path(str(tmp_path / "model.py"))["main"](data), wanted)

@@ -1,5 +1,9 @@
 """The compiled sort at every length and extreme of its keys."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers import assert_close, assert_equal, evaluate, normal
@@ -31,6 +35,20 @@ def test_every_length(dtype):
         rows[0], rows[1], rows[2] = np.sort(rows[0]), np.sort(rows[1])[::-1], pool[-1]
         assert_equal(f(rows), np.argsort(rows, kind="stable"))
     assert f(np.zeros((0, 4), dtype)).shape == (0, 4)
+
+
+@pytest.mark.slow
+def test_a_cached_kernel_finds_its_routine_without_compiling(tmp_path):
+    code = (
+        "import sys, symtensor as st; x = st.vector('x');"
+        "print(st.function([x], st.argsort(x))([3, 1, 2]), 'scipy.linalg' in sys.modules)"
+    )
+    settings, entries = os.environ | {"SYMTENSOR_CACHE_DIR": str(tmp_path)}, []
+    for _ in range(2):
+        output = subprocess.check_output([sys.executable, "-c", code], env=settings, text=True)
+        assert output == "[1 2 0] False\n"
+        entries.append({path for path in tmp_path.rglob("*") if path.is_file()})
+    assert entries[0] == entries[1] != set()
 
 
 def test_nan_is_last_in_either_direction():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from symtensor.codegen.ir import Recipe, Scratch
@@ -53,4 +56,8 @@ def _for_qr(op: Qr, shape: Shape, dtype: DType) -> Recipe:
     return _recipe(op, (m, n), dtype, _BLOCK * n + 1, on_device=m * n + 1)
 
 
-RECIPES = {Eigh: _for_eigh, Svd: _for_svd, Qr: _for_qr}
+RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {
+    Eigh: _for_eigh,
+    Svd: _for_svd,
+    Qr: _for_qr,
+}

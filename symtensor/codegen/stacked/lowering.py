@@ -39,7 +39,7 @@ def _fail_on_nan(scope: Scope, out: ir.View, message: str, x: Expr) -> None:
     if rows == 0:
         return
     first = ir.Load(views.indexed(out, [0 if rows == 1 else row.dim, 0]))
-    failed = values.elementwise("isnan", first)
+    failed: ir.Value = values.elementwise("isnan", first)
     if rows != 1:
         flag = scope.allocate("failed", BOOL, ())
         any_row = ir.Output(flag, failed, "max", (row,))
