@@ -15,7 +15,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast
 from symtensor.expr.reductions import Reduce
-from symtensor.expr.routines import StackedOp
+from symtensor.expr.routines import MatrixFormula, StackedOp
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
 from symtensor.expr.size import count
 from symtensor.expr.windows import OverlapAdd, Windows
@@ -71,6 +71,8 @@ def axes_of(x: Expr) -> Axes | None:
     if isinstance(op, Matmul):
         return Axes([*stack, rows, columns], [[*stack, rows, inner], [*stack, inner, columns]])
     square, sides = [*stack, None, None], [*stack, None, columns]
+    if isinstance(op, MatrixFormula):
+        return Axes(square, [square] * len(x.inputs))
     if isinstance(op, Solve):
         return Axes(sides, [square, sides])
     return (
