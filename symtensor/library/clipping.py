@@ -13,7 +13,7 @@ import numpy as np
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import maximum
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
+from symtensor.expr.promotion import cast, to_dtype
 from symtensor.library.guards import choose
 from symtensor.library.pointwise import RootOfSquares, squared_modulus
 
@@ -28,6 +28,7 @@ def with_norm_limited(
     keepdims = axis is not None
     peaks = [abs(stop_gradient(x)).max(axis, keepdims=keepdims, initial=0) for x in parts]
     peak = functools.reduce(maximum, peaks)
+    limit = to_dtype(limit, peak.dtype)
     unit = maximum(peak, np.finfo(peak.dtype).tiny)
     squares = (squared_modulus(x / unit).sum(axis, keepdims=keepdims) for x in parts)
     norm = RootOfSquares()(functools.reduce(operator.add, squares))

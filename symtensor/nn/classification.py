@@ -9,10 +9,10 @@ from symtensor.expr.arranging import axis_of, expand_dims
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota, as_expr
-from symtensor.expr.maths import exp, log
+from symtensor.expr.maths import exp
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import finite_peak
+from symtensor.expr.reductions import LogOfTotal, finite_peak
 from symtensor.expr.shapes import filled, reshaped, spread
 from symtensor.library.arguments import with_rank
 from symtensor.library.exponentials import log_softmax
@@ -114,7 +114,7 @@ def cross_entropy(
     peak = finite_peak(scores.x, scores.axis)
     # An ignored sample may be padding, whose scores must not reach the gradient.
     shifted = choose(scores.for_each_class(counts), scores.x - peak, 0)
-    log_total = log(exp(shifted).sum(scores.axis))
+    log_total = LogOfTotal()(exp(shifted).sum(scores.axis))
     picked = choose(counts, scores.at(labels) - reshaped(peak, scores.samples), 0) - log_total
 
     def losses(shares: Any) -> Expr:

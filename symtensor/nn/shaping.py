@@ -36,10 +36,8 @@ def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = Fa
 
     With `always`, a smaller gradient is scaled up to that norm too, unless it is zero.
     """
-    x, limit = as_float(x), setting(max_norm, "max_norm", "[0, inf]")
+    x, limit = as_float(x), stop_gradient(setting(max_norm, "max_norm", "[0, inf]"))
     axes = axes_of(x, axis)
-    if isinstance(limit, Expr):
-        limit = stop_gradient(limit.astype(x.dtype))
     return _with_backward(x, lambda dy: with_norm_limited([dy], limit, axes, always)[0])
 
 
