@@ -36,7 +36,7 @@ VALUES = {
     "z": normal(12, 3, 3) + 1j * normal(13, 3, 3),
 }
 
-_SCIPY_LINALG = ["block_diag", "cho_solve", "solve_discrete_lyapunov", "solve_triangular"]
+_SCIPY_LINALG = ["block_diag", "cho_solve", "expm", "solve_discrete_lyapunov", "solve_triangular"]
 _SCIPY_SPECIAL = ["digamma", "erfinv", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"]
 ORACLE = {
     **vars(np),

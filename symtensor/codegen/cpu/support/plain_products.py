@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
-from scipy.linalg import get_lapack_funcs
 
 __all__ = [
     "cholesky_factor",
@@ -24,6 +23,13 @@ __all__ = [
 Buffer = NDArray[Any]
 Strided = tuple[Buffer, int, int, int]
 Contiguous = tuple[Buffer, int]
+
+
+def _lapack(name: str, matrix: Buffer) -> Any:
+    # Every compilation imports this module for its names, and SciPy is slow to import.
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, (matrix,))
 
 
 def _strided_view(matrix: Strided, rows: int, columns: int) -> Buffer:
@@ -53,9 +59,7 @@ def lu_factor(a: Contiguous, pivots: Contiguous, n: int) -> bool:
     if n == 0:
         return False
     matrix = _contiguous_view(a, n, n)
-    matrix[...], _contiguous_view(pivots, 1, n)[...], info = get_lapack_funcs("getrf", (matrix,))(
-        matrix
-    )
+    matrix[...], _contiguous_view(pivots, 1, n)[...], info = _lapack("getrf", matrix)(matrix)
     return bool(info > 0)
 
 
@@ -64,9 +68,7 @@ def lu_solve(a: Contiguous, pivots: Contiguous, b: Contiguous, n: int, k: int) -
     if n == 0 or k == 0:
         return
     factors, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
-    solution, _ = get_lapack_funcs("getrs", (factors,))(
-        factors, _contiguous_view(pivots, 1, n)[0], rows.T
-    )
+    solution, _ = _lapack("getrs", factors)(factors, _contiguous_view(pivots, 1, n)[0], rows.T)
     rows[...] = solution.T
 
 
@@ -105,6 +107,6 @@ def triangular_solve(a: Contiguous, b: Contiguous, n: int, k: int, lower: bool) 
     if (matrix.diagonal() == 0).any():
         return True
     if rows.size:
-        solution, _ = get_lapack_funcs("trtrs", (matrix,))(matrix, rows.T, lower=lower)
+        solution, _ = _lapack("trtrs", matrix)(matrix, rows.T, lower=lower)
         rows[...] = solution.T
     return False
