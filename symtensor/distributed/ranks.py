@@ -53,7 +53,7 @@ def _world() -> Any:
     except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI library
         raise ImportError(
             "this program was started by mpiexec, but st.distributed cannot reach the other "
-            "ranks without mpi4py and an MPI library: pip install 'symtensor[mpi]'"
+            "ranks without mpi4py and an MPI library: pip install mpi4py mpich"
         ) from error
     if launched is not None and MPI.COMM_WORLD.Get_size() != launched:
         raise RuntimeError(
