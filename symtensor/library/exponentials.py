@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.elementwise import Partial, where
+from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import absolute, exp, exp2, isinf, log, log1p, maximum, sigmoid
 from symtensor.expr.node import Expr
-from symtensor.expr.reductions import finite_peak, inexact
+from symtensor.expr.reductions import inexact
 from symtensor.library.composite import Composite, real_operands
 
 _LOG_2 = math.log(2)
@@ -88,7 +89,7 @@ def logaddexp2(x1: Any, x2: Any) -> Expr:
 
 def _shifted(x: Any, axis: Any) -> Expr:
     logits = inexact(x)
-    return logits - finite_peak(logits, axis)
+    return logits - stop_gradient(logits).max(axis, keepdims=True)
 
 
 def softmax(x: Any, axis: Any = -1) -> Expr:

@@ -45,3 +45,10 @@ def test_a_local_of_a_loop_does_not_overwrite_a_size_that_is_used_after_it(backe
     last, _ = st.scan(step, x, counts)
     f = st.function([x, counts], last[1:], backend=backend)
     np.testing.assert_array_equal(f(np.arange(6.0), [0, 1]), [6, 8, 10, 12, 14])
+
+
+def test_an_infinite_logit_makes_its_whole_row_nan(backend):
+    x = st.matrix("x", 2, 3)
+    f = st.function([x], [st.softmax(x), st.exp(st.log_softmax(x))], backend=backend)
+    for weights in f([[1, np.inf, 2], [0, -np.inf, 0]]):
+        np.testing.assert_allclose(weights, [[np.nan] * 3, [0.5, 0, 0.5]])
