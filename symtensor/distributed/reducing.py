@@ -20,6 +20,7 @@ from symtensor.expr.origin import Origin, current_origin, located
 from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import reshaped, slice_axis
 from symtensor.expr.size import Shape, count
+from symtensor.library.options import one_of
 
 _T = TypeVar("_T")
 _clock = itertools.count()
@@ -31,8 +32,7 @@ def all_reduce(x: Any, op: str = "sum", *, comm: Any = None) -> Expr:
     The gradient is the same reduction of the result's gradient, and so that of the sum of all
     ranks' losses. With one process this is `x`, except that a mean of integers is a float.
     """
-    if op not in ("sum", "mean"):
-        raise located(ValueError, f'op is "sum" or "mean", not {op!r}')
+    one_of(op, "op", ("sum", "mean"))
     x = as_expr(x)
     if op == "sum" and x.dtype.kind == "b":
         raise located(TypeError, f"x must hold numbers to be summed, but is {describe(x)}")

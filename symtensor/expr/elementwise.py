@@ -205,3 +205,8 @@ def define(
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"`numpy.{name}` of expressions."
     return function
+
+
+def choose(condition: Any, x: Any, y: Any) -> Expr:
+    """A `where` whose zeros do not absorb NaN, so that the gradients behind it stay fast."""
+    return Where(masks=False)(*broadcast_together([as_expr(condition), *promoted(x, y)]))

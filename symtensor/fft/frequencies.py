@@ -11,9 +11,9 @@ from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
 from symtensor.expr.size import Dim
-from symtensor.fft.transforms import as_length
 from symtensor.library.arguments import requiring
 from symtensor.library.assembling import roll
+from symtensor.library.options import as_size
 
 
 def _first_frequency(n: Dim, d: Any) -> Expr:
@@ -23,14 +23,14 @@ def _first_frequency(n: Dim, d: Any) -> Expr:
 
 def fftfreq(n: Any, d: Any = 1.0) -> Expr:
     """The frequencies of an `fft` of `n` samples that are `d` apart, in cycles per unit of `d`."""
-    length = as_length(n, "n")
+    length = as_size(n, "n")
     first, k = _first_frequency(length, d), Iota(length)()
     return cast(where(2 * k < length, k, k - length), first.dtype) * first
 
 
 def rfftfreq(n: Any, d: Any = 1.0) -> Expr:
     """Like `fftfreq`, for the `n // 2 + 1` frequencies of an `rfft`."""
-    length = as_length(n, "n")
+    length = as_size(n, "n")
     first = _first_frequency(length, d)
     return cast(Iota(length // 2 + 1)(), first.dtype) * first
 

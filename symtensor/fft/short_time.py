@@ -19,9 +19,10 @@ from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import filled, replaced, slice_axis
 from symtensor.expr.size import Dim, minimum
 from symtensor.expr.windows import overlap_add, windows
-from symtensor.fft.transforms import as_length, irfft, rfft, with_length
+from symtensor.fft.transforms import irfft, rfft, with_length
 from symtensor.library.arguments import requiring
-from symtensor.library.options import one_of, real_floats
+from symtensor.library.converting import as_float
+from symtensor.library.options import as_size, one_of, whole_number
 from symtensor.library.padding import pad
 from symtensor.library.preconditions import unless
 
@@ -35,24 +36,18 @@ _LEAST_WEIGHT = 1e-11
 
 
 def _frame_and_hop(n_fft: Any, hop_length: Any) -> tuple[Dim, int]:
-    size = as_length(n_fft, "n_fft")
-    if isinstance(size, int) and size < 1:
-        raise located(ValueError, f"n_fft must be at least 1, not {size}")
-    hop = size // 4 if hop_length is None else as_length(hop_length, "hop_length")
-    if not isinstance(hop, int):
-        raise located(TypeError, f"hop_length must be a fixed int, not the named size {hop}")
-    if hop < 1:
-        raise located(ValueError, f"hop_length must be at least 1, not {hop}")
-    return size, hop
+    size = as_size(n_fft, "n_fft", 1)
+    hop = size // 4 if hop_length is None else as_size(hop_length, "hop_length", 1)
+    return size, whole_number(hop, "hop_length", 1)
 
 
 def _window(window: Any, win_length: Any, n_fft: Dim, dtype: DType) -> Expr:
     """The weights of the `n_fft` samples of a frame."""
-    given = None if window is None or isinstance(window, str) else real_floats(window, "window")
+    given = None if window is None or isinstance(window, str) else as_float(window, "window")
     if given is not None and given.ndim != 1:
         raise located(ValueError, f"window must be a vector, not {describe(given)}")
     default = n_fft if given is None else given.shape[0]
-    length = default if win_length is None else as_length(win_length, "win_length")
+    length = default if win_length is None else as_size(win_length, "win_length")
     name = "window's length" if given is not None and win_length is None else "win_length"
     context = f"{name} must be from 1 to n_fft"
     one = requiring(requiring(filled(1, dtype, ()), length, 1, context), n_fft, length, context)
@@ -85,7 +80,7 @@ def stft(
     or "hann" or "hamming" (periodic); it has `win_length` elements and is centred in the frame.
     `center` first adds `n_fft // 2` samples at each end. `normalized` divides by `sqrt(n_fft)`.
     """
-    signal, (size, hop) = real_floats(x, "x"), _frame_and_hop(n_fft, hop_length)
+    signal, (size, hop) = as_float(x), _frame_and_hop(n_fft, hop_length)
     if not signal.shape:
         raise located(ValueError, f"x needs an axis of samples, unlike {describe(signal)}")
     weights = _window(window, win_length, size, signal.dtype)
@@ -127,7 +122,7 @@ def istft(
 
     covered = size + hop * (shape[-1] - 1)
     start = size // 2 if center else 0
-    wanted = covered - 2 * start if length is None else as_length(length, "length")
+    wanted = covered - 2 * start if length is None else as_size(length, "length")
     frames = requiring(frames, wanted, 0, "length cannot be negative")
 
     def added(pieces: Expr) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import as_dim, axis_of, concatenate, moveaxis
+from symtensor.expr.arranging import axis_of, concatenate, moveaxis
 from symtensor.expr.fourier import Fourier, Norm
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
@@ -17,14 +17,7 @@ from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import filled, replaced, slice_axis
 from symtensor.expr.size import Dim, is_at_least, maximum, minimum
 from symtensor.library.arguments import requiring
-
-
-def as_length(value: Any, name: str) -> Dim:
-    """The argument `name`, which is an int or a size."""
-    try:
-        return as_dim(value)
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
+from symtensor.library.options import as_size, is_sequence, one_of
 
 
 def with_length(x: Expr, length: Dim) -> Expr:
@@ -38,9 +31,8 @@ def with_length(x: Expr, length: Dim) -> Expr:
 
 
 def _as_norm(norm: Any) -> Norm:
-    if norm not in (None, "backward", "ortho", "forward"):
-        message = f'norm must be "backward", "ortho", "forward" or None, not {norm!r}'
-        raise located(ValueError, message)
+    if norm is not None:
+        one_of(norm, "norm", ("backward", "ortho", "forward"))
     return norm or "backward"
 
 
@@ -58,7 +50,7 @@ def _along(kind: str, a: Any, n: Any, axis: int, norm: Any, name: str = "n") -> 
         context = f"without {name}, a needs {least} or more elements along axis {axis}"
         x = requiring(x, x.shape[along], least, context)
     else:
-        length = as_length(n, name)
+        length = as_size(n, name, 1)
         x = requiring(x, length, 1, f"{name} must be at least 1")
     lines = with_length(moveaxis(x, along, -1), length // 2 + 1 if kind == "irfft" else length)
     return moveaxis(Fourier(kind, length, _as_norm(norm))(lines), -1, along)
@@ -89,7 +81,7 @@ def irfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Exp
 
 
 def _listed(value: Any, name: str) -> list[Any]:
-    if not isinstance(value, tuple | list | range | np.ndarray):
+    if not is_sequence(value):
         raise located(TypeError, f"{name} must be a sequence, not {value!r:.60}")
     return list(value)
 

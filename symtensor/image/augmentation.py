@@ -11,16 +11,17 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.size import Dim, Shape, count
-from symtensor.image.arguments import extents, images, with_pixels
+from symtensor.image.arguments import images, with_pixels
 from symtensor.image.sampling import positions
 from symtensor.image.warping import read_clamped
-from symtensor.library.options import (
-    non_negative_option,
-    positive_option,
+from symtensor.library.options import as_sizes, items_per_axis
+from symtensor.library.settings import (
+    NON_NEGATIVE,
+    POSITIVE,
+    is_fixed_at,
     range_option,
     real_option,
 )
-from symtensor.nn.windowing import items_per_axis
 from symtensor.random.continuous import normal, uniform
 from symtensor.random.keys import fold_in
 
@@ -48,10 +49,6 @@ class _Draws:
 
     def normal(self, shape: Shape) -> Expr:
         return normal(next(self._keys), size=shape, dtype=self._dtype)
-
-
-def _is_fixed_at(option: Any, value: float) -> bool:
-    return isinstance(option, int | float) and option == value
 
 
 def _distorted(size: Shape, bulge: Expr | None, dtype: DType) -> list[Expr]:
@@ -103,20 +100,20 @@ def augment(
     """
     x = images(x)
     (batch, channels, height, width), dtype = x.shape, x.dtype
-    size = x.shape[2:] if size is None else extents(items_per_axis(size, 2, "size"), "size")
+    size = x.shape[2:] if size is None else as_sizes(items_per_axis(size, 2, "size"), "size")
     x = with_pixels(x, (2, 3), batch * count(size))
     above, beside = (
         real_option(n, "padding", dtype) for n in items_per_axis(padding, 2, "padding")
     )
-    least, most = range_option(scale, "scale", dtype, positive_option)
+    least, most = range_option(scale, "scale", dtype, POSITIVE)
 
     draw = _Draws(key, batch, dtype)
     zoom = least * maths.exp(draw.unit() * maths.log(most / least))
-    stretch = draw.factor(positive_option(aspect_ratio, "aspect_ratio", dtype) ** 0.5)
+    stretch = draw.factor(real_option(aspect_ratio, "aspect_ratio", dtype, POSITIVE) ** 0.5)
     zoom_down, zoom_across = zoom / stretch, zoom * stretch
     turn = draw.within(real_option(angle, "angle", dtype))
     bulge = maths.expm1(draw.within(real_option(distortion, "distortion", dtype)))
-    down, across = _distorted(size, None if _is_fixed_at(distortion, 0) else bulge, dtype)
+    down, across = _distorted(size, None if is_fixed_at(distortion, 0) else bulge, dtype)
     down, across = down / zoom_down, across / zoom_across
     cos, sin = maths.cos(turn), maths.sin(turn)
     rows = _centre(draw.unit(), zoom_down, height, above, size[0])
@@ -127,10 +124,12 @@ def augment(
 
     each = {False: (batch, 1, 1, 1), True: (batch, channels, 1, 1)}
     y += draw.within(real_option(brightness, "brightness", dtype), each[bool(brightness_each)])
-    gain = draw.factor(positive_option(contrast, "contrast", dtype), each[bool(contrast_each)])
+    gain = draw.factor(
+        real_option(contrast, "contrast", dtype, POSITIVE), each[bool(contrast_each)]
+    )
     pivot = real_option(contrast_center, "contrast_center", dtype)
     y = y * gain + pivot * (1 - gain)
-    if _is_fixed_at(noise, 0):
+    if is_fixed_at(noise, 0):
         return y
-    deviation = non_negative_option(noise, "noise", dtype) * draw.unit(each[False])
+    deviation = real_option(noise, "noise", dtype, NON_NEGATIVE) * draw.unit(each[False])
     return y + deviation * draw.normal(y.shape)

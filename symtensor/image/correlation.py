@@ -8,8 +8,10 @@ from typing import Any
 from symtensor.expr.node import Expr
 from symtensor.expr.shapes import transposed
 from symtensor.expr.windows import Sliding, Windows, windows
-from symtensor.image.arguments import common_floats, laid_out, shaped
-from symtensor.nn.windowing import Geometry, pairs_per_axis, per_axis
+from symtensor.library.arguments import laid_out, shaped
+from symtensor.library.converting import floats
+from symtensor.library.options import per_axis
+from symtensor.nn.windowing import Geometry, pairs_per_axis
 
 
 def patch_correlation(
@@ -29,7 +31,7 @@ def patch_correlation(
     `padding` may be ((top, bottom), (left, right)). Images are 0 outside. Nothing is normalised.
     """
     x1 = laid_out(x1, "x1", "(N, C, H, W)", 4)
-    x1, x2 = common_floats(x1=x1, x2=shaped(x2, "x2", x1.shape, f"{x1.shape} like x1"))
+    x1, x2 = floats(x1=x1, x2=shaped(x2, x1.shape, "x2", f"{x1.shape} like x1"))
     kernel, steps = per_axis(patch, 2, "patch"), per_axis(patch_step, 2, "patch_step")
     reach, gaps = per_axis(shift, 2, "shift", least=0), per_axis(shift_step, 2, "shift_step")
     patches = Geometry(x1.shape[2:], kernel, steps, (1, 1), pairs_per_axis(padding, 2))

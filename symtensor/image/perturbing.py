@@ -13,18 +13,13 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.size import Shape
-from symtensor.image.arguments import extents, images, items_of
+from symtensor.image.arguments import images
 from symtensor.image.sampling import picked, positions
 from symtensor.image.shifting import displaced, integers_for_axes
 from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import (
-    fraction_option,
-    non_negative_option,
-    positive_option,
-    range_option,
-)
+from symtensor.library.options import as_sizes, whole_number
 from symtensor.library.preconditions import unless
-from symtensor.nn.windowing import whole_number
+from symtensor.library.settings import FRACTION, NON_NEGATIVE, POSITIVE, range_option, real_option
 from symtensor.random.continuous import uniform
 from symtensor.random.discrete import bernoulli, integers
 from symtensor.random.keys import fold_in, split
@@ -36,8 +31,7 @@ def _per_sample(x: Expr) -> Shape:
 
 def random_crop(key: Any, x: Any, size: Any) -> Expr:
     """For each sample on axis 0, a window of shape `size` from the last axes, placed uniformly."""
-    x, items = with_rank(x, "x", 1), items_of(size)
-    window = extents([size] if items is None else items, "size")
+    x, window = with_rank(x, "x", 1), as_sizes(size)
     if len(window) >= x.ndim:
         raise located(ValueError, f"size {window} leaves no axis of samples in {describe(x)}")
     context, sources = f"size {window} is larger than x, {describe(x)}", {}
@@ -54,7 +48,7 @@ def random_flip(key: Any, x: Any, axis: Any = -1, p: Any = 0.5) -> Expr:
     axes = axes_of(x, axis)
     if 0 in axes:
         raise located(ValueError, f"axis={axis} includes axis 0, which holds the samples")
-    chance = fraction_option(p, "p", FLOAT64)
+    chance = real_option(p, "p", FLOAT64, FRACTION)
     for along in axes:
         x = where(bernoulli(fold_in(key, along), chance, _per_sample(x)), flip(x, along), x)
     return x
@@ -102,11 +96,11 @@ def random_erase(
     batch, channels, height, width = x.shape
     shape = (whole_number(count, "count", 0), batch, channels if per_channel else 1, 1, 1)
     whether, how_large, how_tall, top, left, noise = split(key, 6)
-    shares = range_option(area, "area", x.dtype, non_negative_option)
-    ratios = range_option(ratio, "ratio", x.dtype, positive_option)
+    shares = range_option(area, "area", x.dtype, NON_NEGATIVE)
+    ratios = range_option(ratio, "ratio", x.dtype, POSITIVE)
     pixels = uniform(how_large, *shares, shape, dtype=x.dtype) * (height * width)
     tallness = uniform(how_tall, *ratios, shape, dtype=x.dtype)
-    is_used = bernoulli(whether, fraction_option(p, "p", FLOAT64), shape)
+    is_used = bernoulli(whether, real_option(p, "p", FLOAT64, FRACTION), shape)
     rows = _random_span(top, pixels * tallness, x, 2) & is_used
     is_erased = (rows & _random_span(left, pixels / tallness, x, 3)).any(0)
     filling = uniform(noise, *range_option(fill, "fill", x.dtype), x.shape, dtype=x.dtype)

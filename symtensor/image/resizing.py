@@ -15,10 +15,10 @@ from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
 from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Dim
-from symtensor.image.arguments import extents, laid_out, with_pixels
+from symtensor.image.arguments import with_pixels
 from symtensor.image.sampling import picked, positions
-from symtensor.library.options import one_of
-from symtensor.nn.windowing import items_per_axis
+from symtensor.library.arguments import laid_out
+from symtensor.library.options import as_sizes, items_per_axis, one_of
 
 LINEAR_MODES = ("linear", "bilinear", "trilinear")
 #: A factor with at most this denominator multiplies any real size without rounding.
@@ -85,7 +85,7 @@ def interpolate(
         factors = items_per_axis(scale_factor, len(axes), "scale_factor")
         targets = {a: _scaled(x.shape[a], factor) for a, factor in zip(axes, factors, strict=True)}
     else:
-        given = extents(items_per_axis(size, len(axes), "size"), "size")
+        given = as_sizes(items_per_axis(size, len(axes), "size"), "size")
         targets = dict(zip(axes, given, strict=True))
         for axis, m in targets.items():
             x = with_pixels(x, [axis], m)

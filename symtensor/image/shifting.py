@@ -7,28 +7,26 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from symtensor.expr.dtypes import INT64
 from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import as_operand, cast, to_dtype
-from symtensor.image.arguments import items_of
+from symtensor.expr.promotion import as_operand, to_dtype
 from symtensor.image.sampling import picked, positions
-from symtensor.library.options import one_of
+from symtensor.library.converting import as_int64
+from symtensor.library.options import listed, one_of
 from symtensor.library.padding import SOURCES
 
 
 def integers_for_axes(value: Any, name: str, x: Expr, available: int) -> list[Expr]:
     """An int64 Scalar for each of the last few axes of `x`."""
-    items = items_of(value)
-    numbers = [as_expr(item) for item in ([value] if items is None else items)]
+    numbers = [as_int64(item, name) for item in listed(value)]
     if len(numbers) > available:
         raise located(ValueError, f"{name} has too many items for {describe(x)}: {len(numbers)}")
     for number in numbers:
-        if number.shape or number.dtype.kind not in "iu":
+        if number.shape:
             raise located(TypeError, f"{name} must hold integers, not {describe(number)}")
-    return [cast(number, INT64) for number in numbers]
+    return numbers
 
 
 def displaced(x: Expr, distances: Sequence[Expr], mode: str, fill_value: Any) -> Expr:

@@ -14,9 +14,9 @@ from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import isnan, maximum, minimum
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.shapes import filled, slice_axis
-from symtensor.image.arguments import laid_out, shaped
-from symtensor.library.arguments import requiring
-from symtensor.library.options import real_floats, real_option
+from symtensor.library.arguments import laid_out, requiring, shaped
+from symtensor.library.converting import as_float
+from symtensor.library.settings import real_option
 from symtensor.loop.branching import while_loop
 from symtensor.loop.scan import scan
 
@@ -68,9 +68,9 @@ def nms(boxes: Any, scores: Any, iou_threshold: Any, *, greedy: bool = True) -> 
     By falling score, and lower index first, a box is dropped if its intersection over union with
     an earlier kept box exceeds `iou_threshold`; without `greedy`, with any earlier box.
     """
-    boxes = stop_gradient(real_floats(shaped(boxes, "boxes", (None, 4), "(n, 4)"), "boxes"))
+    boxes = stop_gradient(as_float(shaped(boxes, (None, 4), "boxes", "(n, 4)"), "boxes"))
     n = boxes.shape[0]
-    scores = stop_gradient(real_floats(shaped(scores, "scores", (n,), f"({n},)"), "scores"))
+    scores = stop_gradient(as_float(shaped(scores, (n,), "scores"), "scores"))
     threshold = stop_gradient(real_option(iou_threshold, "iou_threshold", boxes.dtype))
     # Flattening copies each coordinate out, so that the passes over it read in order.
     flat = ravel(boxes.T)
@@ -93,7 +93,7 @@ def nms_detections(
     scores: objectness times probability. Scores below `score_threshold` go. Then `nms` runs on
     each class's scores or, without `per_class`, on objectness with `greedy=False`.
     """
-    x = stop_gradient(real_floats(laid_out(x, "x", "(N, n, 5 + classes)", 3), "x"))
+    x = stop_gradient(as_float(laid_out(x, "x", "(N, n, 5 + classes)", 3), "x"))
     x = requiring(
         x, x.shape[2], _BOX_AND_OBJECTNESS, f"x must be (N, n, 5 + classes), not {describe(x)}"
     )

@@ -14,17 +14,12 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped
 from symtensor.expr.size import Dim, count
-from symtensor.image.arguments import (
-    common_floats,
-    extents,
-    items_of,
-    laid_out,
-    shaped,
-    with_pixels,
-)
+from symtensor.image.arguments import with_pixels
 from symtensor.image.resizing import LINEAR_MODES
 from symtensor.image.sampling import clamped, positions, read_linear, read_nearest
-from symtensor.library.options import one_of, real_floats
+from symtensor.library.arguments import laid_out, shaped
+from symtensor.library.converting import as_float, floats
+from symtensor.library.options import as_sizes, is_sequence, one_of
 
 
 def _centres(size: Dim, axis: int, rank: int, dtype: DType, align_corners: bool) -> Expr:
@@ -39,13 +34,13 @@ def affine_grid(theta: Any, size: Any, *, align_corners: bool = False) -> Expr:
     `size` is the output's: (N, C, H, W) or (N, C, D, H, W). -1 and 1 are the outer edges of the
     corner pixels, or their centres with `align_corners`.
     """
-    dims = extents(items_of(size) or (), "size")
+    dims = as_sizes(size) if is_sequence(size) else ()
     if len(dims) not in (4, 5):
         raise located(ValueError, f"size must be (N, C, H, W) or (N, C, D, H, W), not {size!r:.60}")
     batch, _, *space = dims
     rank = len(space)
-    maps = shaped(theta, "theta", (batch, rank, rank + 1), f"({batch}, {rank}, {rank + 1})")
-    maps = reshaped(real_floats(maps, "theta"), (batch, *[1] * rank, rank, rank + 1))
+    maps = shaped(theta, (batch, rank, rank + 1), "theta")
+    maps = reshaped(as_float(maps, "theta"), (batch, *[1] * rank, rank, rank + 1))
     grid = maps[..., rank]
     for axis, extent in enumerate(space, 1):
         centres = _centres(extent, axis, rank + 2, maps.dtype, align_corners)
@@ -90,7 +85,7 @@ def grid_sample(
     one_of(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
     batch, rank = x.shape[0], x.ndim - 2
     layout = f"({batch}, {'OD, ' * (rank - 2)}OH, OW, {rank})"
-    x, grid = common_floats(x=x, grid=shaped(grid, "grid", (batch, *[None] * rank, rank), layout))
+    x, grid = floats(x=x, grid=shaped(grid, (batch, *[None] * rank, rank), "grid", layout))
     x = x if channel_last else moveaxis(x, 1, -1)
     if padding_mode != "zeros":
         x = with_pixels(x, range(1, rank + 1), count(grid.shape[:-1]))
@@ -118,7 +113,7 @@ def warp_by_flow(x: Any, flow: Any) -> Expr:
     """
     x = laid_out(x, "x", "(N, C, H, W)", 4)
     batch, _, height, width = x.shape
-    flow = shaped(flow, "flow", (batch, 2, height, width), f"({batch}, 2, {height}, {width})")
-    x, flow = common_floats(x=x, flow=flow)
+    flow = shaped(flow, (batch, 2, height, width), "flow")
+    x, flow = floats(x=x, flow=flow)
     rows = cast(positions(height, 1, 3), x.dtype) + flow[:, 1]
     return read_clamped(x, rows, cast(positions(width, 2, 3), x.dtype) + flow[:, 0])

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.elementwise import choose
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import maximum
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast, to_dtype
-from symtensor.library.guards import choose
 from symtensor.library.pointwise import RootOfSquares, squared_modulus
 
 

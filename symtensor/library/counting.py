@@ -18,8 +18,9 @@ from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import filled, slice_axis
 from symtensor.expr.size import Dim, estimate
 from symtensor.library.arguments import requiring, with_rank
+from symtensor.library.converting import as_float
 from symtensor.library.creating import linspace
-from symtensor.library.options import real_floats, two_of
+from symtensor.library.options import two_of
 from symtensor.library.preconditions import unless
 from symtensor.library.running import diff, neighbours
 from symtensor.library.signals import searchsorted
@@ -58,7 +59,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Expr:
     reason = f"x must be at least 0 and below minlength={length}, the length of the result"
     bins = unless((bins < 0) | (bins >= length), reason, bins)
     if weights is not None:
-        amounts = cast(real_floats(amounts, "weights"), FLOAT64)
+        amounts = cast(as_float(amounts, "weights"), FLOAT64)
     return _totals(bins, amounts, length)
 
 
@@ -86,7 +87,7 @@ def histogram(
     the last bin includes its upper edge. With `density`, the result integrates to 1.
     """
     x = as_expr(a)
-    real_floats(x, "a")
+    as_float(x, "a")
     if isinstance(bins, str):
         raise located(ValueError, f"bins={bins!r} would give a size that depends on data")
     amounts, x = ravel(_amounts(weights, x)), ravel(x)
@@ -109,7 +110,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Expr:
     A value on an edge belongs to the bin of larger values, or with `right` to that of smaller ones.
     """
     values, edges = as_expr(x), with_rank(bins, "bins", 1, 1)
-    real_floats(values, "x")
+    as_float(values, "x")
     lower, upper = neighbours(edges, 0)
     descends = (lower > upper).any()
     ascending = where(descends, flip(edges), edges)

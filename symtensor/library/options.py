@@ -1,18 +1,16 @@
-"""Options of operators, checked with errors that name them."""
+"""Options that are fixed when a graph is built: choices, counts, sizes and lists of them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
-from symtensor.expr.dtypes import DType
-from symtensor.expr.leaves import as_expr
-from symtensor.expr.node import Expr, describe
+import numpy as np
+
+from symtensor.expr.arranging import as_dim
+from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import as_operand, to_dtype
-from symtensor.expr.reductions import inexact
-from symtensor.library.preconditions import unless
+from symtensor.expr.size import Dim, Shape
 
 
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:
@@ -22,57 +20,57 @@ def one_of(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def whole_number(value: Any, name: str, least: int) -> int:
+    """An argument that must be an int of at least `least`."""
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        raise located(TypeError, f"{name} takes fixed ints, not {value!r}")
+    if value < least:
+        raise located(ValueError, f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def as_size(value: Any, name: str, least: int = 0) -> Dim:
+    """An argument that is a size: named, or fixed and at least `least`."""
+    try:
+        size = value if isinstance(value, bool) else as_dim(value)
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    return whole_number(size, name, least) if isinstance(size, int) else size
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether an argument holds a fixed number of items."""
+    if isinstance(value, np.ndarray | Expr):
+        return value.ndim > 0 and isinstance(value.shape[0], int)
+    return isinstance(value, tuple | list | range)
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of an argument, which may be a single one."""
+    return list(value) if is_sequence(value) else [value]
+
+
+def as_sizes(value: Any, name: str = "size") -> Shape:
+    """An argument that is a size or a sequence of them."""
+    return tuple(as_size(item, name) for item in listed(value))
+
+
 def two_of(value: Any, name: str) -> tuple[Any, Any]:
     """The option `name`, which is a pair."""
-    is_sequence = isinstance(value, tuple | list) or getattr(value, "shape", ()) == (2,)
-    if not is_sequence or len(value) != 2:
+    if not is_sequence(value) or len(value) != 2:
         raise located(ValueError, f"{name} must be a pair, not {value!r:.60}")
     return value[0], value[1]
 
 
-def real_floats(value: Any, name: str) -> Expr:
-    """The argument `name` as real floats. Integers and bools become float64."""
-    x = inexact(value)
-    if x.dtype.kind == "c":
-        raise located(TypeError, f"{name} must be real, not {describe(x)}")
-    return x
+def items_per_axis(value: Any, rank: int, name: str) -> list[Any]:
+    """An argument that is one item for all axes, or one for each."""
+    items = list(value) if is_sequence(value) else [value] * rank
+    if len(items) != rank:
+        message = f"{name} needs one value, or one for each of {rank} axes, not {value!r}"
+        raise located(ValueError, message)
+    return items
 
 
-def real_option(
-    value: Any,
-    name: str,
-    dtype: DType,
-    wanted: str = "",
-    holds: Callable[[Expr], Expr] | None = None,
-    *,
-    may_be_array: bool = False,
-) -> Expr:
-    """A number or a Scalar in `dtype`. If it fails `holds`, the error says what is `wanted`."""
-    given = as_expr(value)
-    if given.dtype.kind == "c" or (given.shape and not may_be_array):
-        raise located(TypeError, f"{name} must be a real number, not {describe(given)}")
-    x = to_dtype(as_operand(value), dtype)
-    return x if holds is None else unless(~holds(x), f"{name} must be {wanted}", x)
-
-
-def positive_option(value: Any, name: str, dtype: DType) -> Expr:
-    """A finite number or Scalar above 0."""
-    return real_option(value, name, dtype, "positive", lambda x: (x > 0) & (x < math.inf))
-
-
-def non_negative_option(value: Any, name: str, dtype: DType) -> Expr:
-    """A finite number or Scalar from 0 up."""
-    return real_option(value, name, dtype, "at least 0", lambda x: (x >= 0) & (x < math.inf))
-
-
-def range_option(
-    value: Any, name: str, dtype: DType, end: Callable[[Any, str, DType], Expr] = real_option
-) -> tuple[Expr, Expr]:
-    """A pair (low, high) that does not descend. `end` checks each."""
-    low, high = (end(item, name, dtype) for item in two_of(value, name))
-    return unless(~(low <= high), f"{name} must be (low, high), in that order", low), high
-
-
-def fraction_option(value: Any, name: str, dtype: DType) -> Expr:
-    """A number or a Scalar from 0 to 1."""
-    return real_option(value, name, dtype, "from 0 to 1", lambda p: (p >= 0) & (p <= 1))
+def per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
+    """An argument that is one int for all axes, or one for each."""
+    return tuple(whole_number(item, name, least) for item in items_per_axis(value, rank, name))

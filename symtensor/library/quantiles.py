@@ -19,8 +19,10 @@ from symtensor.expr.promotion import broadcast_together, cast, common_dtype
 from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import filled, reshaped, spread, transposed
 from symtensor.library.arguments import requiring, with_axis
-from symtensor.library.options import one_of, real_option
+from symtensor.library.converting import as_real
+from symtensor.library.options import one_of
 from symtensor.library.pointwise import clip
+from symtensor.library.settings import within
 from symtensor.library.sorting import argsort, reordered, sort, stable_order
 
 #: Given the number of elements and the quantile, a position in ascending order.
@@ -85,9 +87,7 @@ def _quantile(
     x, locate = as_expr(a), _METHODS[one_of(method, "method", _METHODS)]
     if x.dtype.kind == "c":
         raise located(TypeError, f"a must be real, not {describe(x)}")
-    given = real_option(
-        q, "q", FLOAT64, f"from 0 to {whole}", lambda v: (v >= 0) & (v <= whole), may_be_array=True
-    )
+    given = within(as_real(q, "q", FLOAT64), "q", f"[0, {whole}]")
     if method not in _PICKING:
         x = inexact(x)
         x = x if is_weak(q) else cast(x, common_dtype([x, inexact(q)]))

@@ -7,16 +7,18 @@ from typing import Any
 
 from symtensor.backprop.stabilising import LogSigmoid
 from symtensor.expr.arranging import axis_of, concatenate
+from symtensor.expr.elementwise import choose
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.maths import erf, expm1, sigmoid, tanh
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import reshaped
+from symtensor.library.converting import as_float, floats
 from symtensor.library.exponentials import softplus
-from symtensor.library.guards import choose, setting
 from symtensor.library.options import one_of
 from symtensor.library.preconditions import unless
-from symtensor.nn.operands import as_float, floats, laid_along
+from symtensor.library.settings import setting
+from symtensor.nn.operands import laid_along
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 #: Beyond this, the gate of the approximate gelu is exactly 0 or 1 in float64.

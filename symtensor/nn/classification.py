@@ -7,6 +7,7 @@ from typing import Any
 
 from symtensor.expr.arranging import axis_of, expand_dims
 from symtensor.expr.dtypes import INT64
+from symtensor.expr.elementwise import choose
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.maths import exp
@@ -14,12 +15,14 @@ from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import LogOfTotal, finite_peak
 from symtensor.expr.shapes import filled, reshaped, spread
-from symtensor.library.arguments import with_rank
+from symtensor.library.arguments import other_axes, shaped, with_rank
+from symtensor.library.converting import as_float, as_int64, floats
 from symtensor.library.exponentials import log_softmax
-from symtensor.library.guards import choose, integers, is_fixed_at, labels_below, setting
+from symtensor.library.labels import labels_below
+from symtensor.library.options import whole_number
+from symtensor.library.settings import FRACTION, is_fixed_at, setting
 from symtensor.nn.losses import weighted_log
-from symtensor.nn.operands import as_float, floats, other_axes, paired, reduced, shaped
-from symtensor.nn.windowing import whole_number
+from symtensor.nn.operands import paired, reduced
 
 
 class _Scores:
@@ -36,8 +39,8 @@ class _Scores:
 
     def counted_labels(self, target: Any, ignore_index: Any) -> tuple[Expr, Expr]:
         """The labels, with 0 for the ignored ones, and which of them count."""
-        given = shaped(integers(target, "target"), self.samples, "target")
-        counts = given != shaped(integers(ignore_index, "ignore_index"), (), "ignore_index")
+        given = shaped(as_int64(target, "target"), self.samples, "target")
+        counts = given != shaped(as_int64(ignore_index, "ignore_index"), (), "ignore_index")
         return self.labels(choose(counts, given, 0)), counts
 
     def class_weights(self, weight: Any) -> Expr | None:
@@ -102,7 +105,7 @@ def cross_entropy(
     other outside the classes is an IndexError. The mean over labels divides by their total weight.
     `label_smoothing` is the share of each target that is spread evenly over the classes.
     """
-    smoothing = setting(label_smoothing, "label_smoothing", "[0, 1]")
+    smoothing = setting(label_smoothing, "label_smoothing", FRACTION)
     if as_expr(target).ndim == as_expr(x).ndim:
         x, target = floats(x=x, target=target)
         return reduced(

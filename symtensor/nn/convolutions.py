@@ -14,18 +14,8 @@ from symtensor.expr.shapes import replaced, reshaped, spread, transposed
 from symtensor.expr.size import Dim, Shape, count, floor_divide, maximum
 from symtensor.expr.windows import overlap_add, span
 from symtensor.library.arguments import requiring, with_rank
-from symtensor.nn.windowing import (
-    Geometry,
-    as_groups,
-    as_size,
-    halves,
-    is_same,
-    is_sequence,
-    items_per_axis,
-    pairs_per_axis,
-    per_axis,
-    per_group,
-)
+from symtensor.library.options import as_sizes, is_sequence, items_per_axis, per_axis
+from symtensor.nn.windowing import Geometry, as_groups, halves, is_same, pairs_per_axis, per_group
 
 
 def _operands(x: Any, w: Any, b: Any, channel_last: bool) -> tuple[Expr, Expr, Expr | None]:
@@ -183,9 +173,7 @@ def fold(
     rank = next((len(item) for item in (output_size, kernel_size) if is_sequence(item)), 2)
     if not 1 <= rank <= 3:
         raise located(ValueError, f"output_size and kernel_size need 1 to 3 axes, not {rank}")
-    extents = tuple(
-        as_size(n, "output_size") for n in items_per_axis(output_size, rank, "output_size")
-    )
+    extents = as_sizes(items_per_axis(output_size, rank, "output_size"), "output_size")
     kernel = per_axis(kernel_size, rank, "kernel_size")
     geometry = Geometry.of(extents, kernel, stride, padding, dilation)
     x = geometry.checked(x, "kernel_size", "output_size")

@@ -10,9 +10,9 @@ from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.promotion import cast
-from symtensor.library.arguments import with_rank
-from symtensor.library.guards import labels_below
-from symtensor.nn.operands import named_size, shaped
+from symtensor.library.arguments import shaped, with_rank
+from symtensor.library.labels import labels_below
+from symtensor.library.options import as_size
 
 
 def linear(x: Any, w: Any, b: Any = None) -> Expr:
@@ -38,6 +38,6 @@ def embedding(indices: Any, w: Any) -> Expr:
 
 def one_hot(labels: Any, num_classes: Any, *, dtype: Any = "int64") -> Expr:
     """`labels` with a new last axis of size `num_classes`: 1 at each label, and 0 elsewhere."""
-    classes = named_size(num_classes, "num_classes")
+    classes = as_size(num_classes, "num_classes")
     is_label = labels_below(labels, classes, "labels")[..., None] == Iota(classes)()
     return cast(is_label, as_dtype(dtype))

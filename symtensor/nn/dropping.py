@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.expr.elementwise import choose
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
-from symtensor.library.guards import choose, is_fixed_at, setting
+from symtensor.library.settings import FRACTION, is_fixed_at, setting
 from symtensor.random.discrete import bernoulli
 
 
@@ -17,7 +18,7 @@ def dropout(key: Any, x: Any, p: Any = 0.5, *, training: bool = True) -> Expr:
 
     The mask depends only on `key` and the shape. Without `training`, the result is `x`.
     """
-    p = setting(p, "p", "[0, 1]")
+    p = setting(p, "p", FRACTION)
     if not training or is_fixed_at(p, 0):
         return as_expr(x)
     x, share = inexact(x), as_expr(1 - p)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.stabilising import LogSigmoid
-from symtensor.expr.elementwise import Partial
+from symtensor.expr.elementwise import Partial, choose
 from symtensor.expr.maths import exp, log, log1p, maximum
 from symtensor.expr.node import Expr
 from symtensor.library.composite import Composite
 from symtensor.library.exponentials import Softplus
-from symtensor.library.guards import choose, setting
 from symtensor.library.options import one_of
 from symtensor.library.preconditions import unless
+from symtensor.library.settings import setting
 from symtensor.nn.activations import clamped, relu
 from symtensor.nn.operands import REDUCTIONS, paired, reduced, stretched_over
 

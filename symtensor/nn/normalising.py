@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from symtensor.expr import size as sizes
 from symtensor.expr.arranging import axes_of, axis_of
+from symtensor.expr.elementwise import choose
 from symtensor.expr.leaves import as_expr, size_value
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.maths import maximum, sqrt
@@ -14,12 +15,12 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped, spread
-from symtensor.library.arguments import with_rank
-from symtensor.library.guards import choose, setting
+from symtensor.library.arguments import other_axes, shaped, with_rank
+from symtensor.library.converting import as_float, floats
+from symtensor.library.options import as_sizes, whole_number
 from symtensor.library.preconditions import unless
-from symtensor.nn.operands import as_float, floats, laid_along, other_axes, shaped
-from symtensor.nn.windowing import whole_number
-from symtensor.random.arguments import as_size
+from symtensor.library.settings import FRACTION, NON_NEGATIVE, setting
+from symtensor.nn.operands import laid_along
 
 #: Turns a sum or a count over this batch into that over all the batches normalised together.
 Pool = Callable[[Expr], Expr]
@@ -57,12 +58,16 @@ def _moments(x: Expr, axes: tuple[int, ...], count: Expr, pool: Pool = _alone) -
     return _Moments(deviations, rough + rest, choose(variance < 0, 0, variance))
 
 
+def _in_one_dtype(x: Any, weight: Any, bias: Any) -> list[Any]:
+    return floats(x=x, optional={"weight": weight, "bias": bias})
+
+
 def _count(x: Expr, axes: tuple[int, ...]) -> sizes.Dim:
     return sizes.count(x.shape[axis] for axis in axes)
 
 
 def _inverse_spread(variance: Expr, eps: Any) -> Expr:
-    return 1 / sqrt(variance + setting(eps, "eps", "[0, inf)"))
+    return 1 / sqrt(variance + setting(eps, "eps", NON_NEGATIVE))
 
 
 def _for_channels(y: Expr, weight: Expr | None, bias: Expr | None, axis: int) -> Expr:
@@ -114,8 +119,8 @@ def pooled_batch_norm(
     axis: int,
 ) -> tuple[Expr, Any, Any]:
     """`batch_norm`, where in training the count and each sum over the batch go through `pool`."""
-    x, weight, bias = floats(x=x, weight=weight, bias=bias)
-    axis, momentum = axis_of(x, axis), setting(momentum, "momentum", "[0, 1]")
+    x, weight, bias = _in_one_dtype(x, weight, bias)
+    axis, momentum = axis_of(x, axis), setting(momentum, "momentum", FRACTION)
     channels, axes = (x.shape[axis],), other_axes(x, axis)
 
     def statistic(value: Any, name: str) -> Expr:
@@ -156,8 +161,8 @@ def layer_norm(
     x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, *, eps: Any = 1e-5
 ) -> Expr:
     """Standardise over the last axes, which have `normalized_shape`, as `weight` and `bias` do."""
-    x, weight, bias = floats(x=x, weight=weight, bias=bias)
-    shape = as_size(normalized_shape, "normalized_shape")
+    x, weight, bias = _in_one_dtype(x, weight, bias)
+    shape = as_sizes(normalized_shape, "normalized_shape")
     first = x.ndim - len(shape)
     context = f"normalized_shape is {shape}, unlike the last axes of {describe(x)}"
     if first < 0 or not shape:
@@ -182,7 +187,7 @@ def group_norm(
 
     `weight` and `bias` have an element for each channel.
     """
-    x, weight, bias = floats(x=x, weight=weight, bias=bias)
+    x, weight, bias = _in_one_dtype(x, weight, bias)
     axis, groups = _channel_axis(x, axis), whole_number(num_groups, "num_groups", 1)
     before, members, after = x.shape[:axis], x.shape[axis] // groups, x.shape[axis + 1 :]
     context = f"num_groups is {groups}, which does not divide the channels of {describe(x)}"
@@ -197,7 +202,7 @@ def instance_norm(
     x: Any, weight: Any = None, bias: Any = None, *, eps: Any = 1e-5, axis: int = 1
 ) -> Expr:
     """`group_norm` with one group for each channel."""
-    x, weight, bias = floats(x=x, weight=weight, bias=bias)
+    x, weight, bias = _in_one_dtype(x, weight, bias)
     axis = _channel_axis(x, axis)
     return _for_channels(standardize(x, other_axes(x, axis)[1:], eps=eps), weight, bias, axis)
 

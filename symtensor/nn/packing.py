@@ -6,22 +6,24 @@ from typing import Any
 
 from symtensor.expr import size as sizes
 from symtensor.expr.arranging import concatenate, swapaxes
+from symtensor.expr.elementwise import choose
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.maths import minimum
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.shapes import filled, slice_axis, spread
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import with_rank
-from symtensor.library.guards import choose, integers
+from symtensor.library.arguments import shaped, with_rank
+from symtensor.library.converting import as_int64
+from symtensor.library.options import as_size
 from symtensor.library.preconditions import unless
 from symtensor.library.running import cumsum, neighbours
-from symtensor.nn.operands import named_size, shaped, stretched_over
+from symtensor.nn.operands import stretched_over
 
 
 def checked_lengths(lengths: Any, x: Expr) -> Expr:
     """The argument `lengths`, for `x` of shape (T, B, ...)."""
-    counts = shaped(integers(lengths, "lengths"), x.shape[1:2], "lengths")
+    counts = shaped(as_int64(lengths, "lengths"), x.shape[1:2], "lengths")
     complaint = f"lengths must be from 0 to {x.shape[0]}, the steps of {describe(x)}"
     return unless((counts < 0) | (counts > x.shape[0]), complaint, counts)
 
@@ -50,7 +52,7 @@ def pack_padded_sequence(
     x = swapaxes(x, 0, 1) if batch_first else x
     steps, batch = x.shape[:2]
     counts = _descending(checked_lengths(lengths, x), "lengths")
-    rows = steps * batch if size is None else named_size(size, "size")
+    rows = steps * batch if size is None else as_size(size, "size")
     if size is not None:
         counts = unless(counts.sum() > rows, f"size is {rows}, below the sum of lengths", counts)
     batch_sizes = (Iota(steps)()[:, None] < counts).sum(1)
@@ -74,15 +76,15 @@ def pad_packed_sequence(
     `x` has `total_length` steps, by default as many as `batch_sizes`. Rows of `data` after the
     sum of `batch_sizes` are ignored.
     """
-    data, batch = with_rank(data, "data", 1), named_size(batch, "batch")
-    counts = with_rank(integers(batch_sizes, "batch_sizes"), "batch_sizes", 1, 1)
+    data, batch = with_rank(data, "data", 1), as_size(batch, "batch")
+    counts = with_rank(as_int64(batch_sizes, "batch_sizes"), "batch_sizes", 1, 1)
     rows = data.shape[0]
     complaint = f"batch_sizes must be from 0 to batch, which is {batch}"
     counts = _descending(unless((counts < 0) | (counts > batch), complaint, counts), "batch_sizes")
     complaint = f"batch_sizes add up to more rows than data has: {describe(data)}"
     counts = unless(counts.sum() > rows, complaint, counts)
     if total_length is not None:
-        counts = _with_steps(counts, named_size(total_length, "total_length"))
+        counts = _with_steps(counts, as_size(total_length, "total_length"))
     places, is_data = _places(counts, batch, rows)
     picked = _rows_at(data, places)
     padding = stretched_over(padding_value, picked, "padding_value")

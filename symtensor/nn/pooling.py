@@ -23,7 +23,8 @@ from symtensor.expr.size import maximum as larger
 from symtensor.expr.size import minimum as smaller
 from symtensor.expr.windows import overlap_add
 from symtensor.library.arguments import requiring
-from symtensor.nn.windowing import Geometry, as_size, is_sequence, items_per_axis, per_axis
+from symtensor.library.options import as_size, is_sequence, items_per_axis, per_axis
+from symtensor.nn.windowing import Geometry
 from symtensor.quant.surrogates import straight_through
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from symtensor.expr.arranging import axis_of, flip, moveaxis
 from symtensor.expr.dtypes import BOOL
+from symtensor.expr.elementwise import choose
 from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import stop_gradient
@@ -15,10 +16,9 @@ from symtensor.expr.reductions import identity
 from symtensor.expr.shapes import filled, slice_axis, spread, zeros_of
 from symtensor.expr.size import Dim
 from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.guards import choose
+from symtensor.library.options import as_size
 from symtensor.library.sorting import reordered, stable_order
 from symtensor.loop.scan import scan
-from symtensor.nn.operands import named_size
 
 #: Up to this `k`, a pass over the data for each winner is quicker than sorting.
 _MOST_PASSES = 8
@@ -53,7 +53,7 @@ def with_room_for(k: Dim, x: Expr, axis: int) -> Expr:
 
 def _best(x: Expr, k: Any, axis: int, largest: bool, by_abs: bool) -> tuple[Expr, Expr]:
     """`x` with `axis` moved last, and the positions of the best `k` on it."""
-    k = named_size(k, "k")
+    k = as_size(k, "k")
     lines = moveaxis(with_room_for(k, x, axis), axis, -1)
     length, last = lines.shape[-1], x.ndim - 1
     keys = stop_gradient(abs(lines) if by_abs else lines)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from symtensor.expr.arranging import concatenate, stack, swapaxes
+from symtensor.expr.elementwise import choose
 from symtensor.expr.leaves import Iota
 from symtensor.expr.maths import sigmoid, tanh
 from symtensor.expr.node import Expr, describe
@@ -13,13 +14,13 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import common_dim
 from symtensor.expr.shapes import filled, slice_axis
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import with_rank
-from symtensor.library.guards import choose, is_fixed_at, setting
+from symtensor.library.arguments import shaped, with_rank
+from symtensor.library.converting import floats
 from symtensor.library.options import one_of
+from symtensor.library.settings import FRACTION, is_fixed_at, setting
 from symtensor.loop.scan import scan
 from symtensor.nn import dropping
 from symtensor.nn.activations import relu
-from symtensor.nn.operands import floats, shaped
 from symtensor.nn.packing import checked_lengths
 from symtensor.random.keys import fold_in
 
@@ -85,7 +86,7 @@ def _in_one_dtype(
         for i, group in enumerate(weights)
         for field, w in zip(_Weights._fields, group, strict=True)
     }
-    x, *rest = floats(x=with_rank(x, "x", 3, 3), **starts, **named)
+    x, *rest = floats(x=with_rank(x, "x", 3, 3), optional=starts | named)
     flat = rest[len(starts) :]
     groups = [_Weights(*flat[i : i + 4]) for i in range(0, len(flat), 4)]
     return x, dict(zip(starts, rest, strict=False)), groups
@@ -134,7 +135,7 @@ def _stacked(
     key: Any,
     batch_first: bool,
 ) -> tuple[Expr, State]:
-    directions, rate = 2 if bidirectional else 1, setting(dropout, "dropout", "[0, 1]")
+    directions, rate = 2 if bidirectional else 1, setting(dropout, "dropout", FRACTION)
     if key is None and not is_fixed_at(rate, 0):
         raise located(ValueError, "dropout needs a key")
     xs, starts, groups = _in_one_dtype(x, starts, weights, directions)

@@ -11,9 +11,9 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped, transposed
 from symtensor.expr.size import Dim
-from symtensor.image.arguments import common_floats, laid_out, shaped
 from symtensor.image.sampling import positions, read_linear
-from symtensor.library.arguments import requiring
+from symtensor.library.arguments import laid_out, requiring, shaped
+from symtensor.library.converting import floats
 from symtensor.nn.windowing import Geometry, as_groups, per_group
 
 #: The axes of the taps of a deformable convolution: N, OH, OW, KH, KW and the blocks of channels.
@@ -60,7 +60,7 @@ def deform_conv(
     `offset` is (N, 2*G*KH*KW, OH, OW): a row and a column for each tap of each of G equal blocks
     of input channels. `mask`, (N, G*KH*KW, OH, OW), scales what each tap reads.
     """
-    x, offset, w = common_floats(
+    x, offset, w = floats(
         x=laid_out(x, "x", "(N, C, H, W)", 4),
         offset=laid_out(offset, "offset", "(N, 2*G*KH*KW, OH, OW)", 4),
         w=laid_out(w, "w", "(out, C // groups, KH, KW)", 4),
@@ -68,7 +68,7 @@ def deform_conv(
     batch, groups, out = x.shape[0], as_groups(groups), w.shape[0]
     x, inputs = per_group(x, x.shape[1], groups, "channels of x")
     w, outputs = per_group(w, out, groups, "output channels of w")
-    w = shaped(w, "w", (out, inputs, None, None), f"(out, {inputs}, KH, KW) with groups={groups}")
+    w = shaped(w, (out, inputs, None, None), "w", f"(out, {inputs}, KH, KW) with groups={groups}")
     geometry = Geometry.of(x.shape[2:], w.shape[2:], stride, padding, dilation)
     kernel, space = geometry.kernel, geometry.counts
     taps, pixels = sizes.count(kernel), batch * sizes.count(space)
@@ -76,7 +76,7 @@ def deform_conv(
 
     def by_tap(values: Any, name: str, parts: int) -> Expr:
         shape = (batch, blocks * taps * parts, *space)
-        checked = shaped(values, name, shape, str(shape))
+        checked = shaped(values, shape, name)
         split = reshaped(checked, (batch, blocks, *kernel, parts, *space))
         return transposed(split, (0, 5, 6, 2, 3, 1, 4))
 
@@ -93,7 +93,7 @@ def deform_conv(
     y = reshaped(y, (batch, out, *space))
     if b is None:
         return y
-    return y + (shaped(b, "b", (out,), f"({out},)")[:, None, None] if as_expr(b).shape else b)
+    return y + (shaped(b, (out,), "b")[:, None, None] if as_expr(b).shape else b)
 
 
 def adaptive_separable_conv(x: Any, vertical: Any, horizontal: Any) -> Expr:
@@ -102,7 +102,7 @@ def adaptive_separable_conv(x: Any, vertical: Any, horizontal: Any) -> Expr:
     `vertical` is (N, KV, OH, OW) and `horizontal` (N, KH, OH, OW), where OH = H - KV + 1 and
     OW = W - KH + 1. All channels share them.
     """
-    x, vertical, horizontal = common_floats(
+    x, vertical, horizontal = floats(
         x=laid_out(x, "x", "(N, C, H, W)", 4),
         vertical=laid_out(vertical, "vertical", "(N, KV, OH, OW)", 4),
         horizontal=laid_out(horizontal, "horizontal", "(N, KH, OH, OW)", 4),
@@ -112,7 +112,7 @@ def adaptive_separable_conv(x: Any, vertical: Any, horizontal: Any) -> Expr:
 
     def by_row(kernels: Expr, name: str) -> Expr:
         shape = (x.shape[0], kernels.shape[1], *geometry.counts)
-        return moveaxis(shaped(kernels, name, shape, str(shape)), 2, 1)[:, :, None]
+        return moveaxis(shaped(kernels, shape, name), 2, 1)[:, :, None]
 
     # As (N, OH, C, KV, KH, OW), the kernels of one output row stay in cache while they are used.
     patches = transposed(geometry.windows(x, 2), (0, 2, 1, 4, 5, 3))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symtensor.expr.arranging import axis_of, moveaxis
+from symtensor.expr.elementwise import choose
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import sqrt
 from symtensor.expr.node import Expr, describe
@@ -12,16 +13,17 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped, spread
 from symtensor.expr.size import count
-from symtensor.library.guards import choose, setting
+from symtensor.library.arguments import other_axes, shaped
+from symtensor.library.converting import as_float, floats
+from symtensor.library.options import whole_number
+from symtensor.library.settings import NON_NEGATIVE, setting
 from symtensor.linalg.norms import vector_norm
 from symtensor.loop.scan import scan
-from symtensor.nn.operands import as_float, floats, other_axes, shaped
-from symtensor.nn.windowing import whole_number
 
 
 def normalize(x: Any, p: float = 2.0, axis: Any = 1, *, eps: Any = 1e-12) -> Expr:
     """`x` divided by its p-norm over `axis` (None for all), or by `eps` if that is larger."""
-    order, eps = setting(p, "p"), setting(eps, "eps", "[0, inf)")
+    order, eps = setting(p, "p"), setting(eps, "eps", NON_NEGATIVE)
     if isinstance(order, Expr):
         raise located(TypeError, f"p must be a fixed number, not {describe(order)}")
     norm = vector_norm(x, axis=axis, keepdims=True, ord=order)
@@ -32,7 +34,7 @@ def weight_norm(v: Any, g: Any, axis: int = 0, *, eps: Any = 1e-12) -> Expr:
     """The slices of `v` along `axis`, at the lengths `g`: `g * v / sqrt(sum(v**2) + eps)`."""
     v, g = floats(v=v, g=g)
     axis = axis_of(v, axis)
-    lengths = sqrt((v**2).sum(other_axes(v, axis)) + setting(eps, "eps", "[0, inf)"))
+    lengths = sqrt((v**2).sum(other_axes(v, axis)) + setting(eps, "eps", NON_NEGATIVE))
     return v * spread(shaped(g, lengths.shape, "g") / lengths, v.shape, [axis])
 
 
@@ -44,7 +46,7 @@ def spectral_norm(
     `w` is read as a matrix with a row for each position along `axis`. Power iteration starts from
     `u`, a guess at the first left singular vector. The gradient holds the singular vectors fixed.
     """
-    w, u, eps = as_float(w, "w"), as_float(u, "u"), setting(eps, "eps", "[0, inf)")
+    w, u, eps = as_float(w, "w"), as_float(u, "u"), setting(eps, "eps", NON_NEGATIVE)
     iterations = whole_number(n_power_iterations, "n_power_iterations", 1)
     rows = moveaxis(w, axis_of(w, axis), 0)
     matrix = reshaped(rows, (rows.shape[0], count(rows.shape[1:])))

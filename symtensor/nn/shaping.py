@@ -7,14 +7,17 @@ from typing import Any
 
 from symtensor.backprop.custom import custom_gradient
 from symtensor.expr.arranging import axes_of
+from symtensor.expr.elementwise import choose
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import greater, sqrt
 from symtensor.expr.node import Expr
-from symtensor.library.arguments import with_rank
+from symtensor.library.arguments import other_axes, with_rank
 from symtensor.library.clipping import with_norm_limited
-from symtensor.library.guards import choose, setting
+from symtensor.library.converting import as_float
+from symtensor.library.options import as_size
 from symtensor.library.preconditions import unless
-from symtensor.nn.operands import as_float, named_size, other_axes, stretched_over
+from symtensor.library.settings import setting
+from symtensor.nn.operands import stretched_over
 from symtensor.nn.ranking import keep_topk, with_room_for
 
 
@@ -43,7 +46,7 @@ def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = Fa
 
 def topk_grad(x: Any, k: Any, axis: int = -1, *, by_abs: bool = False) -> Expr:
     """`x`, whose gradient keeps only its `k` largest elements along `axis`, as `keep_topk` does."""
-    x = with_room_for(named_size(k, "k"), as_float(x), axis)
+    x = with_room_for(as_size(k, "k"), as_float(x), axis)
     return _with_backward(x, lambda dy: keep_topk(dy, k, axis, by_abs=by_abs))
 
 

@@ -2,52 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from symtensor.expr.arranging import as_dim
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import Slice, SliceUpdate, filled
 from symtensor.expr.size import Dim, Shape, Size, floor_divide, is_at_least, maximum
 from symtensor.expr.windows import Sliding, Windows, span, window_count
 from symtensor.library.arguments import requiring
+from symtensor.library.options import is_sequence, items_per_axis, per_axis, whole_number
 
 Pads = tuple[tuple[Dim, Dim], ...]
-
-
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    """An argument that must be an int of at least `least`."""
-    if not isinstance(value, int | np.integer) or isinstance(value, bool):
-        raise located(TypeError, f"{name} takes fixed ints, not {value!r}")
-    if value < least:
-        raise located(ValueError, f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
-
-
-def as_size(value: Any, name: str) -> Dim:
-    """An argument that is a size, fixed or named."""
-    return as_dim(value) if isinstance(value, Size | str) else whole_number(value, name, 0)
-
-
-def items_per_axis(value: Any, rank: int, name: str) -> list[Any]:
-    """An argument that is one item for all axes, or one for each."""
-    items = list(value) if is_sequence(value) else [value] * rank
-    if len(items) != rank:
-        message = f"{name} needs one value, or one for each of {rank} axes, not {value!r}"
-        raise located(ValueError, message)
-    return items
-
-
-def per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
-    """An argument that is one int for all axes, or one for each."""
-    return tuple(whole_number(item, name, least) for item in items_per_axis(value, rank, name))
 
 
 def pairs_per_axis(padding: Any, rank: int) -> Pads:

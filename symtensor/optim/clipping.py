@@ -7,7 +7,7 @@ from typing import Any
 from symtensor.expr import tree
 from symtensor.expr.reductions import inexact
 from symtensor.library.clipping import with_norm_limited
-from symtensor.library.guards import setting
+from symtensor.library.settings import setting
 
 
 def clip_by_global_norm(grads: Any, max_norm: Any) -> Any:

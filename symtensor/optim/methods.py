@@ -10,13 +10,13 @@ from typing import Any
 from symtensor.expr.maths import maximum, sqrt
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.library.guards import is_fixed_at, setting
 from symtensor.library.options import two_of
+from symtensor.library.settings import FRACTION, NON_NEGATIVE, is_fixed_at, setting
 from symtensor.optim.stepping import Step, Updates
 
 
 def _rate(value: Any, name: str) -> Any:
-    return setting(value, name, "[0, inf)")
+    return setting(value, name, NON_NEGATIVE)
 
 
 def sgd(
@@ -91,7 +91,7 @@ def adadelta(
 
     Both are roots of mean squares, which keep the share `rho` of their old value in each step.
     """
-    lr, rho, eps = _rate(lr, "lr"), setting(rho, "rho", "[0, 1]"), _rate(eps, "eps")
+    lr, rho, eps = _rate(lr, "lr"), setting(rho, "rho", FRACTION), _rate(eps, "eps")
     step = Step(params, grads, weight_decay, maximize)
     for p in step.parameters:
         square = p.accumulated("mean_square", rho, (1 - rho) * p.gradient**2)
@@ -119,7 +119,7 @@ def rmsprop(
     That mean keeps the share `alpha` of its old value in each step. `centered` takes the variance
     in its place.
     """
-    lr, alpha, eps = _rate(lr, "lr"), setting(alpha, "alpha", "[0, 1]"), _rate(eps, "eps")
+    lr, alpha, eps = _rate(lr, "lr"), setting(alpha, "alpha", FRACTION), _rate(eps, "eps")
     momentum = _rate(momentum, "momentum")
     step = Step(params, grads, weight_decay, maximize)
     for p in step.parameters:

@@ -17,7 +17,7 @@ from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
-from symtensor.library.guards import is_fixed_at, setting
+from symtensor.library.settings import NON_NEGATIVE, is_fixed_at, setting
 
 Updates = dict[Shared, Expr]
 
@@ -59,7 +59,7 @@ class Step:
     def __init__(self, params: Any, grads: Any, weight_decay: Any, maximize: bool = False) -> None:
         self.updates: Updates = {}
         pairs = list(_pairs(params, grads))
-        decay = setting(weight_decay, "weight_decay", "[0, inf)")
+        decay = setting(weight_decay, "weight_decay", NON_NEGATIVE)
         uses = Counter(variable.name for variable, _ in pairs)
         self.parameters = []
         for variable, gradient in pairs:

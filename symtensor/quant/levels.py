@@ -11,26 +11,20 @@ from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.promotion import broadcast_shapes, stretch
-from symtensor.library.options import (
-    non_negative_option,
-    one_of,
-    positive_option,
-    real_floats,
-    real_option,
-    two_of,
-)
+from symtensor.library.converting import as_float, as_real
+from symtensor.library.options import one_of, two_of, whole_number
 from symtensor.library.pointwise import clip
 from symtensor.library.preconditions import unless
-from symtensor.nn.windowing import whole_number
+from symtensor.library.settings import NON_NEGATIVE, POSITIVE, real_option
 from symtensor.quant.rounding import halved, nearest_in_logarithm, round_half_away
 from symtensor.quant.surrogates import passing_where, straight_through
 
 _ROUNDINGS = {"half_away": round_half_away, "half_even": maths.rint}
 
 
-def _beside(x: Expr, value: Any, name: str, *condition: Any) -> Expr:
+def _beside(x: Expr, value: Any, name: str) -> Expr:
     """An array that broadcasts against `x`, in the dtype of `x` and the shape of both."""
-    array = real_option(value, name, x.dtype, *condition, may_be_array=True)
+    array = as_real(value, name, x.dtype)
 
     def context() -> str:
         return f"cannot broadcast {name}, {describe(array)}, with {describe(x)}"
@@ -51,9 +45,9 @@ def fixed_point(
     A signed range is symmetric. The gradient passes within the range, or everywhere without
     `clip_gradient`.
     """
-    x = real_floats(x, "x")
+    x = as_float(x)
     steps = 2 ** (whole_number(bits, "bits", 1) - bool(signed)) - 1
-    unit = positive_option(step, "step", x.dtype)
+    unit = real_option(step, "step", x.dtype, POSITIVE)
     highest = float(steps) * unit
     lowest = -highest if signed else 0
     value = unit * round_half_away(clip(x, lowest, highest) / unit)
@@ -75,10 +69,11 @@ def pow2(
     a negative number gives the lowest level. With `clip_gradient`, no gradient passes there, or
     where the nearest power is too large.
     """
-    x = real_floats(x, "x")
+    x = as_float(x)
     reserved = bool(signed) + bool(with_zero)
     exponents = 2 ** (whole_number(bits, "bits", reserved + 1) - reserved)
-    top = real_option(max_exponent, "max_exponent", x.dtype, "whole", lambda m: m % 1 == 0)
+    top = real_option(max_exponent, "max_exponent", x.dtype)
+    top = unless(top % 1 != 0, "max_exponent must be whole", top)
     highest = maths.exp2(top)
     lowest = halved(highest, exponents - 1)
     nearest = nearest_in_logarithm(abs(x))
@@ -97,10 +92,10 @@ def min_max(
     The range is at least `eps` wide, and halves go away from zero. The gradient of what lies below
     it goes to `lo`, and above it to `hi`; `x` gets the rest, or all without `clip_gradient`.
     """
-    x = real_floats(x, "x")
+    x = as_float(x)
     low, high = _beside(x, lo, "lo"), _beside(x, hi, "hi")
     first, last = _levels(levels, x.dtype)
-    least = non_negative_option(eps, "eps", x.dtype)
+    least = real_option(eps, "eps", x.dtype, NON_NEGATIVE)
     step = maths.maximum(high - low, least) / (last - first)
     zero = round_half_away(clip(first - low / step, first, last))
     start, end = (first - zero) * step, (last - zero) * step
@@ -123,10 +118,11 @@ def quantize_linear(
     `rounding` is "half_away" (from zero) or "half_even", and `zero_point` is first rounded and
     clipped too. The gradient is that of `x / scale`, for `x` alone.
     """
-    x = real_floats(x, "x")
+    x = as_float(x)
     rounded = _ROUNDINGS[one_of(rounding, "rounding", _ROUNDINGS)]
     first, last = _levels(levels, x.dtype)
-    unit = _beside(x, scale, "scale", "non-zero", lambda factor: factor != 0)
+    unit = as_real(scale, "scale", x.dtype)
+    unit = _beside(x, unless(unit == 0, "scale must be non-zero", unit), "scale")
     zero = clip(rounded(_beside(x, zero_point, "zero_point")), first, last)
     scaled = x / stop_gradient(unit)
     value = clip(rounded(scaled) + zero, first, last)
@@ -135,7 +131,7 @@ def quantize_linear(
 
 def dequantize_linear(q: Any, scale: Any, zero_point: Any = 0) -> Expr:
     """`(q - zero_point) * scale` in the float dtype of `scale`. Only `q` gets a gradient."""
-    dtype = (real_floats(q, "q") if is_weak(scale) else real_floats(scale, "scale")).dtype
-    codes = real_option(q, "q", dtype, may_be_array=True)
+    dtype = (as_float(q, "q") if is_weak(scale) else as_float(scale, "scale")).dtype
+    codes = as_real(q, "q", dtype)
     zero, unit = _beside(codes, zero_point, "zero_point"), _beside(codes, scale, "scale")
     return (codes - stop_gradient(zero)) * stop_gradient(unit)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from symtensor.expr import maths
-from symtensor.expr.arranging import axes_of, concatenate, ravel
+from symtensor.expr.arranging import axis_of, concatenate, ravel
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather, Scatter
@@ -16,10 +16,12 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast, stretch
 from symtensor.expr.shapes import filled, reshaped
-from symtensor.library.options import fraction_option, real_floats, real_option
+from symtensor.library.arguments import other_axes
+from symtensor.library.converting import as_float
+from symtensor.library.options import whole_number
 from symtensor.library.pointwise import clip
+from symtensor.library.settings import FRACTION, real_option
 from symtensor.library.sorting import sort, stable_order
-from symtensor.nn.windowing import whole_number
 from symtensor.quant.rounding import halved, nearest_power_of_two
 from symtensor.quant.surrogates import passing_where, straight_through
 from symtensor.random.discrete import bernoulli
@@ -27,13 +29,13 @@ from symtensor.random.discrete import bernoulli
 
 def binary_sigmoid(x: Any) -> Expr:
     """1 where `x > 0`, else 0. Half of the gradient passes where `abs(x) < 1`."""
-    x = real_floats(x, "x")
+    x = as_float(x)
     return passing_where(abs(x) < 1, x / 2, x > 0)
 
 
 def binary_tanh(x: Any) -> Expr:
     """1 where `x > 0`, else -1. The gradient passes where `abs(x) < 1`."""
-    x = real_floats(x, "x")
+    x = as_float(x)
     return passing_where(abs(x) < 1, x, 2 * cast(x > 0, x.dtype) - 1)
 
 
@@ -42,12 +44,12 @@ def binarize(w: Any, *, zero_to: Any = 1.0, scale_axis: int | None = None) -> Ex
 
     With `scale_axis`, each slice along that axis is scaled by its mean magnitude.
     """
-    w = real_floats(w, "w")
+    w = as_float(w, "w")
     signs = where(w == 0, real_option(zero_to, "zero_to", w.dtype), maths.sign(w))
     if scale_axis is not None:
         if whole_number(scale_axis, "scale_axis", -w.ndim) >= w.ndim:
             raise located(ValueError, f"scale_axis {scale_axis} is not an axis of {describe(w)}")
-        others = tuple(axis for axis in range(w.ndim) if axis not in axes_of(w, scale_axis))
+        others = other_axes(w, axis_of(w, scale_axis))
         signs = signs * abs(w).mean(others, keepdims=True)
     return straight_through(w, signs)
 
@@ -65,7 +67,7 @@ def inq(w: Any, fixed: Any, *, bits: int = 4) -> Expr:
     A fixed weight becomes the nearest of 0 and `2**(bits - 2)` consecutive powers of two, with its
     sign. The highest power is the one nearest to the largest of all `abs(w)`.
     """
-    w = real_floats(w, "w")
+    w = as_float(w, "w")
     powers = 2 ** (whole_number(bits, "bits", 2) - 2)
     magnitude = abs(w)
     largest = magnitude.max(initial=0)
@@ -82,9 +84,9 @@ def inq_select(w: Any, fixed: Any, fraction: Any = 0.5, *, key: Any = None) -> E
     The lower flat index wins a tie. With a `key`, each free weight joins with probability
     `fraction` instead.
     """
-    w = real_floats(w, "w")
+    w = as_float(w, "w")
     mask = _mask_for(w, fixed)
-    share = fraction_option(fraction, "fraction", FLOAT64)
+    share = real_option(fraction, "fraction", FLOAT64, FRACTION)
     if key is not None:
         return mask | bernoulli(key, share, w.shape)
     priority = where(mask, -1, where(maths.isnan(w), math.inf, abs(w)))
@@ -100,8 +102,8 @@ def prune(x: Any, rate: Any = 0.9) -> Expr:
     What is below number `floor((x.size - 1) * rate)` of the sorted magnitudes goes; with a rate
     of 1, everything does.
     """
-    x = real_floats(x, "x")
-    share = fraction_option(rate, "rate", FLOAT64)
+    x = as_float(x)
+    share = real_option(rate, "rate", FLOAT64, FRACTION)
     # NaN sorts last, and gives an empty array something to read.
     ascending = sort(concatenate([ravel(abs(x)), filled(math.nan, x.dtype, (1,))]))
     place = cast(share * maths.maximum(x.size - 1, 0), INT64)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import as_shape
 from symtensor.expr.dtypes import UINT64, DType, as_dtype
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import as_operand, broadcast_shapes, stretch, to_dtype
-from symtensor.expr.size import Shape
+from symtensor.expr.promotion import broadcast_shapes, stretch
+from symtensor.library.converting import as_real
+from symtensor.library.options import as_sizes
 from symtensor.library.preconditions import unless
 
 
@@ -26,14 +26,6 @@ def as_key(key: Any) -> Expr:
     return x
 
 
-def as_size(size: Any, name: str = "size") -> Shape:
-    """A size or a sequence of them, as a shape."""
-    try:
-        return as_shape(size)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {error}") from None
-
-
 def float_dtype(dtype: Any) -> DType:
     """The argument `dtype` of a continuous draw."""
     found = as_dtype(dtype)
@@ -42,30 +34,16 @@ def float_dtype(dtype: Any) -> DType:
     return found
 
 
-def real(value: Any, name: str, dtype: DType) -> Expr:
-    """A real parameter in `dtype`."""
-    if value is None or as_expr(value).dtype.kind == "c":
-        shown = None if value is None else describe(as_expr(value))
-        raise located(TypeError, f"{name} must be real, not {shown}")
-    return to_dtype(as_operand(value), dtype)
-
-
 def non_negative(value: Any, name: str, dtype: DType) -> Expr:
     """A parameter that may be NaN, as in NumPy, but not below 0."""
-    x = real(value, name, dtype)
+    x = as_real(value, name, dtype)
     return unless(x < 0, f"{name} must not be negative", x)
-
-
-def probability(value: Any, name: str, dtype: DType) -> Expr:
-    """A parameter from 0 to 1."""
-    x = real(value, name, dtype)
-    return unless(~((x >= 0) & (x <= 1)), f"{name} must be from 0 to 1", x)
 
 
 def stretched(size: Any, **parameters: Expr) -> list[Expr]:
     """The parameters in the shape of the draw, which is `size` or else their common shape."""
     shapes = [x.shape for x in parameters.values()]
-    shape = broadcast_shapes(shapes) if size is None else as_size(size)
+    shape = broadcast_shapes(shapes) if size is None else as_sizes(size)
 
     def context() -> str:
         shown = " and ".join(f"{name} of shape {x.shape}" for name, x in parameters.items())

@@ -18,12 +18,14 @@ from symtensor.expr.reductions import argmax
 from symtensor.expr.shapes import reshaped, slice_axis
 from symtensor.expr.size import Dim, Shape, count, minimum
 from symtensor.library.arguments import requiring
+from symtensor.library.converting import as_real
+from symtensor.library.options import as_size, as_sizes
 from symtensor.library.preconditions import known_value, unless
 from symtensor.library.running import cumsum
 from symtensor.library.selecting import take
 from symtensor.library.signals import searchsorted
 from symtensor.library.sorting import stable_order
-from symtensor.random.arguments import as_key, as_size, real
+from symtensor.random.arguments import as_key
 from symtensor.random.continuous import standard_exponential
 from symtensor.random.discrete import below
 from symtensor.random.keys import bits, unit
@@ -35,7 +37,7 @@ def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
     A logit of -inf is never drawn. The largest on each line must be finite.
     """
     x = as_expr(logits)
-    x = stop_gradient(real(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
+    x = stop_gradient(as_real(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
     if not x.shape:
         raise located(ValueError, f"logits needs an axis of classes, unlike {describe(x)}")
     along = axis_of(x, axis)
@@ -52,7 +54,7 @@ def _population(a: Any, name: str, axis: int) -> tuple[Expr | None, Dim]:
     if x.shape:
         return x, x.shape[axis_of(x, axis)]
     fixed = known_value(x)
-    return None, as_size(x if fixed is None else fixed.item(), name)[0]
+    return None, as_size(x if fixed is None else fixed.item(), name)
 
 
 def _shuffled_range(key: Expr, length: Dim) -> Expr:
@@ -70,7 +72,7 @@ def _probabilities(p: Any, length: Dim) -> Expr:
     given = as_expr(p)
     if given.ndim != 1:
         raise located(ValueError, f"p must be a vector, not {describe(given)}")
-    x = stop_gradient(real(given, "p", FLOAT64))
+    x = stop_gradient(as_real(given, "p", FLOAT64))
     x = resize(x, (length,), "p must have one probability for each element of a")
     slack = float(np.finfo(FLOAT32 if given.dtype == FLOAT32 else FLOAT64).eps) ** 0.5
     is_wrong = ~(abs(x.sum() - 1) <= slack) | (x < 0).any()
@@ -106,7 +108,7 @@ def choice(
     The chosen elements get the gradient, and `p` gets none.
     """
     items, length = _population(a, "a", axis)
-    shape = () if size is None else as_size(size)
+    shape = () if size is None else as_sizes(size)
     source = requiring(as_key(key), length, minimum(count(shape), 1), "a cannot be empty")
     draw = _with_replacement if replace else _without_replacement
     picks = draw(source, length, shape, None if p is None else _probabilities(p, length))

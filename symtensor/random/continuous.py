@@ -9,8 +9,9 @@ from symtensor.expr.dtypes import FLOAT32, DType
 from symtensor.expr.maths import cos, isinf, log, log1p, sqrt
 from symtensor.expr.node import Expr
 from symtensor.expr.size import Shape
+from symtensor.library.converting import as_real
 from symtensor.library.preconditions import unless
-from symtensor.random.arguments import as_key, float_dtype, non_negative, real, stretched
+from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.keys import bits, open_unit, unit
 
 
@@ -19,7 +20,7 @@ def uniform(
 ) -> Expr:
     """`low + (high - low) * u`, with `u` uniform in [0, 1). `low` and `high` get gradients."""
     kind = float_dtype(dtype)
-    start, stop = real(low, "low", kind), real(high, "high", kind)
+    start, stop = as_real(low, "low", kind), as_real(high, "high", kind)
     offset, _ = stretched(size, low=start, high=stop)
     span = stop - start
     span = unless((span < 0) | isinf(span), "high - low must be finite and not negative", span)
@@ -39,7 +40,7 @@ def normal(
     """`loc + scale * z`, with `z` standard normal. `loc` and `scale` get gradients."""
     kind = float_dtype(dtype)
     mean, deviation = stretched(
-        size, loc=real(loc, "loc", kind), scale=non_negative(scale, "scale", kind)
+        size, loc=as_real(loc, "loc", kind), scale=non_negative(scale, "scale", kind)
     )
     return mean + deviation * standard_normal(as_key(key), mean.shape, kind)
 

@@ -15,8 +15,10 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.size import Shape
+from symtensor.library.converting import as_real
 from symtensor.library.preconditions import known_value, unless
-from symtensor.random.arguments import as_key, probability, stretched
+from symtensor.library.settings import FRACTION, within
+from symtensor.random.arguments import as_key, stretched
 from symtensor.random.binomials import successes
 from symtensor.random.keys import bits
 
@@ -56,6 +58,10 @@ def _whole(value: Any, name: str) -> Any:
     return cast(x, INT64) if x.dtype.kind == "b" else x
 
 
+def _probability(p: Any) -> Expr:
+    return within(as_real(p, "p", FLOAT64), "p", FRACTION)
+
+
 def _wrapped(value: Any) -> Expr:
     return constant(value % 2**64, UINT64) if isinstance(value, int) else cast(value, UINT64)
 
@@ -87,7 +93,7 @@ def integers(
 
 def bernoulli(key: Any, p: Any = 0.5, size: Any = None) -> Expr:
     """Bools, each of which is true with probability `p`."""
-    (chance,) = stretched(size, p=probability(p, "p", FLOAT64))
+    (chance,) = stretched(size, p=_probability(p))
     # The same as comparing a float64 uniform with p, but without converting each block.
     return cast(bits(as_key(key), chance.shape) >> 11, INT64) < cast(ceil(chance * 2.0**53), INT64)
 
@@ -96,5 +102,5 @@ def binomial(key: Any, n: Any, p: Any, size: Any = None) -> Expr:
     """The number of successes in `n` trials of probability `p`, as int64. Any `n` costs alike."""
     trials = cast(as_expr(_whole(n, "n")), INT64)
     trials = unless(trials < 0, "n must be from 0 to 2**63 - 1", trials)
-    chance = stop_gradient(probability(p, "p", FLOAT64))
+    chance = stop_gradient(_probability(p))
     return successes(as_key(key), *stretched(size, n=trials, p=chance))

@@ -11,8 +11,9 @@ from symtensor.expr.maths import exp, log, log1p, sigmoid, sqrt
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import filled, zeros_of
+from symtensor.library.converting import as_real
 from symtensor.library.preconditions import unless
-from symtensor.random.arguments import as_key, float_dtype, non_negative, real, stretched
+from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.continuous import standard_normal
 from symtensor.random.gamma_slope import LogGammaDraw
 from symtensor.random.keys import bits, open_unit, split
@@ -57,7 +58,7 @@ def gamma(
 
 
 def _positive(value: Any, name: str) -> Expr:
-    x = real(value, name, FLOAT64)
+    x = as_real(value, name, FLOAT64)
     return unless(x <= 0, f"{name} must be positive", x)
 
 

@@ -19,7 +19,8 @@ from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped
 from symtensor.expr.size import Shape, count
-from symtensor.random.arguments import as_key, as_size
+from symtensor.library.options import as_size
+from symtensor.random.arguments import as_key
 
 _INT32 = np.dtype("int32")
 #: The digits of pi, as the key under which a seed is encrypted.
@@ -50,10 +51,7 @@ def key(seed: Any) -> Expr:
 
 def split(key: Any, num: Any = 2) -> Expr:
     """A vector of `num` independent keys, to unpack or to scan over. `num` may be a named size."""
-    shape = as_size(num, "num")
-    if len(shape) != 1:
-        raise located(TypeError, f"num must be one size, not {num!r}")
-    return threefry(~as_key(key), cast(Iota(*shape)(), UINT64))
+    return threefry(~as_key(key), cast(Iota(as_size(num, "num"))(), UINT64))
 
 
 def fold_in(key: Any, data: Any) -> Expr:
