@@ -17,7 +17,7 @@ def sync_batch_norm(
     weight: Any = None,
     bias: Any = None,
     *,
-    training: bool = False,
+    training: Any = False,
     momentum: Any = 0.1,
     eps: Any = 1e-5,
     axis: int = 1,

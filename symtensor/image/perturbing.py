@@ -17,7 +17,7 @@ from symtensor.image.arguments import images
 from symtensor.image.sampling import picked, positions
 from symtensor.image.shifting import displaced, integers_for_axes
 from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import as_sizes, whole_number
+from symtensor.library.options import as_sizes, is_sequence, whole_number
 from symtensor.library.preconditions import unless
 from symtensor.library.settings import FRACTION, NON_NEGATIVE, POSITIVE, range_option, real_option
 from symtensor.random.continuous import uniform
@@ -90,7 +90,8 @@ def random_erase(
 
     Each sample, or each channel if `per_channel`, has `count` chances `p` of a rectangle. Its share
     of the image is uniform over `area`, and its height by width over `ratio`; both sides are
-    rounded down and limited to the image, and it lies anywhere that it fits.
+    rounded down and limited to the image, and it lies anywhere that it fits. One number for `fill`
+    is a constant.
     """
     x = images(x)
     batch, channels, height, width = x.shape
@@ -103,5 +104,6 @@ def random_erase(
     is_used = bernoulli(whether, real_option(p, "p", FLOAT64, FRACTION), shape)
     rows = _random_span(top, pixels * tallness, x, 2) & is_used
     is_erased = (rows & _random_span(left, pixels / tallness, x, 3)).any(0)
-    filling = uniform(noise, *range_option(fill, "fill", x.dtype), x.shape, dtype=x.dtype)
+    ends = fill if is_sequence(fill) else (fill, fill)
+    filling = uniform(noise, *range_option(ends, "fill", x.dtype), x.shape, dtype=x.dtype)
     return where(is_erased, filling, x)

@@ -19,6 +19,7 @@ from symtensor.image.arguments import with_pixels
 from symtensor.image.sampling import picked, positions
 from symtensor.library.arguments import laid_out
 from symtensor.library.options import as_sizes, items_per_axis, one_of
+from symtensor.library.settings import POSITIVE, fixed_setting
 
 LINEAR_MODES = ("linear", "bilinear", "trilinear")
 #: A factor with at most this denominator multiplies any real size without rounding.
@@ -27,11 +28,7 @@ _EXACT_DENOMINATOR = 1024
 
 def _scaled(n: Dim, factor: Any) -> Dim:
     """`floor(n * factor)`, as floats give it."""
-    if isinstance(factor, Expr | str | complex):
-        raise located(TypeError, f"scale_factor must be a fixed real number, not {factor!r:.60}")
-    factor = float(factor)
-    if not 0 < factor < math.inf:
-        raise located(ValueError, f"scale_factor must be positive, not {factor}")
+    factor = fixed_setting(factor, "scale_factor", POSITIVE)
     if isinstance(n, int):
         return math.floor(n * factor)
     numerator, denominator = factor.as_integer_ratio()

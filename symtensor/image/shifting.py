@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from symtensor.expr.elementwise import where
-from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import as_operand, to_dtype
 from symtensor.image.sampling import picked, positions
-from symtensor.library.converting import as_int64
+from symtensor.library.arguments import as_array
+from symtensor.library.converting import as_int64, in_dtype
 from symtensor.library.options import listed, one_of
 from symtensor.library.padding import SOURCES
 
@@ -42,10 +41,11 @@ def displaced(x: Expr, distances: Sequence[Expr], mode: str, fill_value: Any) ->
     found = {axis: source(position, x.shape[axis]) for axis, position in wanted.items()}
     if mode != "constant":
         return picked(x, found)
-    if as_expr(fill_value).shape:
+    fill = in_dtype(fill_value, "fill_value", x.dtype)
+    if fill.shape:
         raise located(ValueError, f"fill_value must be a number, not {fill_value!r:.60}")
     is_inside = functools.reduce(operator.and_, (found[axis] == wanted[axis] for axis in found))
-    return where(is_inside, picked(x, found), to_dtype(as_operand(fill_value), x.dtype))
+    return where(is_inside, picked(x, found), fill)
 
 
 def shift(x: Any, shifts: Any, *, mode: str = "edge", fill_value: Any = 0) -> Expr:
@@ -53,5 +53,5 @@ def shift(x: Any, shifts: Any, *, mode: str = "edge", fill_value: Any = 0) -> Ex
 
     Beyond its ends, `x` goes on as in `pad` with that `mode`; "constant" gives `fill_value`.
     """
-    x = as_expr(x)
+    x = as_array(x, "x")
     return displaced(x, integers_for_axes(shifts, "shifts", x, x.ndim), mode, fill_value)

@@ -21,9 +21,13 @@ def _real(value: Any, name: str) -> Any:
     return as_operand(value) if is_weak(value) else x
 
 
-def as_real(value: Any, name: str, dtype: DType) -> Expr:
-    """A real argument in `dtype`."""
-    return to_dtype(_real(value, name), dtype)
+def in_dtype(value: Any, name: str, dtype: DType) -> Expr:
+    """An argument in `dtype`. It can be complex only if that is."""
+    operand = as_array(value, name) if dtype.kind == "c" else _real(value, name)
+    try:
+        return to_dtype(operand, dtype)
+    except (OverflowError, ValueError):
+        raise located(ValueError, f"{name} is {value!r:.60}, which does not fit {dtype}") from None
 
 
 def as_float(value: Any, name: str = "x") -> Expr:

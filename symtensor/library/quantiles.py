@@ -19,7 +19,7 @@ from symtensor.expr.promotion import broadcast_together, cast, common_dtype
 from symtensor.expr.reductions import inexact
 from symtensor.expr.shapes import filled, reshaped, spread, transposed
 from symtensor.library.arguments import requiring, with_axis
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.options import one_of
 from symtensor.library.pointwise import clip
 from symtensor.library.settings import within
@@ -87,7 +87,7 @@ def _quantile(
     x, locate = as_expr(a), _METHODS[one_of(method, "method", _METHODS)]
     if x.dtype.kind == "c":
         raise located(TypeError, f"a must be real, not {describe(x)}")
-    given = within(as_real(q, "q", FLOAT64), "q", f"[0, {whole}]")
+    given = within(in_dtype(q, "q", FLOAT64), "q", f"[0, {whole}]")
     if method not in _PICKING:
         x = inexact(x)
         x = x if is_weak(q) else cast(x, common_dtype([x, inexact(q)]))

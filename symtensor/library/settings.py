@@ -12,7 +12,7 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import astype, uniform_value
 from symtensor.expr.size import Size, SizeComparison
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.options import two_of
 from symtensor.library.preconditions import unless
 
@@ -32,7 +32,7 @@ def within(x: Expr, name: str, interval: str) -> Expr:
 
 def real_option(value: Any, name: str, dtype: DType, interval: str | None = None) -> Expr:
     """A number or a Scalar, in `dtype`."""
-    x = as_real(value, name, dtype)
+    x = in_dtype(value, name, dtype)
     if x.shape:
         raise located(TypeError, f"{name} must be a real number or Scalar, not {describe(x)}")
     return x if interval is None else within(x, name, interval)
@@ -53,6 +53,14 @@ def setting(value: Any, name: str, interval: str | None = None) -> Any:
         return float(value)
     number = astype(x, FLOAT64)
     number.weak = True
+    return number
+
+
+def fixed_setting(value: Any, name: str, interval: str | None = None) -> float:
+    """A real option that cannot be a Scalar."""
+    number = setting(value, name, interval)
+    if isinstance(number, Expr):
+        raise located(TypeError, f"{name} must be a fixed number, not {describe(number)}")
     return number
 
 

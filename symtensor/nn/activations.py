@@ -13,6 +13,7 @@ from symtensor.expr.maths import erf, expm1, sigmoid, tanh
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import reshaped
+from symtensor.library.arguments import as_array
 from symtensor.library.converting import as_float, floats
 from symtensor.library.exponentials import softplus
 from symtensor.library.options import one_of
@@ -32,7 +33,7 @@ def clamped(x: Expr, low: Any, high: Any) -> Expr:
 
 def relu(x: Any) -> Expr:
     """`x` where it is positive, else 0. The gradient at 0 is 0."""
-    x = as_expr(x)
+    x = as_array(x, "x")
     if x.dtype.kind == "c":
         raise located(TypeError, f"x must be real, unlike {describe(x)}")
     return choose(x <= 0, 0, x)

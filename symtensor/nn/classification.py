@@ -15,7 +15,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import LogOfTotal, finite_peak
 from symtensor.expr.shapes import filled, reshaped, spread
-from symtensor.library.arguments import other_axes, shaped, with_rank
+from symtensor.library.arguments import as_array, other_axes, shaped, with_rank
 from symtensor.library.converting import as_float, as_int64, floats
 from symtensor.library.exponentials import log_softmax
 from symtensor.library.labels import labels_below
@@ -106,7 +106,7 @@ def cross_entropy(
     `label_smoothing` is the share of each target that is spread evenly over the classes.
     """
     smoothing = setting(label_smoothing, "label_smoothing", FRACTION)
-    if as_expr(target).ndim == as_expr(x).ndim:
+    if as_array(target, "target").ndim == as_array(x, "x").ndim:
         x, target = floats(x=x, target=target)
         return reduced(
             _with_probabilities(_Scores(x, axis, "x"), target, weight, smoothing), reduction

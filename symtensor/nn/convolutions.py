@@ -14,8 +14,8 @@ from symtensor.expr.shapes import replaced, reshaped, spread, transposed
 from symtensor.expr.size import Dim, Shape, count, floor_divide, maximum
 from symtensor.expr.windows import overlap_add, span
 from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import as_sizes, is_sequence, items_per_axis, per_axis
-from symtensor.nn.windowing import Geometry, as_groups, halves, is_same, pairs_per_axis, per_group
+from symtensor.library.options import as_size, as_sizes, is_sequence, items_per_axis, per_axis
+from symtensor.nn.windowing import Geometry, halves, is_same, pairs_per_axis, per_group
 
 
 def _operands(x: Any, w: Any, b: Any, channel_last: bool) -> tuple[Expr, Expr, Expr | None]:
@@ -69,7 +69,7 @@ def conv(
     the result have their channels on the last axis. `groups=C` makes it depthwise.
     """
     x, w, b = _operands(x, w, b, channel_last)
-    groups, channels = as_groups(groups), w.shape[0]
+    groups, channels = as_size(groups, "groups", 1), w.shape[0]
     x, inputs = per_group(x, x.shape[1], groups, "channels of x")
     w, outputs = per_group(w, channels, groups, "output channels of w")
     context = f"x has {x.shape[1]} channels, but w takes {w.shape[1]} in each of groups={groups}"
@@ -124,7 +124,7 @@ def conv_transpose(
     each spatial size is multiplied by its stride.
     """
     x, w, b = _operands(x, w, b, channel_last)
-    groups, channels = as_groups(groups), common_dim([w.shape[0], x.shape[1]])
+    groups, channels = as_size(groups, "groups", 1), common_dim([w.shape[0], x.shape[1]])
     context = f"x has {x.shape[1]} channels, but w takes {w.shape[0]}"
     x, w = _with_size(x, 1, channels, context), _with_size(w, 0, channels, context)
     (x, each), (w, _) = (per_group(y, channels, groups, "channels of x and w") for y in (x, w))

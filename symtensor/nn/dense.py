@@ -6,17 +6,21 @@ from typing import Any
 
 from symtensor.expr.dtypes import as_dtype
 from symtensor.expr.gathering import Gather
-from symtensor.expr.leaves import Iota, as_expr
+from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import resize
-from symtensor.expr.node import Expr, describe
-from symtensor.expr.promotion import cast
-from symtensor.library.arguments import shaped, with_rank
+from symtensor.expr.node import Expr, describe, is_weak
+from symtensor.expr.promotion import cast, promoted
+from symtensor.library.arguments import as_array, with_rank
 from symtensor.library.labels import labels_below
 from symtensor.library.options import as_size
+from symtensor.nn.operands import stretched_over
 
 
 def linear(x: Any, w: Any, b: Any = None) -> Expr:
-    """`x @ w.T + b`, for `x` of shape (..., in), `w` of shape (out, in) and `b` of shape (out,)."""
+    """`x @ w.T + b`, for `x` of shape (..., in), `w` of shape (out, in) and `b` of shape (out,).
+
+    `b` may have any other shape that broadcasts to the result's.
+    """
     x, w = with_rank(x, "x", 1), with_rank(w, "w", 2, 2)
     context = f"w must have the shape (out, in) for {describe(x)}, unlike {describe(w)}"
     if isinstance(w.shape[1], int):
@@ -24,7 +28,8 @@ def linear(x: Any, w: Any, b: Any = None) -> Expr:
     y = x @ resize(w, (w.shape[0], x.shape[-1]), context).T
     if b is None:
         return y
-    return y + (shaped(b, w.shape[:1], "b") if as_expr(b).shape else b)
+    y, b = promoted(y, b if is_weak(b) else as_array(b, "b"))
+    return y + stretched_over(b, y, "b")
 
 
 def embedding(indices: Any, w: Any) -> Expr:

@@ -9,18 +9,24 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
+from symtensor.library.arguments import as_array
 from symtensor.library.settings import FRACTION, is_fixed_at, setting
+from symtensor.nn.operands import training_flag
 from symtensor.random.discrete import bernoulli
 
 
-def dropout(key: Any, x: Any, p: Any = 0.5, *, training: bool = True) -> Expr:
+def dropout(key: Any, x: Any, p: Any = 0.5, *, training: Any = True) -> Expr:
     """`x` with each element zeroed with probability `p`, and the others divided by `1 - p`.
 
-    The mask depends only on `key` and the shape. Without `training`, the result is `x`.
+    The mask depends only on `key` and the shape. Without `training`, which may be a Scalar, the
+    result is `x`.
     """
     p = setting(p, "p", FRACTION)
-    if not training or is_fixed_at(p, 0):
-        return as_expr(x)
+    x, training = as_array(x, "x"), training_flag(training)
+    if training is False or is_fixed_at(p, 0):
+        return x
+    if isinstance(training, Expr):
+        p = choose(training, p, 0)
     x, share = inexact(x), as_expr(1 - p)
     scale = cast(1 / choose(share > 0, share, 1), x.real.dtype)
     return choose(share > 0, x * choose(bernoulli(key, share, x.shape), scale, 0), 0)

@@ -75,12 +75,16 @@ def epsilon_insensitive_loss(x: Any, target: Any, epsilon: Any, *, reduction: st
     return reduced(relu(abs(_difference(x, target)) - margin), reduction)
 
 
+def _probabilities(x: Expr, name: str) -> Expr:
+    return unless((x < 0) | (x > 1), f"{name} must hold probabilities, from 0 to 1", x)
+
+
 def binary_cross_entropy(
     p: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
 ) -> Expr:
     """`-weight * (target * log(p) + (1 - target) * log(1 - p))`, each log being at least -100."""
     p, target = paired(p=p, target=target)
-    p = unless((p < 0) | (p > 1), "p must hold probabilities, from 0 to 1", p)
+    p, target = _probabilities(p, "p"), _probabilities(target, "target")
     is_certain = p == 1
     log_of_rest = choose(is_certain, _LOWEST_LOG, log1p(-choose(is_certain, 0, p)))
     losses = (target - 1) * log_of_rest - target * FlooredLog()(p)

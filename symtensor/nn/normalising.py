@@ -17,10 +17,10 @@ from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import reshaped, spread
 from symtensor.library.arguments import other_axes, shaped, with_rank
 from symtensor.library.converting import as_float, floats
-from symtensor.library.options import as_sizes, whole_number
+from symtensor.library.options import as_size, as_sizes
 from symtensor.library.preconditions import unless
 from symtensor.library.settings import FRACTION, NON_NEGATIVE, setting
-from symtensor.nn.operands import laid_along
+from symtensor.nn.operands import by_mode, laid_along, training_flag
 
 #: Turns a sum or a count over this batch into that over all the batches normalised together.
 Pool = Callable[[Expr], Expr]
@@ -91,7 +91,7 @@ def batch_norm(
     weight: Any = None,
     bias: Any = None,
     *,
-    training: bool = False,
+    training: Any = False,
     momentum: Any = 0.1,
     eps: Any = 1e-5,
     axis: int = 1,
@@ -101,6 +101,7 @@ def batch_norm(
     Training uses the batch's mean and biased variance, and moves the running statistics by the
     share `momentum` towards its mean and unbiased variance. The new ones have no gradient, and
     None stays None. Otherwise the running statistics are used, and returned as they came.
+    `training` may be a Scalar.
     """
     statistics = running_mean, running_var
     return pooled_batch_norm(_alone, x, *statistics, weight, bias, training, momentum, eps, axis)
@@ -113,7 +114,7 @@ def pooled_batch_norm(
     running_var: Any,
     weight: Any,
     bias: Any,
-    training: bool,
+    training: Any,
     momentum: Any,
     eps: Any,
     axis: int,
@@ -122,6 +123,7 @@ def pooled_batch_norm(
     x, weight, bias = _in_one_dtype(x, weight, bias)
     axis, momentum = axis_of(x, axis), setting(momentum, "momentum", FRACTION)
     channels, axes = (x.shape[axis],), other_axes(x, axis)
+    training = training_flag(training)
 
     def statistic(value: Any, name: str) -> Expr:
         if value is None:
@@ -135,26 +137,34 @@ def pooled_batch_norm(
         new = (1 - momentum) * old + momentum * cast(goal, old.dtype)
         return stop_gradient(choose(count > 0, new, old))
 
-    if training:
-        count = _batch_count(x, axes, pool)
+    def normalised(deviations: Expr, variance: Expr) -> Expr:
+        scale = _inverse_spread(variance, eps)
+        scale = scale if weight is None else scale * shaped(weight, channels, "weight")
+        return _for_channels(deviations, scale, bias, axis)
+
+    def trained() -> tuple[Expr, Any, Any]:
+        count = _batch_count(x, axes, pool, training)
         deviations, mean, variance = _moments(x, axes, count, pool)
         unbiased = variance * (cast(count, x.dtype) / cast(count - 1, x.dtype))
-        running_mean = moved(running_mean, "running_mean", mean, count)
-        running_var = moved(running_var, "running_var", unbiased, count)
-    else:
+        return (
+            normalised(deviations, variance),
+            moved(running_mean, "running_mean", mean, count),
+            moved(running_var, "running_var", unbiased, count),
+        )
+
+    def frozen() -> tuple[Expr, Any, Any]:
         mean = cast(statistic(running_mean, "running_mean"), x.dtype)
         variance = cast(statistic(running_var, "running_var"), x.dtype)
-        deviations = x - spread(mean, x.shape, [axis])
-        running_mean, running_var = as_expr(running_mean), as_expr(running_var)
-    scale = _inverse_spread(variance, eps)
-    scale = scale if weight is None else scale * shaped(weight, channels, "weight")
-    return _for_channels(deviations, scale, bias, axis), running_mean, running_var
+        y = normalised(x - spread(mean, x.shape, [axis]), variance)
+        return y, as_expr(running_mean), as_expr(running_var)
+
+    return by_mode(training, trained, frozen)
 
 
-def _batch_count(x: Expr, axes: tuple[int, ...], pool: Pool) -> Expr:
+def _batch_count(x: Expr, axes: tuple[int, ...], pool: Pool, training: bool | Expr) -> Expr:
     count = pool(size_value(_count(x, axes)))
     complaint = f"training needs more than one value for each channel of x, which is {describe(x)}"
-    return unless(count == 1, complaint, count)
+    return unless((count == 1) & training, complaint, count)
 
 
 def layer_norm(
@@ -181,15 +191,16 @@ def _channel_axis(x: Expr, axis: int) -> int:
 
 
 def group_norm(
-    x: Any, num_groups: int, weight: Any = None, bias: Any = None, *, eps: Any = 1e-5, axis: int = 1
+    x: Any, num_groups: Any, weight: Any = None, bias: Any = None, *, eps: Any = 1e-5, axis: int = 1
 ) -> Expr:
     """Standardise each sample within equal groups of consecutive channels, which lie on `axis`.
 
     `weight` and `bias` have an element for each channel.
     """
     x, weight, bias = _in_one_dtype(x, weight, bias)
-    axis, groups = _channel_axis(x, axis), whole_number(num_groups, "num_groups", 1)
-    before, members, after = x.shape[:axis], x.shape[axis] // groups, x.shape[axis + 1 :]
+    axis, groups = _channel_axis(x, axis), as_size(num_groups, "num_groups", 1)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    members = sizes.floor_divide(x.shape[axis], groups)
     context = f"num_groups is {groups}, which does not divide the channels of {describe(x)}"
     divisible = resize(x, (*before, groups * members, *after), context)
     grouped = reshaped(divisible, (*before, groups, members, *after))
@@ -208,7 +219,7 @@ def instance_norm(
 
 
 def mean_subtraction(
-    x: Any, running_mean: Any, count: Any, *, training: bool = False
+    x: Any, running_mean: Any, count: Any, *, training: Any = False
 ) -> tuple[Expr, Expr, Expr]:
     """Subtract the mean of all batches so far: `(x - m, m, count)`.
 
@@ -220,10 +231,12 @@ def mean_subtraction(
     count = shaped(count, (), "count")
     first = max(x.ndim - old.ndim, 0)
     old = shaped(old, x.shape[first:], "running_mean")
-    if not training:
-        return x - cast(old, x.dtype), old, count
     axes = tuple(range(first))
-    batches = unless(count < 0, "count cannot be negative", stop_gradient(count)) + 1
-    divisor = cast(batches, x.dtype) * sizes.maximum(_count(x, axes), 1)
-    mean = old + cast((x - cast(old, x.dtype)).sum(axes) / divisor, old.dtype)
-    return x - cast(mean, x.dtype), stop_gradient(mean), batches
+
+    def trained() -> tuple[Expr, Expr, Expr]:
+        batches = unless(count < 0, "count cannot be negative", stop_gradient(count)) + 1
+        divisor = cast(batches, x.dtype) * sizes.maximum(_count(x, axes), 1)
+        mean = old + cast((x - cast(old, x.dtype)).sum(axes) / divisor, old.dtype)
+        return x - cast(mean, x.dtype), stop_gradient(mean), batches
+
+    return by_mode(training_flag(training), trained, lambda: (x - cast(old, x.dtype), old, count))

@@ -1,31 +1,26 @@
-"""The arguments that layers and losses share: how they broadcast, and reductions."""
+"""The arguments that layers and losses share: how they broadcast, modes and reductions."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from symtensor.expr.dtypes import BOOL
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import (
-    broadcast_shapes,
-    cast,
-    stretch,
-)
+from symtensor.expr.promotion import broadcast_shapes, cast, stretch
 from symtensor.expr.shapes import spread
-from symtensor.library.arguments import as_array, shaped
-from symtensor.library.converting import as_real, floats
+from symtensor.library.arguments import shaped
+from symtensor.library.converting import floats, in_dtype
 from symtensor.library.options import one_of
+from symtensor.loop.branching import cond
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
 def stretched_over(value: Any, x: Expr, name: str) -> Expr:
     """The argument `name` in the dtype of `x`, broadcast to its shape."""
-    operand = (
-        cast(as_array(value, name), x.dtype)
-        if x.dtype.kind == "c"
-        else as_real(value, name, x.dtype)
-    )
+    operand = in_dtype(value, name, x.dtype)
     context = f"cannot broadcast {name}, which is {describe(operand)}, to {x.shape}"
     return stretch(operand, x.shape, lambda: context)
 
@@ -48,6 +43,20 @@ def paired(**arguments: Any) -> tuple[Expr, Expr]:
     if tuple(bool(dim == 1) for dim in shape) not in (a.broadcastable, b.broadcastable):
         raise located(ValueError, f"{context} as both would grow")
     return stretch(a, shape, lambda: context[:-1]), stretch(b, shape, lambda: context[:-1])
+
+
+def training_flag(training: Any) -> bool | Expr:
+    """The argument `training`: a bool, or a bool Scalar, which is what `jit` makes of one."""
+    if not isinstance(training, Expr):
+        return bool(training)
+    return cast(shaped(training, (), "training"), BOOL)
+
+
+def by_mode(training: bool | Expr, trained: Callable[[], Any], frozen: Callable[[], Any]) -> Any:
+    """`trained()` in training, and else `frozen()`."""
+    if isinstance(training, Expr):
+        return cond(training, trained, frozen)
+    return trained() if training else frozen()
 
 
 def reduced(losses: Expr, reduction: str) -> Expr:

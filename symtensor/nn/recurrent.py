@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from symtensor.expr.arranging import concatenate, stack, swapaxes
@@ -74,7 +75,7 @@ def _in_one_dtype(
     x: Any, starts: dict[str, Any], weights: Any, directions: int
 ) -> tuple[Expr, dict[str, Any], list[_Weights]]:
     is_listed = isinstance(weights, list | tuple) and all(
-        isinstance(group, list | tuple) and len(group) == 4 for group in weights
+        isinstance(group, list | tuple) and len(group) in (2, 4) for group in weights
     )
     if not is_listed or not weights or len(weights) % directions:
         each = "each direction of each layer" if directions > 1 else "each layer"
@@ -84,7 +85,7 @@ def _in_one_dtype(
     named = {
         f"{field} of weights[{i}]": w
         for i, group in enumerate(weights)
-        for field, w in zip(_Weights._fields, group, strict=True)
+        for field, w in zip_longest(_Weights._fields, group)
     }
     x, *rest = floats(x=with_rank(x, "x", 3, 3), optional=starts | named)
     flat = rest[len(starts) :]
@@ -187,8 +188,8 @@ def rnn(
     With D directions, `x` is (T, B, I), `y` is (T, B, D * H), and `h0` and `h_n` are
     (layers * D, B, H); None starts from zeros. `batch_first` swaps T and B in `x` and `y`.
     `weights` lists one `(w_ih, w_hh, b_ih, b_hh)` for each layer and direction, forward first, and
-    a bias may be None. With `lengths`, row b runs over its first `lengths[b]` steps, and `y` is 0
-    after them. `dropout` acts between layers, and needs `key`.
+    a bias may be None, or both left out. With `lengths`, row b runs over its first `lengths[b]`
+    steps, and `y` is 0 after them. `dropout` acts between layers, and needs `key`.
     """
     one_of(nonlinearity, "nonlinearity", ("tanh", "relu"))
     squash = tanh if nonlinearity == "tanh" else relu

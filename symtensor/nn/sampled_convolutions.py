@@ -14,7 +14,8 @@ from symtensor.expr.size import Dim
 from symtensor.image.sampling import positions, read_linear
 from symtensor.library.arguments import laid_out, requiring, shaped
 from symtensor.library.converting import floats
-from symtensor.nn.windowing import Geometry, as_groups, per_group
+from symtensor.library.options import as_size
+from symtensor.nn.windowing import Geometry, per_group
 
 #: The axes of the taps of a deformable convolution: N, OH, OW, KH, KW and the blocks of channels.
 _TAP_RANK = 6
@@ -65,7 +66,7 @@ def deform_conv(
         offset=laid_out(offset, "offset", "(N, 2*G*KH*KW, OH, OW)", 4),
         w=laid_out(w, "w", "(out, C // groups, KH, KW)", 4),
     )
-    batch, groups, out = x.shape[0], as_groups(groups), w.shape[0]
+    batch, groups, out = x.shape[0], as_size(groups, "groups", 1), w.shape[0]
     x, inputs = per_group(x, x.shape[1], groups, "channels of x")
     w, outputs = per_group(w, out, groups, "output channels of w")
     w = shaped(w, (out, inputs, None, None), "w", f"(out, {inputs}, KH, KW) with groups={groups}")

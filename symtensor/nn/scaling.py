@@ -4,36 +4,39 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import axis_of, moveaxis
+from symtensor.expr.arranging import axis_of, moveaxis, ravel
 from symtensor.expr.elementwise import choose
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import sqrt
-from symtensor.expr.node import Expr, describe
-from symtensor.expr.origin import located
+from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import reshaped, spread
+from symtensor.expr.shapes import replaced, reshaped, spread
 from symtensor.expr.size import count
-from symtensor.library.arguments import other_axes, shaped
+from symtensor.library.arguments import as_array, other_axes, shaped
 from symtensor.library.converting import as_float, floats
 from symtensor.library.options import whole_number
-from symtensor.library.settings import NON_NEGATIVE, setting
+from symtensor.library.settings import NON_NEGATIVE, fixed_setting, setting
 from symtensor.linalg.norms import vector_norm
 from symtensor.loop.scan import scan
 
 
 def normalize(x: Any, p: float = 2.0, axis: Any = 1, *, eps: Any = 1e-12) -> Expr:
     """`x` divided by its p-norm over `axis` (None for all), or by `eps` if that is larger."""
-    order, eps = setting(p, "p"), setting(eps, "eps", NON_NEGATIVE)
-    if isinstance(order, Expr):
-        raise located(TypeError, f"p must be a fixed number, not {describe(order)}")
+    order, eps = fixed_setting(p, "p"), setting(eps, "eps", NON_NEGATIVE)
+    x = as_array(x, "x")
     norm = vector_norm(x, axis=axis, keepdims=True, ord=order)
     return x / choose(norm < eps, eps, norm)
 
 
 def weight_norm(v: Any, g: Any, axis: int = 0, *, eps: Any = 1e-12) -> Expr:
-    """The slices of `v` along `axis`, at the lengths `g`: `g * v / sqrt(sum(v**2) + eps)`."""
+    """The slices of `v` along `axis`, at the lengths `g`: `g * v / sqrt(sum(v**2) + eps)`.
+
+    `g` is a vector, or has the rank of `v` and size 1 on the other axes.
+    """
     v, g = floats(v=v, g=g)
     axis = axis_of(v, axis)
+    if g.ndim == v.ndim:
+        g = ravel(shaped(g, replaced((1,) * v.ndim, axis, v.shape[axis]), "g"))
     lengths = sqrt((v**2).sum(other_axes(v, axis)) + setting(eps, "eps", NON_NEGATIVE))
     return v * spread(shaped(g, lengths.shape, "g") / lengths, v.shape, [axis])
 

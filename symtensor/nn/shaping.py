@@ -1,7 +1,8 @@
-"""Operators that change a gradient on its way back."""
+"""Operators that change a gradient on its way back. Forward mode sees the identity."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,9 +26,18 @@ def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     return custom_gradient(lambda x: (x, rule))(x)
 
 
+def _unless_zero(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """A rule that keeps zero, given the identity's slope there, which forward mode reads."""
+    return lambda dy: choose((dy == 0).all(), dy, rule(dy))
+
+
 def clip_grad_value(x: Any, min: Any, max: Any) -> Expr:
-    """`x`, whose gradient is clipped to bounds that broadcast against it and get no gradient."""
+    """`x`, whose gradient is clipped to bounds that broadcast against it and get no gradient.
+
+    None is no bound.
+    """
     x = as_float(x)
+    min, max = -math.inf if min is None else min, math.inf if max is None else max
     low = stop_gradient(stretched_over(min, x, "min"))
     high = stop_gradient(stretched_over(max, x, "max"))
     low = unless(greater(min, max), "min cannot be greater than max", low)
@@ -41,13 +51,17 @@ def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = Fa
     """
     x, limit = as_float(x), stop_gradient(setting(max_norm, "max_norm", "[0, inf]"))
     axes = axes_of(x, axis)
-    return _with_backward(x, lambda dy: with_norm_limited([dy], limit, axes, always)[0])
+
+    def limited(dy: Expr) -> Expr:
+        return with_norm_limited([dy], limit, axes, always)[0]
+
+    return _with_backward(x, _unless_zero(limited) if always else limited)
 
 
 def topk_grad(x: Any, k: Any, axis: int = -1, *, by_abs: bool = False) -> Expr:
     """`x`, whose gradient keeps only its `k` largest elements along `axis`, as `keep_topk` does."""
     x = with_room_for(as_size(k, "k"), as_float(x), axis)
-    return _with_backward(x, lambda dy: keep_topk(dy, k, axis, by_abs=by_abs))
+    return _with_backward(x, _unless_zero(lambda dy: keep_topk(dy, k, axis, by_abs=by_abs)))
 
 
 def vat_noise(x: Any, eps: Any = 1.0) -> Expr:

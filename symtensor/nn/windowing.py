@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import Slice, SliceUpdate, filled
-from symtensor.expr.size import Dim, Shape, Size, floor_divide, is_at_least, maximum
+from symtensor.expr.size import Dim, Shape, floor_divide, is_at_least, maximum
 from symtensor.expr.windows import Sliding, Windows, span, window_count
 from symtensor.library.arguments import requiring
-from symtensor.library.options import is_sequence, items_per_axis, per_axis, whole_number
+from symtensor.library.options import is_sequence, items_per_axis, per_axis
 
 Pads = tuple[tuple[Dim, Dim], ...]
 
@@ -19,7 +19,8 @@ def pairs_per_axis(padding: Any, rank: int) -> Pads:
     """(before, after) for each axis, from any `padding` but "same"."""
     if isinstance(padding, str):
         if padding != "valid":
-            raise located(ValueError, f'padding takes ints, "valid" or "same", not {padding!r}')
+            choices = 'ints or "valid"' if is_same(padding) else 'ints, "valid" or "same"'
+            raise located(ValueError, f"padding takes {choices}, not {padding!r}")
         padding = 0
     if rank == 1 and is_sequence(padding) and len(padding) == 2:
         padding = [padding]
@@ -115,11 +116,6 @@ class Geometry(NamedTuple):
     def windows(self, x: Expr, first: int, fill: Any = 0) -> Expr:
         """The windows of the padded `x`, with their taps on new last axes."""
         return Windows(self.sliding(first), self.counts, self.kernel)(self.padded(x, first, fill))
-
-
-def as_groups(groups: Any) -> Dim:
-    """The argument `groups`, which may be a named size such as `x.shape[1]`."""
-    return groups if isinstance(groups, Size) else whole_number(groups, "groups", 1)
 
 
 def per_group(x: Expr, channels: Dim, groups: Dim, what: str) -> tuple[Expr, Dim]:

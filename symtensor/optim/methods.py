@@ -8,10 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from symtensor.expr.maths import maximum, sqrt
-from symtensor.expr.node import Expr, describe
-from symtensor.expr.origin import located
 from symtensor.library.options import two_of
-from symtensor.library.settings import FRACTION, NON_NEGATIVE, is_fixed_at, setting
+from symtensor.library.settings import FRACTION, NON_NEGATIVE, fixed_setting, is_fixed_at, setting
 from symtensor.optim.stepping import Step, Updates
 
 
@@ -64,10 +62,7 @@ def adagrad(
     After n steps, the rate is `lr / (1 + n * lr_decay)`.
     """
     lr, lr_decay, eps = _rate(lr, "lr"), _rate(lr_decay, "lr_decay"), _rate(eps, "eps")
-    initial = _rate(initial_accumulator_value, "initial_accumulator_value")
-    if isinstance(initial, Expr):
-        shown = describe(initial)
-        raise located(TypeError, f"initial_accumulator_value must be a number, not {shown}")
+    initial = fixed_setting(initial_accumulator_value, "initial_accumulator_value", NON_NEGATIVE)
     step = Step(params, grads, weight_decay, maximize)
     if not is_fixed_at(lr_decay, 0):
         lr = lr / (1 + (step.number() - 1) * lr_decay)

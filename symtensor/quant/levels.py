@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from typing import Any
 
 from symtensor.expr import maths
@@ -11,7 +13,7 @@ from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.promotion import broadcast_shapes, stretch
-from symtensor.library.converting import as_float, as_real
+from symtensor.library.converting import as_float, in_dtype
 from symtensor.library.options import one_of, two_of, whole_number
 from symtensor.library.pointwise import clip
 from symtensor.library.preconditions import unless
@@ -24,7 +26,7 @@ _ROUNDINGS = {"half_away": round_half_away, "half_even": maths.rint}
 
 def _beside(x: Expr, value: Any, name: str) -> Expr:
     """An array that broadcasts against `x`, in the dtype of `x` and the shape of both."""
-    array = as_real(value, name, x.dtype)
+    array = in_dtype(value, name, x.dtype)
 
     def context() -> str:
         return f"cannot broadcast {name}, {describe(array)}, with {describe(x)}"
@@ -46,9 +48,10 @@ def fixed_point(
     `clip_gradient`.
     """
     x = as_float(x)
-    steps = 2 ** (whole_number(bits, "bits", 1) - bool(signed)) - 1
+    digits = whole_number(bits, "bits", 1) - bool(signed)
+    steps = 2.0**digits - 1 if digits < sys.float_info.max_exp else math.inf
     unit = real_option(step, "step", x.dtype, POSITIVE)
-    highest = float(steps) * unit
+    highest = steps * unit
     lowest = -highest if signed else 0
     value = unit * round_half_away(clip(x, lowest, highest) / unit)
     return passing_where((lowest <= x) & (x <= highest) | (not clip_gradient), x, value)
@@ -121,7 +124,7 @@ def quantize_linear(
     x = as_float(x)
     rounded = _ROUNDINGS[one_of(rounding, "rounding", _ROUNDINGS)]
     first, last = _levels(levels, x.dtype)
-    unit = as_real(scale, "scale", x.dtype)
+    unit = in_dtype(scale, "scale", x.dtype)
     unit = _beside(x, unless(unit == 0, "scale must be non-zero", unit), "scale")
     zero = clip(rounded(_beside(x, zero_point, "zero_point")), first, last)
     scaled = x / stop_gradient(unit)
@@ -132,6 +135,6 @@ def quantize_linear(
 def dequantize_linear(q: Any, scale: Any, zero_point: Any = 0) -> Expr:
     """`(q - zero_point) * scale` in the float dtype of `scale`. Only `q` gets a gradient."""
     dtype = (as_float(q, "q") if is_weak(scale) else as_float(scale, "scale")).dtype
-    codes = as_real(q, "q", dtype)
+    codes = in_dtype(q, "q", dtype)
     zero, unit = _beside(codes, zero_point, "zero_point"), _beside(codes, scale, "scale")
     return (codes - stop_gradient(zero)) * stop_gradient(unit)

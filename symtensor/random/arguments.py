@@ -9,7 +9,7 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import broadcast_shapes, stretch
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.options import as_sizes
 from symtensor.library.preconditions import unless
 
@@ -36,7 +36,7 @@ def float_dtype(dtype: Any) -> DType:
 
 def non_negative(value: Any, name: str, dtype: DType) -> Expr:
     """A parameter that may be NaN, as in NumPy, but not below 0."""
-    x = as_real(value, name, dtype)
+    x = in_dtype(value, name, dtype)
     return unless(x < 0, f"{name} must not be negative", x)
 
 

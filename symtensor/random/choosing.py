@@ -18,7 +18,7 @@ from symtensor.expr.reductions import argmax
 from symtensor.expr.shapes import reshaped, slice_axis
 from symtensor.expr.size import Dim, Shape, count, minimum
 from symtensor.library.arguments import requiring
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.options import as_size, as_sizes
 from symtensor.library.preconditions import known_value, unless
 from symtensor.library.running import cumsum
@@ -37,7 +37,7 @@ def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
     A logit of -inf is never drawn. The largest on each line must be finite.
     """
     x = as_expr(logits)
-    x = stop_gradient(as_real(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
+    x = stop_gradient(in_dtype(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
     if not x.shape:
         raise located(ValueError, f"logits needs an axis of classes, unlike {describe(x)}")
     along = axis_of(x, axis)
@@ -72,7 +72,7 @@ def _probabilities(p: Any, length: Dim) -> Expr:
     given = as_expr(p)
     if given.ndim != 1:
         raise located(ValueError, f"p must be a vector, not {describe(given)}")
-    x = stop_gradient(as_real(given, "p", FLOAT64))
+    x = stop_gradient(in_dtype(given, "p", FLOAT64))
     x = resize(x, (length,), "p must have one probability for each element of a")
     slack = float(np.finfo(FLOAT32 if given.dtype == FLOAT32 else FLOAT64).eps) ** 0.5
     is_wrong = ~(abs(x.sum() - 1) <= slack) | (x < 0).any()

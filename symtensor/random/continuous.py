@@ -9,7 +9,7 @@ from symtensor.expr.dtypes import FLOAT32, DType
 from symtensor.expr.maths import cos, isinf, log, log1p, sqrt
 from symtensor.expr.node import Expr
 from symtensor.expr.size import Shape
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.preconditions import unless
 from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.keys import bits, open_unit, unit
@@ -20,7 +20,7 @@ def uniform(
 ) -> Expr:
     """`low + (high - low) * u`, with `u` uniform in [0, 1). `low` and `high` get gradients."""
     kind = float_dtype(dtype)
-    start, stop = as_real(low, "low", kind), as_real(high, "high", kind)
+    start, stop = in_dtype(low, "low", kind), in_dtype(high, "high", kind)
     offset, _ = stretched(size, low=start, high=stop)
     span = stop - start
     span = unless((span < 0) | isinf(span), "high - low must be finite and not negative", span)
@@ -40,7 +40,7 @@ def normal(
     """`loc + scale * z`, with `z` standard normal. `loc` and `scale` get gradients."""
     kind = float_dtype(dtype)
     mean, deviation = stretched(
-        size, loc=as_real(loc, "loc", kind), scale=non_negative(scale, "scale", kind)
+        size, loc=in_dtype(loc, "loc", kind), scale=non_negative(scale, "scale", kind)
     )
     return mean + deviation * standard_normal(as_key(key), mean.shape, kind)
 

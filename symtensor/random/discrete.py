@@ -15,7 +15,8 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.size import Shape
-from symtensor.library.converting import as_real
+from symtensor.library.arguments import as_array
+from symtensor.library.converting import in_dtype
 from symtensor.library.preconditions import known_value, unless
 from symtensor.library.settings import FRACTION, within
 from symtensor.random.arguments import as_key, stretched
@@ -50,16 +51,16 @@ def below(key: Expr, span: Expr, shape: Shape) -> Expr:
 
 def _whole(value: Any, name: str) -> Any:
     """An integer argument. A Python int stays one, as it may fit no dtype."""
-    if isinstance(value, int):
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)
-    x = as_expr(value)
+    x = as_array(value, name)
     if x.dtype.kind not in "biu":
         raise located(TypeError, f"{name} must hold integers, unlike {describe(x)}")
     return cast(x, INT64) if x.dtype.kind == "b" else x
 
 
 def _probability(p: Any) -> Expr:
-    return within(as_real(p, "p", FLOAT64), "p", FRACTION)
+    return within(in_dtype(p, "p", FLOAT64), "p", FRACTION)
 
 
 def _wrapped(value: Any) -> Expr:

@@ -11,7 +11,7 @@ from symtensor.expr.maths import exp, log, log1p, sigmoid, sqrt
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
 from symtensor.expr.shapes import filled, zeros_of
-from symtensor.library.converting import as_real
+from symtensor.library.converting import in_dtype
 from symtensor.library.preconditions import unless
 from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.continuous import standard_normal
@@ -58,7 +58,7 @@ def gamma(
 
 
 def _positive(value: Any, name: str) -> Expr:
-    x = as_real(value, name, FLOAT64)
+    x = in_dtype(value, name, FLOAT64)
     return unless(x <= 0, f"{name} must be positive", x)
 
 
