@@ -41,8 +41,15 @@ def test_imports_run_one_way(layer):
         assert [name for name in ours if not f"{name}.".startswith(allowed)] == [], path
 
 
-def test_slow_imports_wait():
-    code = "import sys, symtensor; print(sorted({'numba', 'scipy', 'sympy'} & set(sys.modules)))"
+@pytest.mark.parametrize(
+    ("use", "slow"),
+    [
+        ("pass", {"numba", "scipy", "sympy"}),
+        ("st.jit(st.tanh)(1.0)", {"scipy.linalg", "scipy.special", "sympy"}),
+    ],
+)
+def test_slow_imports_wait(use, slow):
+    code = f"import sys, symtensor as st; {use}; print(sorted({slow} & set(sys.modules)))"
     result = subprocess.run(
         [sys.executable, "-c", code], cwd=PACKAGE.parent, capture_output=True, text=True, check=True
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # scipy.special loads on first use, which a compiled function never makes
 
 from .threefry import encrypt
 
@@ -91,7 +91,7 @@ def _lgamma(x: Any) -> Any:
     # SciPy differs from C at subnormals and at -inf.
     size = np.abs(x)
     extreme = (size < np.finfo(x.dtype).smallest_normal) | np.isinf(x)
-    return np.where(extreme, np.abs(np.log(size)), special.gammaln(x))
+    return np.where(extreme, np.abs(np.log(size)), scipy.special.gammaln(x))
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -122,7 +122,7 @@ def libm(name: str, arity: int = 1) -> Elementwise:
     if (name, arity) == ("lgamma", 1):
         return _elementwise(_lgamma)
     twin = _RENAMED.get(name, name)
-    function = getattr(np, twin, None) or getattr(special, twin, None)
+    function = getattr(np, twin, None) or getattr(scipy.special, twin, None)
     if not isinstance(function, np.ufunc) or function.nin != arity:
         raise ValueError(f"NumPy and SciPy have no twin of C's {name} with {arity} operand(s)")
     return _elementwise(function)
@@ -134,7 +134,7 @@ add = _elementwise(np.add)
 ceil = _rounding(np.ceil)
 copysign = _elementwise(np.copysign)
 cos = _elementwise(np.cos)
-erf = _elementwise(special.erf)
+erf = _elementwise(lambda x: scipy.special.erf(x))
 exp = _elementwise(np.exp)
 expm1 = _elementwise(np.expm1)
 floor = _rounding(np.floor)
