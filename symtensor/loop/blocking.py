@@ -18,7 +18,7 @@ from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import building_for
 from symtensor.expr.promotion import cast, is_zero
 from symtensor.expr.rewrite import edit, inherit
-from symtensor.expr.shapes import Broadcast, Reshape, Transpose, replaced, reshaped
+from symtensor.expr.shapes import Broadcast, Reshape, SliceUpdate, Transpose, replaced, reshaped
 from symtensor.expr.size import Dim, computed_in, floor_divide
 from symtensor.loop.axes import Axes, axes_of
 from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
@@ -210,7 +210,7 @@ class _Cutter:
             raise _Mixes
         if part.axis == _SUMMED:
             is_linear = any(is_call(node, name) for name in ("add", "subtract", "negative"))
-            if not is_linear and not isinstance(node.op, Reshape | Transpose):
+            if not is_linear and not isinstance(node.op, Reshape | SliceUpdate | Transpose):
                 raise _Mixes
             summands = (self.cut(x, _SUMMED) for x in node.inputs)
             self.parts[node] = _Part(self._copy(node, node.op(*summands)), _SUMMED)

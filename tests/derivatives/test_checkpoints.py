@@ -92,3 +92,25 @@ def test_checkpoints_bound_memory():
 
     history = 8 * steps * width
     assert peak("sqrt") < history / 5 < history <= peak(None)
+
+
+def test_rows_that_never_mix_are_checkpointed_in_blocks(backend):
+    weights, xs = st.vector("weights", 192), st.vector("xs", "T")
+
+    def step(h, x):
+        h = st.tanh(weights * h + x)
+        return h, (h * h).sum()
+
+    terms = st.scan(step, st.zeros(192), xs, checkpoint="sqrt")[1]
+    f = st.function([weights, xs], [terms, st.grad(terms.sum(), weights)], backend=backend)
+    rng = np.random.default_rng(0)
+    w, data = rng.uniform(0.1, 0.9, 192), rng.normal(size=2003)
+    h, tangent, d_w, wanted = np.zeros(192), np.zeros(192), np.zeros(192), []
+    for x in data:
+        new = np.tanh(w * h + x)
+        h, tangent = new, (1 - new**2) * (h + w * tangent)
+        d_w += 2 * h * tangent
+        wanted.append(h @ h)
+    for found, expected in zip(f(w, data), (wanted, d_w), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-11)
+    assert backend == "numpy" or "scan_chunks_rows: each of 8" in f.source

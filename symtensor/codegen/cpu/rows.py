@@ -8,8 +8,8 @@ from symtensor.expr.graph import all_nodes
 from symtensor.expr.markers import Resize
 from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul
-from symtensor.expr.shapes import Reshape, Transpose
-from symtensor.expr.size import Dim, Size, estimate, maximum, minimum
+from symtensor.expr.shapes import Reshape, SliceUpdate, Transpose
+from symtensor.expr.size import Dim, Size, computed_in, estimate, maximum, minimum
 from symtensor.loop.loop import Carry, Loop
 
 #: Rows that share a weight matrix: enough to reuse what is loaded of it, in few enough blocks
@@ -18,6 +18,7 @@ _FEWEST_SHARING, _BEST_SHARING, _MOST_BLOCKS = 8, 16, 16
 #: A row with less state than this cannot fill lanes, so several rows share them.
 _NARROW = 4
 _LANE_BLOCKS = (32, 16)
+_MOST_CHECKPOINTED = 8
 #: A whole state of at most this many elements is in registers already.
 _SMALL_STATE = 64
 
@@ -25,12 +26,14 @@ _SMALL_STATE = 64
 def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     """The size of a block, which never depends on the machine, or None to leave loops whole."""
     inner = [node for node in single_rows.body.nodes if isinstance(node, Loop)]
-    states = (c.param for loop in inner[:1] for c in loop.carries)
-    state = max((estimate(x.size) for x in states), default=0)
+    carries = [carry for loop in inner[:1] for carry in loop.carries]
+    state = max((estimate(c.param.size) for c in carries if not _gathers_chunks(c)), default=0)
     if state * estimate(rows) <= _SMALL_STATE:
         return None
-    if any(_is_common(carry, inner[0], single_rows) for carry in inner[0].carries):
+    if any(_is_common(carry, inner[0], single_rows) for carry in carries):
         return None
+    if any(map(_gathers_chunks, carries)):
+        return _few_blocks(rows, state) if isinstance(rows, int) else _halved_while_even(rows)
     inside = (x for x in all_nodes(single_rows.outputs) if isinstance(x, Expr) and x.scope)
     if any(map(_has_large_matrix, inside)):
         return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
@@ -42,6 +45,17 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     # Single narrow rows pay only if each reads its own series, not a column of a table.
     walked = (feed.sequence for feed in single_rows.feeds if feed.param.size != 1)
     return 1 if any(map(_is_stored_by_rows, walked)) else None
+
+
+def _gathers_chunks(carry: Carry) -> bool:
+    """Whether this is an output of a checkpointed loop, which each chunk fills a part of."""
+    return isinstance(carry.next.op, SliceUpdate) and bool(computed_in(carry.next.op.starts))
+
+
+def _few_blocks(rows: int, state: int) -> int | None:
+    """Checkpoints are there to save memory, and each block keeps its own share of a sum."""
+    sizes = (rows // n for n in range(_MOST_CHECKPOINTED, 1, -1) if rows % n == 0)
+    return next((size for size in sizes if size * state >= min(_LANE_BLOCKS)), None)
 
 
 def _is_common(carry: Carry, loop: Loop, blocks: Loop) -> bool:
