@@ -27,7 +27,9 @@ def output_of(code):
 
 def test_the_list_of_names_is_complete():
     assert {*library.__all__, *backprop.__all__} <= set(st.__all__)
-    assert {name for name in vars(st.api) if name[0] != "_"} == set(st.__all__) == set(dir(st))
+    libraries = {"distributed", "fft", "image", "nn", "optim", "quant", "random"}
+    names = {name for name in vars(st.api) if name[0] != "_"}
+    assert names | libraries == set(st.__all__) == set(dir(st))
     assert (PACKAGE / "py.typed").exists()
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         _ = st.nothing

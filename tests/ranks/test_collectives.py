@@ -133,7 +133,7 @@ def test_what_could_leave_a_rank_waiting_is_refused(tmp_path):
 
 def test_impossible_arguments_are_named():
     x = st.vector("x")
-    with pytest.raises(ValueError, match="op is"):
+    with pytest.raises(ValueError, match="op must"):
         all_reduce(x, "max")
     with pytest.raises(TypeError, match="x must"):
         all_reduce(x > 0)
