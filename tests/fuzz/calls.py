@@ -74,7 +74,9 @@ def check_bad_index(trial, backend, function):
             return _with(trial.arrays, i, array)
 
         bad = ending_in(item.bound if trial.program.seed % 2 else -item.bound - 1)
-        if not raises(IndexError, model, *bad):
+        # The index may decide a length, so that a valid one fails too.
+        valid_fails = any(raises(IndexError, model, *ending_in(index)) for index in (0, -1))
+        if valid_fails or not raises(IndexError, model, *bad):
             continue
         first, last = model(*ending_in(0)), model(*ending_in(-1))
         matters = any(

@@ -52,3 +52,9 @@ def test_an_infinite_logit_makes_its_whole_row_nan(backend):
     f = st.function([x], [st.softmax(x), st.exp(st.log_softmax(x))], backend=backend)
     for weights in f([[1, np.inf, 2], [0, -np.inf, 0]]):
         np.testing.assert_allclose(weights, [[np.nan] * 3, [0.5, 0, 0.5]])
+
+
+def test_constants_divide_by_zero_without_raising(backend):
+    x = st.constant(np.ones((1, 1, 1)))
+    gaps = st.sqrt((x[..., None] - x[..., None, :]) ** 2)
+    assert st.function([], 1 / gaps, backend=backend)() == np.inf

@@ -168,6 +168,8 @@ class Trial:
             # At a kink, a jump or a steep place, differences disagree among themselves.
             middle = slope(order, 0)
             others = [(above - middle) / _STEP, (slope(order, 4 * _STEP) - middle) / (4 * _STEP)]
+            # Beside a huge intermediate, a small step is lost to rounding.
+            others.append((slope(order, 100 * _STEP) - slope(order, -100 * _STEP)) / (200 * _STEP))
             # In a chaotic program they may agree by chance, but the derivative itself swings.
             margin = np.fmin(abs(got - want) / 10, 1)
             swings = any(abs(slope(order + 1, step) - got) > margin for step in (-_STEP, _STEP))

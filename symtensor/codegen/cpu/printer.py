@@ -161,6 +161,9 @@ class Printer:
     def _elementwise(self, row: Row, call: ir.Call) -> Text:
         dtype = call.arguments[0].dtype
         operands = [self.value(x, bool(call.shape) and dtype.kind == "f") for x in call.arguments]
+        if dtype == FLOAT64 and all(isinstance(x, ir.Literal) for x in call.arguments):
+            # Uncompiled, Python's own floats would raise where IEEE gives infinity.
+            operands[0] = f"{self.dtype(dtype)}({operands[0][0]})", ATOM
         texts = ", ".join(text for text, _ in operands)
         if row.libm is not None:
             arity = [len(operands)] if len(operands) > 1 else []
