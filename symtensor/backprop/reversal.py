@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symtensor.backprop.detour import Detour
-from symtensor.backprop.last_step import StepSweep
+from symtensor.backprop.failures import reversed_with_failures_inside
+from symtensor.backprop.idle_steps import Idleness, StepSweep, Unread, idle_steps
 from symtensor.backprop.sweep import (
     Backpropagation,
     Gradient,
@@ -19,7 +20,6 @@ from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
 from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, downstream, region, toposort
-from symtensor.expr.leaves import size_value
 from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
@@ -42,6 +42,8 @@ _SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | G
 @reverse_compound.register(Loop)
 def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
     """Differentiate the body once, then put saved values in place of its parameters."""
+    if reversed_with_failures_inside(loop, deltas, bp):
+        return
     detour = Detour()
     if (chunked := in_chunks(loop)) is not None:
         detour.push(bp, chunked, deltas)
@@ -62,12 +64,12 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
             feeds.append(step.feed(delta.value, adjoint_labels(y)[0] or "d_y"))
             seeds.append((y, Gradient(feeds[-1].param, delta.masked)))
     masked = {i for i in live if (delta := deltas[i]) is not None and delta.masked}
-    needed = [y for y, delta in zip(loop.body.results, deltas, strict=True) if delta is not None]
-    is_last = step.index == size_value(0 if loop.header.reverse else loop.length - 1)
-    is_last.alias = "is_last"
+    kept = {i for i in live if deltas[i] is not None}
+    idleness = Idleness(loop, live, kept, [y for y, _ in seeds], step.index)
+    fixed = {carry.param for carry in loop.carries if not bp.wants(carry.init)}
     while True:
         carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
-        inner = StepSweep(loop, is_last, needed, [*carried, *seeds], sources)
+        inner = StepSweep(idleness, [*carried, *seeds], sources, fixed)
         found = {i: inner.gradient(loop.carries[i].param) for i in live}
         now_masked = {i for i, gradient in found.items() if gradient and gradient.masked}
         if now_masked <= masked:
@@ -138,8 +140,10 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
     needed = [x for x in used if x in stops and x is not loop.index and isinstance(x, Expr)]
     saved = [x for x in needed if x not in sequences]
     if saved:
+        idle = idle_steps(((x, ()) for x in results), set(recomputed).__contains__)
+        recorded = [Unread(idle[x])(x) if idle[x] else x for x in saved]
         # The optimiser merges this loop with the one that computes the value.
-        recording = loop.variant(outputs=[*loop.outputs, *saved])
+        recording = loop.variant(outputs=[*loop.outputs, *recorded])
         sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))
     names = {c.next: f"{c.param.name}_next" for c in loop.carries if c.param.name}
     feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]

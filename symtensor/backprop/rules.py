@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from symtensor.backprop.failures import reversed_with_failures_inside
 from symtensor.backprop.registry import register_gradient
 from symtensor.backprop.reversal import reverse_loop
 from symtensor.backprop.sweep import Backpropagation, Gradient, reverse_compound
@@ -21,6 +22,8 @@ from symtensor.loop.scan import scan
 
 @reverse_compound.register(Cond)
 def _reverse_cond(node: Cond, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
+    if reversed_with_failures_inside(node, deltas, bp):
+        return
     sources = [x for x in node.free if bp.wants(x)]
     sweeps = []
     for body in node.bodies:

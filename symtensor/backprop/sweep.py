@@ -19,6 +19,7 @@ from symtensor.expr.origin import DerivativeOrigin, building_for, located
 from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
 from symtensor.expr.shapes import filled, zeros_of
 from symtensor.expr.size import Requirement
+from symtensor.loop.confine import surely_needed
 
 
 class Gradient(NamedTuple):
@@ -72,7 +73,7 @@ class Backpropagation:
         self._seeds, self._enter = seeds, enter
         self._gradients: dict[Expr, Gradient] = {}
         self._rule: str | None = None
-        nodes = toposort((y for y, _ in seeds), enter)
+        self._nodes = nodes = toposort((y for y, _ in seeds), enter)
         self._active = active_nodes(nodes, sources)
         for y, seed in seeds:
             self.push_gradient_to(y, *seed)
@@ -104,6 +105,16 @@ class Backpropagation:
                     f"the rule for {self._rule!r} returned a value, which would be lost; "
                     "a rule calls bp.push_gradient_to(x, gradient) instead",
                 )
+
+    @cached_property
+    def unconditional(self) -> set[Node] | None:
+        """The nodes that no branch may take over, or None if none of the nodes can fail."""
+        if not any(node.can_fail for node in self._nodes):
+            return None
+        effects = (node for node in self._nodes if node.has_effect)
+        ends = [*(y for y, _ in self._seeds), *self.sources, *effects]
+        outside = {dep for node in self._nodes for dep in node.deps}.difference(self._nodes)
+        return surely_needed(ends, self._nodes) | outside
 
     def wants(self, x: Expr) -> bool:
         """Whether the gradient of `x` leads to anything that was asked for."""

@@ -6,7 +6,7 @@ body might not run, and for everything in a branch, so such nodes get their oper
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import Body, Compound, downstream, region, toposort
@@ -85,17 +85,27 @@ def defer_failures(roots: Sequence[Expr], binder: Binder | None = None) -> list[
     compounds = [node for node in nodes if isinstance(node, Compound)]
     if not compounds or not any(node.can_fail for node in nodes):
         return list(roots)
-    sure = _surely_needed(roots, nodes)
+    sure = surely_needed(roots, nodes)
     unsure = [node for node in nodes if node not in sure]
     failing = [node for node in unsure if node.can_fail]
     edits: dict[Expr, Expr] = {}
     for node in filter(sure.__contains__, compounds):
         risky = downstream(unsure, (x for x in failing if not _guards(x, node)))
         if _may_defer_inside(node) or not risky.isdisjoint(node.free):
-            with building_for(node.origin):
-                rebuilt = node.rebuild(_Deferral(risky, _guarded(node, risky)))
-            edits.update(zip(node.results, rebuilt, strict=True))
+            edits.update(zip(node.results, with_deferred(node, risky), strict=True))
     return edit(roots, edits, binder) if edits else list(roots)
+
+
+def with_deferred(node: Compound, risky: set[Node]) -> Sequence[Expr]:
+    """The results of a copy of `node` that computes the `risky` nodes only if a body needs them."""
+    with building_for(node.origin):
+        return node.rebuild(_Deferral(risky, _guarded(node, risky)))
+
+
+def risky_for(node: Compound, values: Iterable[Expr], sure: set[Node]) -> set[Node]:
+    """The nodes behind `values`, used by `node`, that follow from a failure that is not `sure`."""
+    unsure = toposort(values, lambda x: x not in sure)
+    return downstream(unsure, (x for x in unsure if x.can_fail and not _guards(x, node)))
 
 
 def _guards(node: Node, user: Compound) -> bool:
@@ -105,7 +115,7 @@ def _guards(node: Node, user: Compound) -> bool:
     if not is_call(node.predicate, "greater") or any(x.can_fail for x in node.bodies[1].nodes):
         return False
     steps, bound = node.predicate.inputs
-    return steps.op == SizeValue(user.length) and is_zero(bound)
+    return is_zero(bound) and (steps.op == SizeValue(user.length) or is_zero(steps))
 
 
 def _may_defer_inside(node: Compound) -> bool:
@@ -113,7 +123,7 @@ def _may_defer_inside(node: Compound) -> bool:
     return node.can_fail and any(isinstance(inner, Compound) for inner in inside)
 
 
-def _surely_needed(roots: Sequence[Expr], nodes: Sequence[Node]) -> set[Node]:
+def surely_needed(roots: Sequence[Node], nodes: Sequence[Node]) -> set[Node]:
     """Those of the sorted `nodes`, and of their deps, that `roots` need whatever the data."""
     sure: set[Node] = set(roots)
     for node in reversed(nodes):
@@ -126,14 +136,15 @@ def _surely_needed(roots: Sequence[Expr], nodes: Sequence[Node]) -> set[Node]:
 
 def _surely_used(node: Compound) -> set[Node]:
     if isinstance(node, Loop):
-        return _used_by_every_run(node.body) if is_at_least(node.length, 1) else set()
+        return used_by_every_run(node.body) if is_at_least(node.length, 1) else set()
     if isinstance(node, While):
-        return _used_by_every_run(node.test)
-    return set.intersection(*map(_used_by_every_run, node.bodies))
+        return used_by_every_run(node.test)
+    return set.intersection(*map(used_by_every_run, node.bodies))
 
 
-def _used_by_every_run(body: Body) -> set[Node]:
-    return _surely_needed(body.results, body.nodes).intersection(body.free)
+def used_by_every_run(body: Body) -> set[Node]:
+    """The free nodes that `body` needs whatever the data."""
+    return surely_needed(body.results, body.nodes).intersection(body.free)
 
 
 def _guarded(node: Compound, risky: set[Node]) -> dict[Expr, Expr]:
@@ -142,9 +153,7 @@ def _guarded(node: Compound, risky: set[Node]) -> dict[Expr, Expr]:
         return {}
     # Guarded, a size would be a new one, unlike that of the arrays that have it.
     sizes = computed_in(dim for x in node.free for dim in x.shape)
-    used = (_used_by_every_run(node.body) & risky).difference(sizes)
-    # An array and the Scalar that gives its size must stay together.
-    used -= set(computed_in(dim for x in node.free for dim in x.shape))
+    used = (used_by_every_run(node.body) & risky).difference(sizes)
     values = [x for x in node.free if x in used and risky.isdisjoint(computed_in(x.shape))]
     if not values:
         return {}

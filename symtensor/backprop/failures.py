@@ -1,0 +1,41 @@
+"""What can fail, and is needed only by a body that may not run, is differentiated inside it.
+
+Its backward rule would otherwise run regardless, and raise where the value does not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symtensor.backprop.detour import Detour
+from symtensor.backprop.sweep import Backpropagation, Gradient
+from symtensor.expr.graph import Compound
+from symtensor.expr.node import Expr, Node
+from symtensor.loop.confine import risky_for, used_by_every_run, with_deferred
+from symtensor.loop.control import While
+from symtensor.loop.loop import Loop
+
+
+def reversed_with_failures_inside(
+    node: Compound, deltas: Sequence[Gradient | None], bp: Backpropagation
+) -> bool:
+    """Push the gradients of `node` through a copy that holds such work, if there is any."""
+    if bp.unconditional is None:
+        return False
+    risky = _risky(node, bp.unconditional)
+    if not any(bp.wants(x) for x in node.free if x in risky):
+        return False
+    detour = Detour()
+    detour.push(bp, with_deferred(node, risky), deltas)
+    bp.bypassed.update(x for x in risky if isinstance(x, Expr))
+    return True
+
+
+def _risky(node: Compound, sure: set[Node]) -> set[Node]:
+    if not isinstance(node, Loop):
+        return risky_for(node, node.free, sure)
+    # A gradient computes again what is moved, which is too dear at each step, or for a whole loop.
+    always = used_by_every_run(node.body)
+    risky = risky_for(node, (x for x in node.free if x in always), sure)
+    has_loop = any(isinstance(x, Loop | While) for x in risky)
+    return set() if has_loop or not always >= risky.intersection(node.free) else risky

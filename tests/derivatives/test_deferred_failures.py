@@ -1,0 +1,67 @@
+"""A gradient raises for an index or a factorisation only where its value does."""
+
+import numpy as np
+import pytest
+
+import symtensor as st
+
+
+def test_an_index_built_outside_the_branch_that_uses_it(backend):
+    x, i, wanted = st.vector("x"), st.scalar("i", "int64"), st.scalar("wanted", "bool")
+    logged = st.log(x[i])
+    y = st.cond(wanted, lambda: logged**2, lambda: x.sum())
+    f = st.function([x, i, wanted], [y, st.grad(y, x), st.hessian(y, x)], backend=backend)
+    for got, want in zip(f([1, 2], 5, False), [3, [1, 1], np.zeros((2, 2))], strict=True):
+        np.testing.assert_array_equal(got, want)
+    _, gradient, hessian = f([1, 2], 1, True)
+    np.testing.assert_allclose(gradient, [0, np.log(2)])
+    np.testing.assert_allclose(hessian, [[0, 0], [0, (1 - np.log(2)) / 2]])
+    with pytest.raises(IndexError):
+        f([1, 2], 5, True)
+
+
+def test_a_factorisation_built_outside_the_branch_that_uses_it_under_vmap(backend):
+    def penalised(a):
+        root = st.linalg.cholesky(a)
+        return st.cond(a[0, 0] > 0, lambda: 2 * st.log(st.diag(root)).sum(), lambda: -a[0, 0])
+
+    stack = st.tensor("stack", ("n", 2, 2))
+    after = st.grad(st.vmap(penalised)(stack).sum(), stack)
+    before = st.vmap(lambda a: st.grad(penalised(a), a))(stack)
+    f = st.function([stack], [before, after], backend=backend)
+    for got in f([np.diag([2.0, 4.0]), -np.eye(2)]):
+        np.testing.assert_allclose(got, [np.diag([0.5, 0.25]), np.diag([-1, 0])])
+
+
+@pytest.mark.parametrize("kind", ["scan", "checkpoint", "while"])
+def test_a_solve_that_only_a_loop_of_no_steps_uses(backend, kind):
+    a, n = st.matrix("a", 2, 2), st.scalar("n", "int64")
+    rate = st.linalg.solve(a, st.ones(2)).sum()
+    if kind == "while":
+        y = st.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] * rate), (0, a[0, 0]))[1]
+    else:
+        checkpoint = 2 if kind == "checkpoint" else None
+        y = st.scan(lambda c, _: (c * rate, None), a[0, 0], length=n, checkpoint=checkpoint)[0]
+    f = st.function([a, n], [y, st.grad(y, a)], backend=backend)
+    np.testing.assert_array_equal(f(np.ones((2, 2)), 0)[1], [[1, 0], [0, 0]])
+    np.testing.assert_allclose(f(np.eye(2), 3)[1], [[8 - 12, -12], [-12, -12]])
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.ones((2, 2)), 1)
+
+
+def test_an_index_that_only_a_loop_of_a_fixed_length_of_zero_uses(backend):
+    x, i = st.vector("x", 2), st.scalar("i", "int64")
+    picked = x[i]
+    y = st.scan(lambda c, _: (c * picked, None), x[0], length=0)[0]
+    assert st.function([x, i], st.grad(y, x), backend=backend)([1, 2], 5).tolist() == [1, 0]
+
+
+def test_the_deferred_value_still_has_a_gradient_of_its_own():
+    x, i = st.vector("x"), st.scalar("i", "int64")
+    picked = x[i]
+    y = st.cond(i < 2, lambda: picked**2, lambda: x.sum())
+    at = {x: [1.0, 3.0], i: 1}
+    d_picked, d_x = st.grad(y, [picked, x])
+    assert d_picked.eval(at) == 6 and d_x.eval(at).tolist() == [0, 6]
+    assert st.Backpropagation.backward(y)[picked].eval(at) == 6
+    assert st.grad(y, picked).eval({x: [1.0, 3.0], i: 7}) == 0
