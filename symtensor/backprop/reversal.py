@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from symtensor.backprop.detour import Detour
 from symtensor.backprop.failures import reversed_with_failures_inside
 from symtensor.backprop.idle_steps import Idleness, StepSweep, Unread, idle_steps
+from symtensor.backprop.saving import saved_values
 from symtensor.backprop.sweep import (
     Backpropagation,
     Gradient,
@@ -16,27 +18,12 @@ from symtensor.backprop.sweep import (
     carries_gradient,
     reverse_compound,
 )
-from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
-from symtensor.expr.factorisations import Factorisation
-from symtensor.expr.gathering import Gather
-from symtensor.expr.graph import Compound, downstream, region, toposort
-from symtensor.expr.markers import Marker
+from symtensor.expr.graph import toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
-from symtensor.expr.products import Matmul
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.routines import StackedOp
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose, zeros_of
-from symtensor.expr.size import computed_in, estimate
+from symtensor.expr.shapes import Reshape, Slice, Transpose, zeros_of
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Carry, Feed, Loop, Step
-
-#: A costly value is saved for the backward loop if it has at most this many elements,
-_SMALL = 64
-#: or at most this many times those of the carries. Larger ones are recomputed.
-_GROWTH = 4
-
-_SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
 
 
 @reverse_compound.register(Loop)
@@ -82,11 +69,11 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         new = gradient.value if gradient else zeros_of(like)
         carries.append(Carry(adjoints[i], start.value if start else zeros_of(like), new))
         targets.append((like, i in masked))
-    for x in outer:
-        if gradient := inner.gradient(x):
-            total = _adjoint(step, x)
-            carries.append(Carry(total, zeros_of(x), total + gradient.value))
-            targets.append((x, gradient.masked))
+    for x, *repeats in _equal_picks([x for x in outer if inner.gradient(x)], bp):
+        values, masks = zip(*filter(None, map(inner.gradient, [x, *repeats])), strict=True)
+        total = _adjoint(step, x)
+        carries.append(Carry(total, zeros_of(x), total + sum(values[1:], values[0])))
+        targets.append((x, any(masks)))
     outputs = []
     for param, sequence in fed:
         if gradient := inner.gradient(param):
@@ -95,10 +82,33 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
 
     results, saved = _on_saved_values(loop, step, [*(c.next for c in carries), *outputs])
     carries = [carry._replace(next=new) for carry, new in zip(carries, results, strict=False)]
-    header = replace(loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse)
+    header = replace(
+        loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
+    )
     backward = Loop(header, step.index, carries, [*feeds, *saved], results[len(carries) :])
     for (x, is_masked), result in zip(targets, backward.results, strict=True):
         bp.push_gradient_to(x, result, is_masked)
+
+
+def _equal_picks(values: list[Expr], bp: Backpropagation) -> list[list[Expr]]:
+    """Groups of the same elements of one array, as `k[0]` makes each time, which share a sum."""
+    groups: dict[tuple[Any, ...], list[Expr]] = {}
+    for x in values:
+        picks = _picks_behind(x, bp)
+        source = picks[-1].inputs[0] if picks else x
+        groups.setdefault((source.serial, *(y.op for y in picks)), []).append(x)
+    for group in groups.values():
+        if len(group) > 1:
+            bp.bypassed.update(y for x in group for y in _picks_behind(x, bp))
+    return list(groups.values())
+
+
+def _picks_behind(x: Expr, bp: Backpropagation) -> list[Expr]:
+    picks = []
+    while isinstance(x.op, Slice | Reshape | Transpose) and x not in bp.sources and not x.name:
+        picks.append(x)
+        (x,) = x.inputs
+    return picks
 
 
 def _adjoint(step: Step, x: Expr) -> Expr:
@@ -133,7 +143,7 @@ def _carries_with_gradients(
 
 def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[Expr], list[Feed]]:
     """`results`, which use nodes of the forward body, in terms of what `step` is fed."""
-    stops = (_worth_saving(loop) - _compared_extremes(loop, results)) | set(loop.body.params)
+    stops = saved_values(loop, results) | set(loop.body.params)
     recomputed = toposort(results, lambda node: loop.body.holds(node) and node not in stops)
     used = dict.fromkeys([*(dep for node in recomputed for dep in node.deps), *results])
     sequences = dict(loop.feeds)
@@ -152,53 +162,3 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
     fed = {x: feed.param for x, feed in zip(needed, feeds, strict=True)}
     patch = Patch({**outside, loop.index: step.index, **fed})
     return patch.apply(results), feeds
-
-
-def _compared_extremes(loop: Loop, results: list[Expr]) -> set[Node]:
-    """The maxima and minima that `results` compare with something, as their own rule does.
-
-    These are not saved. A recomputed element may be rounded differently, and then none would win.
-    """
-    nodes = toposort(results, loop.body.holds)
-    for node in nodes:
-        if isinstance(node, Compound):
-            nodes += (inner for body in node.bodies for inner in body.nodes)
-    compared = [x for node in nodes if _is_comparison(node) for x in node.deps]
-    return {x for x in toposort(compared, _selects) if isinstance(x, Expr) and _is_extreme(x)}
-
-
-def _is_comparison(x: Node) -> bool:
-    if not isinstance(x, Expr) or not isinstance(x.op, Elementwise):
-        return False
-    return x.op.row.is_predicate and len(x.inputs) == 2
-
-
-def _is_extreme(x: Expr) -> bool:
-    return isinstance(x.op, Reduce) and x.op.kind in ("max", "min")
-
-
-def _selects(x: Node) -> bool:
-    """Whether the elements of `x` are some of those of its inputs, unchanged."""
-    if not isinstance(x, Expr):
-        return False
-    is_pairwise = is_call(x, "maximum") or is_call(x, "minimum")
-    return is_pairwise or _is_extreme(x) or isinstance(x.op, _SELECTIONS)
-
-
-def _worth_saving(loop: Loop) -> set[Node]:
-    """Costly steps of the recurrence. Other values are cheap to redo, or leave the loop."""
-    nexts = [carry.next for carry in loop.carries]
-    recurrence = region(nexts, loop.body.binder)
-    varying = downstream(recurrence, (carry.param for carry in loop.carries))
-    limit = max(_SMALL, _GROWTH * sum(estimate(x.size) for x in nexts))
-
-    def is_worth_it(x: Expr) -> bool:
-        if any(map(loop.body.holds, computed_in(x.shape))):
-            return False
-        is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW
-        is_routine = isinstance(x.op, Factorisation | StackedOp) or x.op.is_opaque
-        is_costly = is_slow or is_routine or isinstance(x.op, Matmul | Reduce)
-        return x.has_effect or (x in varying and is_costly and estimate(x.size) <= limit)
-
-    candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]
-    return {x for x in candidates if isinstance(x, Expr) and is_worth_it(x)}

@@ -17,7 +17,7 @@ from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.origin import DerivativeOrigin, building_for, located
 from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
-from symtensor.expr.shapes import filled, zeros_of
+from symtensor.expr.shapes import Reshape, Slice, filled, zeros_of
 from symtensor.expr.size import Requirement
 from symtensor.loop.confine import surely_needed
 
@@ -193,7 +193,14 @@ def _is_variable(x: Node) -> bool:
 def adjoint_labels(x: Expr) -> tuple[str | None, str | None]:
     """The name and comment that the gradient of `x` has in emitted source."""
     name = x.name or x.alias
-    return (f"d_{name}", f"dL/d{name}") if name else (None, None)
+    if name:
+        return f"d_{name}", f"dL/d{name}"
+    if isinstance(x.op, Reshape) and not x.shape and isinstance(pick := x.inputs[0].op, Slice):
+        array = x.inputs[0].inputs[0].name
+        if array and all(isinstance(start, int) for start in pick.starts):
+            index = list(map(str, pick.starts))
+            return "_".join(["d", array, *index]), f"dL/d{array}[{', '.join(index)}]"
+    return None, None
 
 
 def _named_after(delta: Expr, x: Expr) -> Expr:

@@ -6,22 +6,20 @@ from collections.abc import Sequence
 
 from symtensor.codegen.kinds import FACTORISATIONS, POINTWISE, is_tile
 from symtensor.codegen.stacked.sharing import share_decompositions
-from symtensor.expr.arranging import stack
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
-from symtensor.expr.elementwise import CHEAP, Elementwise
 from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul, term_factors
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.routines import MatrixFormula
-from symtensor.expr.shapes import Concatenate, reshaped
+from symtensor.expr.shapes import reshaped
 from symtensor.expr.simplify import simplify
 from symtensor.expr.size import count
+from symtensor.loop.components import by_components
 from symtensor.loop.loop import Header, Loop, Step
 
 #: A float32 sum of more terms than this, or of an unknown number, accumulates in float64.
 _SHORT_SUM = 1024
-_SHORT_VECTOR = 4
 
 
 def prepare(roots: Sequence[Expr]) -> list[Expr]:
@@ -35,26 +33,12 @@ def _expansion(x: Expr) -> Expr | None:
     if isinstance(x.op, FACTORISATIONS | MatrixFormula):
         return one_matrix_at_a_time(x)
     if isinstance(x.op, POINTWISE) and x.ndim == 1:
-        return _element_by_element(x)
+        return by_components(x)
     if isinstance(x.op, Reduce) and x.op.kind == "sum" and x.dtype == FLOAT32:
         terms = count(x.inputs[0].shape[axis] for axis in x.op.axes)
         if not isinstance(terms, int) or terms > _SHORT_SUM:
             return cast(x.op(cast(x.inputs[0], FLOAT64)), FLOAT32)
     return None
-
-
-def _element_by_element(x: Expr) -> Expr | None:
-    """A short vector that was put together from scalars stays scalars, which spares shuffles."""
-    size = x.shape[0]
-    is_cheap = not isinstance(x.op, Elementwise) or x.op.row.cost == CHEAP
-    if not isinstance(size, int) or not 1 < size <= _SHORT_VECTOR or not is_cheap or not x.scope:
-        return None
-    if not any(isinstance(y.op, Concatenate) and len(y.inputs) == size for y in x.inputs):
-        return None
-    elements = [x.op(*(y[i] for y in x.inputs)) for i in range(size)]
-    for i, element in enumerate(elements):
-        element.name = x.name and f"{x.name}_{i}"
-    return stack(elements)
 
 
 def _is_better_as_sum(x: Expr) -> bool:

@@ -36,13 +36,6 @@ class _Mixes(Exception):
     """Rows mix here."""
 
 
-class _AlsoCut(Exception):
-    """A carry turns out to have rows."""
-
-    def __init__(self, param: Expr, axis: int) -> None:
-        self.param, self.axis = param, axis
-
-
 class _Part(NamedTuple):
     value: Expr
     axis: int
@@ -135,6 +128,9 @@ class _Cutter:
         #: The nodes that exist only block by block.
         self.parts: dict[Node, _Part] = {}
         self.feeds: list[Feed] = []
+        #: The carries that turn out to have rows, with their axes. The body is then cut again.
+        self.also_cut: dict[Expr, int] = {}
+        self._inits = {carry.param: carry.init for carry in loop.carries} if loop else {}
         self._cuts: dict[tuple[Expr, int], Expr] = {}
 
     def _home(self, x: Node) -> _Cutter:
@@ -157,8 +153,9 @@ class _Cutter:
         return home._cuts[x, axis]
 
     def _new_cut(self, x: Expr, axis: int, depth: int) -> Expr:
-        if self.loop is not None and any(carry.param is x for carry in self.loop.carries):
-            raise _AlsoCut(x, axis)
+        if x in self._inits:
+            self.also_cut.setdefault(x, axis)
+            return self.step.like(self.cut(self._inits[x], axis))
         if axis == _SUMMED:
             if not is_zero(x):
                 raise _Mixes
@@ -225,15 +222,16 @@ class _Cutter:
         if loop.has_effect or any(map(self.part, computed_in([loop.length]))):
             raise _Mixes
         carried.update((c.param, part.axis) for c in loop.carries if (part := self.part(c.init)))
-        own = {carry.param for carry in loop.carries}
         while True:
+            inner = _Cutter(loop, Step.of(loop), self.blocks, self)
             try:
-                parts = self._loop_parts(loop, carried)
-                break
-            except _AlsoCut as found:
-                if found.param not in own:
+                parts = self._loop_parts(loop, inner, carried)
+            except _Mixes:
+                if not inner.also_cut:
                     raise
-                carried[found.param] = found.axis
+            if not inner.also_cut:
+                break
+            carried.update(inner.also_cut)
         rest = {i for i, result in enumerate(loop.results) if result not in parts}
         # In a body, the others would have to be rebuilt without the operands that have rows.
         if rest and self.loop is not None:
@@ -242,8 +240,9 @@ class _Cutter:
         whole = loop.pruned(rest) if rest else None
         return {loop.results[i]: x for i, x in (whole or {}).items() if i in rest}
 
-    def _loop_parts(self, loop: Loop, carried: dict[Expr, int]) -> dict[Node, _Part]:
-        inner = _Cutter(loop, Step.of(loop), self.blocks, self)
+    def _loop_parts(
+        self, loop: Loop, inner: _Cutter, carried: dict[Expr, int]
+    ) -> dict[Node, _Part]:
         inits = {
             c.param: self.cut(c.init, carried[c.param]) for c in loop.carries if c.param in carried
         }
@@ -266,8 +265,10 @@ class _Cutter:
                 state, axis = inner.parts[carry.param]
                 carry = Carry(state, inits[carry.param], inner.cut(carry.next, axis))
             elif part := inner.part(carry.next):
-                raise _AlsoCut(carry.param, part.axis)
+                inner.also_cut.setdefault(carry.param, part.axis)
             carries.append(carry)
+        if inner.also_cut:
+            return {}
         outputs = {
             y: part for x, y in zip(loop.outputs, loop.fors, strict=True) if (part := inner.part(x))
         }

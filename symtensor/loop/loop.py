@@ -44,6 +44,8 @@ class Header:
     length: Dim
     reverse: bool = False
     checkpoint: int | str | None = None
+    #: Whether differentiation made it, so that its carries are gradients.
+    is_adjoint: bool = False
 
 
 class Step:

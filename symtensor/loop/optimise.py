@@ -16,7 +16,9 @@ from symtensor.expr.simplify import prune, simplify
 from symtensor.loop import hoisting, sinking
 from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
+from symtensor.loop.components import by_components, split_components
 from symtensor.loop.confine import defer_failures
+from symtensor.loop.linear import shorten_linear_chains
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
 
@@ -39,16 +41,25 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
     result = simplify(prune(result))
     result = _tidied(rewrite_loops(result, _anywhere(hoisting.hoist_invariants)), result)
     if rows_per_block is not None:
-        result = _tidied(split_rows(result, rows_per_block), result)
+        result = _tidied(split_rows(_in_components(result), rows_per_block), result)
     for rewrite in (
         _except_over_rows(sinking.sink_sums),
         _except_over_rows(sinking.sink_outputs),
         hoisting.inline_sequences,
         _except_over_rows(hoisting.hoist_sequence_work),
+        _anywhere(shorten_linear_chains),
     ):
         result = _tidied(rewrite_loops(result, rewrite), result)
     # What has left an inner loop may also have left an outer one, which might not run.
     return _tidied(defer_failures(result), result)
+
+
+def _in_components(roots: list[Expr]) -> list[Expr]:
+    roots = simplify(roots, by_components)
+    # Splitting one loop's outputs shows that the next one's sequences are in components.
+    while (split := rewrite_loops(roots, _anywhere(split_components))) is not None:
+        roots = simplify(split, by_components)
+    return roots
 
 
 def _named_by_aliases(roots: list[Expr]) -> list[Expr]:

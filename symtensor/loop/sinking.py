@@ -106,8 +106,8 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
     return estimate(term.size) > _SMALL_STATE and factors <= 2 * estimate(term.size)
 
 
-def sink_sums(loop: Loop) -> Sequence[Expr] | None:
-    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
+def summed_terms(loop: Loop) -> dict[int, list[Expr]]:
+    """For each carry that is only added to, by its position, what a step adds."""
     users = users_of(loop.body.nodes)
     sums: dict[int, list[Expr]] = {}
     for i, carry in enumerate(loop.carries):
@@ -115,6 +115,12 @@ def sink_sums(loop: Loop) -> Sequence[Expr] | None:
         terms = _terms(carry, users, others)
         if terms and carry.next not in others and carry.param.dtype.kind == "f":
             sums[i] = terms
+    return sums
+
+
+def sink_sums(loop: Loop) -> Sequence[Expr] | None:
+    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
+    sums = summed_terms(loop)
     nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
     narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < NARROW]
     # What the sequences alone decide is moved before the loop, and needs no history.

@@ -18,6 +18,9 @@ _FEWEST_SHARING, _BEST_SHARING, _MOST_BLOCKS = 8, 16, 16
 #: A row with less state than this cannot fill lanes, so several rows share them.
 _NARROW = 4
 _LANE_BLOCKS = (32, 16)
+_ODD_LANE_BLOCKS = range(31, 11, -1)
+#: Up to this many narrow rows gain more from sharing lanes than from a thread each.
+_FEW_ROWS = 256
 _MOST_CHECKPOINTED = 8
 #: A whole state of at most this many elements is in registers already.
 _SMALL_STATE = 64
@@ -39,12 +42,14 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
         return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
     if state >= _NARROW:
         return 1
-    for size in _LANE_BLOCKS:
-        if isinstance(rows, int) and rows % size == 0:
-            return size
     # Single narrow rows pay only if each reads its own series, not a column of a table.
     walked = (feed.sequence for feed in single_rows.feeds if feed.param.size != 1)
-    return 1 if any(map(_is_stored_by_rows, walked)) else None
+    has_own_series = any(map(_is_stored_by_rows, walked))
+    if isinstance(rows, Size):
+        return _halved_while_even(rows) if has_own_series else None
+    sizes = [*_LANE_BLOCKS, *(_ODD_LANE_BLOCKS if has_own_series else ())]
+    lone = 1 if has_own_series and rows > _FEW_ROWS else None
+    return next((size for size in sizes if rows % size == 0), lone)
 
 
 def _gathers_chunks(carry: Carry) -> bool:

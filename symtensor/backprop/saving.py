@@ -1,0 +1,104 @@
+"""Which values of a step its backward loop reads from a history, rather than computing again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
+from symtensor.expr.factorisations import Factorisation
+from symtensor.expr.gathering import Gather
+from symtensor.expr.graph import Compound, downstream, region, toposort, users_of
+from symtensor.expr.markers import Marker
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.products import Matmul
+from symtensor.expr.reductions import Reduce
+from symtensor.expr.routines import StackedOp
+from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
+from symtensor.expr.size import computed_in, estimate
+from symtensor.loop.loop import Loop
+
+#: A costly value is saved for the backward loop if it has at most this many elements,
+_SMALL = 64
+#: or at most this many times those of the carries. Larger ones are recomputed.
+_GROWTH = 4
+#: A step with at most this much state leaves the processor waiting for each operation in turn.
+_NARROW_STATE = 8
+#: So many operations in a row are too long a wait.
+_LONG_CHAIN = 5
+
+_SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
+
+
+def saved_values(loop: Loop, results: list[Expr]) -> set[Node]:
+    """The nodes of the body that are saved if `results`, of the backward step, need them."""
+    return _worth_saving(loop) - _compared_extremes(loop, results)
+
+
+def _compared_extremes(loop: Loop, results: list[Expr]) -> set[Node]:
+    """The maxima and minima that `results` compare with something, as their own rule does.
+
+    These are not saved. A recomputed element may be rounded differently, and then none would win.
+    """
+    nodes = toposort(results, loop.body.holds)
+    for node in nodes:
+        if isinstance(node, Compound):
+            nodes += (inner for body in node.bodies for inner in body.nodes)
+    compared = [x for node in nodes if _is_comparison(node) for x in node.deps]
+    return {x for x in toposort(compared, _selects) if isinstance(x, Expr) and _is_extreme(x)}
+
+
+def _is_comparison(x: Node) -> bool:
+    if not isinstance(x, Expr) or not isinstance(x.op, Elementwise):
+        return False
+    return x.op.row.is_predicate and len(x.inputs) == 2
+
+
+def _is_extreme(x: Expr) -> bool:
+    return isinstance(x.op, Reduce) and x.op.kind in ("max", "min")
+
+
+def _selects(x: Node) -> bool:
+    """Whether the elements of `x` are some of those of its inputs, unchanged."""
+    if not isinstance(x, Expr):
+        return False
+    is_pairwise = is_call(x, "maximum") or is_call(x, "minimum")
+    return is_pairwise or _is_extreme(x) or isinstance(x.op, _SELECTIONS)
+
+
+def _worth_saving(loop: Loop) -> set[Node]:
+    """Costly steps of the recurrence. Other values are cheap to redo, or leave the loop."""
+    nexts = [carry.next for carry in loop.carries]
+    recurrence = region(nexts, loop.body.binder)
+    varying = downstream(recurrence, (carry.param for carry in loop.carries))
+    state = sum(estimate(x.size) for x in nexts)
+    limit = max(_SMALL, _GROWTH * state)
+
+    def is_worth_it(x: Expr) -> bool:
+        if any(map(loop.body.holds, computed_in(x.shape))):
+            return False
+        is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW
+        is_routine = isinstance(x.op, Factorisation | StackedOp) or x.op.is_opaque
+        is_costly = is_slow or is_routine or isinstance(x.op, Matmul | Reduce)
+        return x.has_effect or (x in varying and is_costly and estimate(x.size) <= limit)
+
+    candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]
+    saved: set[Node] = {x for x in candidates if isinstance(x, Expr) and is_worth_it(x)}
+    # The new value of a carry shares the history of its old one.
+    saved.update(x for x in nexts if x in varying)
+    if state <= _NARROW_STATE:
+        saved.update(_stages([x for x in recurrence if x in varying], saved, state))
+    return saved
+
+
+def _stages(chain: list[Node], saved: set[Node], state: int) -> Iterator[Node]:
+    """Where to cut long chains of cheap work, such as the stages of a Runge-Kutta step."""
+    users, room = users_of(chain), _GROWTH * state
+    depth: dict[Node, int] = {}
+    for x in chain:
+        if x in saved or not isinstance(x, Expr):
+            continue
+        depth[x] = max((depth.get(y, 0) for y in x.deps), default=0) + isinstance(x.op, Elementwise)
+        is_junction = len(users.get(x, ())) > 1 and isinstance(x.size, int) and x.size <= room
+        if is_junction and depth[x] >= _LONG_CHAIN:
+            depth[x], room = 0, room - estimate(x.size)
+            yield x
