@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -32,3 +33,9 @@ def pytest_collection_modifyitems(config, items):
     if slow and not config.option.all_operators:
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
+
+
+def pytest_collection_finish():
+    # The collector would walk the imported libraries again and again, for an eighth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
