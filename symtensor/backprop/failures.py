@@ -12,7 +12,6 @@ from symtensor.backprop.sweep import Backpropagation, Gradient
 from symtensor.expr.graph import Compound
 from symtensor.expr.node import Expr, Node
 from symtensor.loop.confine import risky_for, used_by_every_run, with_deferred
-from symtensor.loop.control import While
 from symtensor.loop.loop import Loop
 
 
@@ -20,7 +19,7 @@ def reversed_with_failures_inside(
     node: Compound, deltas: Sequence[Gradient | None], bp: Backpropagation
 ) -> bool:
     """Push the gradients of `node` through a copy that holds such work, if there is any."""
-    if bp.unconditional is None:
+    if bp.unconditional is None or bp.is_optional:
         return False
     risky = _risky(node, bp.unconditional)
     if not any(bp.wants(x) for x in node.free if x in risky):
@@ -32,10 +31,8 @@ def reversed_with_failures_inside(
 
 
 def _risky(node: Compound, sure: set[Node]) -> set[Node]:
-    if not isinstance(node, Loop):
-        return risky_for(node, node.free, sure)
-    # A gradient computes again what is moved, which is too dear at each step, or for a whole loop.
-    always = used_by_every_run(node.body)
+    """What to move. A gradient computes it again, which is too dear at each step, or if nested."""
+    always = used_by_every_run(node.body) if isinstance(node, Loop) else set(node.free)
     risky = risky_for(node, (x for x in node.free if x in always), sure)
-    has_loop = any(isinstance(x, Loop | While) for x in risky)
-    return set() if has_loop or not always >= risky.intersection(node.free) else risky
+    is_nested = any(isinstance(x, Compound) for x in risky)
+    return set() if is_nested or not always >= risky.intersection(node.free) else risky

@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from symtensor.backprop.sweep import Backpropagation, Gradient, carries_gradient
 from symtensor.expr.elementwise import Where
@@ -19,11 +19,27 @@ from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
 from symtensor.expr.shapes import spread, zeros_of
-from symtensor.expr.size import Dim
 from symtensor.loop.loop import Loop
 
-#: Values of a loop's index.
-Steps = tuple[Dim, ...]
+
+class Steps(NamedTuple):
+    """So many steps at the low end of a loop's index, and so many at the high end."""
+
+    low: int = 0
+    high: int = 0
+
+    def common(self, other: Steps) -> Steps:
+        return Steps(*map(min, self, other))
+
+    def joined(self, other: Steps) -> Steps:
+        return Steps(*map(max, self, other))
+
+    def beyond(self, other: Steps) -> Steps:
+        """The ends at which this has more steps than `other`."""
+        return Steps(*(own if own > less else 0 for own, less in zip(self, other, strict=True)))
+
+
+NEVER = Steps()
 
 
 @dataclass(frozen=True)
@@ -31,10 +47,13 @@ class Unread(Marker):
     """Tells the next derivative that this use does not count at some steps of its loop."""
 
     steps: Steps
-    size_fields = ("steps",)
 
     def expand(self, *inputs: Expr) -> Expr:
         return inputs[0]
+
+
+def _unread(node: Node) -> Steps:
+    return node.op.steps if isinstance(node, Expr) and isinstance(node.op, Unread) else NEVER
 
 
 def idle_steps(
@@ -44,16 +63,13 @@ def idle_steps(
     idle: dict[Node, Steps] = {}
 
     def use(node: Node, steps: Steps) -> None:
-        idle[node] = tuple(t for t in idle[node] if t in steps) if node in idle else steps
+        idle[node] = steps.common(idle.get(node, steps))
 
     for end, steps in ends:
         use(end, steps)
     for node in reversed(toposort(list(idle), enter)):
-        steps = idle[node]
-        if isinstance(node, Expr) and isinstance(node.op, Unread):
-            steps = tuple(dict.fromkeys([*steps, *node.op.steps]))
         for dep in node.deps:
-            use(dep, steps)
+            use(dep, idle[node].joined(_unread(node)))
     return idle
 
 
@@ -68,30 +84,33 @@ class Idleness:
         self, loop: Loop, live: Sequence[int], kept: set[int], outputs: list[Expr], index: Expr
     ) -> None:
         self.loop, self._index = loop, index
-        self._tests: dict[Dim, Expr] = {}
-        # A carry that takes k steps to reach a result is idle in the last k.
-        lags = {i: int(i not in kept) for i in live}
-        while True:
-            ends = [(loop.carries[i].next, self._last(lag)) for i, lag in lags.items()]
-            self.steps = idle_steps([*ends, *((y, ()) for y in outputs)], loop.body.holds)
-            late = [i for i in live if 0 < lags[i] <= len(live) and self._waits(i, lags[i])]
-            if not late:
-                break
-            lags.update((i, lags[i] + 1) for i in late)
+        self._tests: dict[Steps, Expr] = {}
+        #: The step that reads the starting values.
+        self.first = Steps(*reversed(self._last(1)))
+        needed = [*outputs, *(loop.carries[i].next for i in kept)]
+        waiting = [loop.carries[i] for i in live if i not in kept]
+        lags = self._lags(needed, {carry.param: carry.next for carry in waiting})
+        ends = [(carry.next, self._last(lags.get(carry.param, 0) + 1)) for carry in waiting]
+        self.steps = idle_steps([*ends, *((y, NEVER) for y in needed)], loop.body.holds)
 
     def _last(self, count: int) -> Steps:
-        return tuple(
-            k if self.loop.header.reverse else self.loop.length - 1 - k for k in range(count)
-        )
+        return Steps(low=count) if self.loop.header.reverse else Steps(high=count)
 
-    def _waits(self, carry: int, count: int) -> bool:
-        idle = self.steps.get(self.loop.carries[carry].param, ())
-        return all(t in idle for t in self._last(count))
-
-    @property
-    def first(self) -> Dim:
-        """The step that reads the starting values."""
-        return self.loop.length - 1 if self.loop.header.reverse else 0
+    def _lags(self, needed: list[Expr], nexts: dict[Expr, Expr]) -> dict[Node, int]:
+        """How many steps each node takes to reach what is `needed`, by way of the carries."""
+        lags: dict[Node, int] = {}
+        pending: dict[int, list[Node]] = {0: list(needed)}
+        while pending:
+            lag = min(pending)
+            for node in (level := pending[lag]):
+                if node not in lags and self.loop.body.holds(node):
+                    lags[node] = lag
+                    unread = _unread(node).low if self.loop.header.reverse else _unread(node).high
+                    (pending.setdefault(unread, []) if unread > lag else level).extend(node.deps)
+                    if isinstance(node, Expr) and node in nexts:
+                        pending.setdefault(lag + 1, []).append(nexts[node])
+            del pending[lag]
+        return lags
 
     def zero_at(self, steps: Steps, delta: Expr) -> Expr:
         """`delta`, except at `steps`."""
@@ -100,14 +119,20 @@ class Idleness:
         if isinstance(delta.op, Matmul):
             # It stays a product, so that a sum of these can still leave the loop.
             return delta.op(*(self.zero_at(steps, x) for x in delta.inputs))
-        is_idle = spread(functools.reduce(operator.or_, map(self._is_at, steps)), delta.shape)
+        is_idle = spread(self._is_among(steps), delta.shape)
         return Where(masks=False)(is_idle, zeros_of(delta), Unread(steps)(delta))
 
-    def _is_at(self, step: Dim) -> Expr:
-        if step not in self._tests:
-            test = self._tests[step] = self._index == size_value(step)
-            test.alias = "is_last" if step in self._last(1) else "is_unused"
-        return self._tests[step]
+    def _is_among(self, steps: Steps) -> Expr:
+        if steps not in self._tests:
+            t, tests = self._index, []
+            if steps.low:
+                tests.append(t == size_value(0) if steps.low == 1 else t < size_value(steps.low))
+            if steps.high:
+                start = size_value(self.loop.length - steps.high)
+                tests.append(t == start if steps.high == 1 else t >= start)
+            test = self._tests[steps] = functools.reduce(operator.or_, tests)
+            test.alias = "is_last" if steps == self._last(1) else "is_unused"
+        return self._tests[steps]
 
 
 class StepSweep(Backpropagation):
@@ -128,27 +153,27 @@ class StepSweep(Backpropagation):
         self._idleness, self._fixed = idleness, fixed
         self._body = idleness.loop.body
         self._params = set(self._body.params)
-        self._sender_steps: Steps = ()
+        self._sender_steps = NEVER
         super().__init__(seeds, sources, self._body.holds)
 
     def _visit(self, node: Node) -> None:
-        self._sender_steps = self._idleness.steps.get(node, ())
+        self._sender_steps = self._idleness.steps.get(node, NEVER)
         super()._visit(node)
 
     def push_gradient_to(self, x: Expr, delta: Any, masked: bool = False) -> None:
         harmless = self._harmless_steps(x)
-        steps = tuple(t for t in self._sender_steps if t not in harmless)
-        if steps and self.wants(x):
+        steps = self._sender_steps.beyond(harmless)
+        if any(steps) and self.wants(x):
             delta = self._idleness.zero_at(steps, self._fitted(x, delta))
         # An idle result of an inner loop may join its other results inside it.
-        if isinstance(x.op, Result) and harmless:
+        if isinstance(x.op, Result) and any(harmless):
             masked = masked or sum(map(carries_gradient, x.op.source.results)) > 1
         super().push_gradient_to(x, delta, masked)
 
     def _harmless_steps(self, x: Node) -> Steps:
         """The steps at which a NaN in the gradient of `x` is dropped later."""
         if x in self._fixed:
-            return (self._idleness.first,)
+            return self._idleness.first
         if x in self._params or not self._body.holds(x):
-            return ()
-        return self._idleness.steps.get(x, ())
+            return NEVER
+        return self._idleness.steps.get(x, NEVER)

@@ -8,7 +8,7 @@ from typing import Any
 
 from symtensor.backprop.detour import Detour
 from symtensor.backprop.failures import reversed_with_failures_inside
-from symtensor.backprop.idle_steps import Idleness, StepSweep, Unread, idle_steps
+from symtensor.backprop.idle_steps import NEVER, Idleness, StepSweep, Unread, idle_steps
 from symtensor.backprop.saving import saved_values
 from symtensor.backprop.sweep import (
     Backpropagation,
@@ -58,7 +58,8 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
         inner = StepSweep(idleness, [*carried, *seeds], sources, fixed)
         found = {i: inner.gradient(loop.carries[i].param) for i in live}
-        now_masked = {i for i, gradient in found.items() if gradient and gradient.masked}
+        # A carry that no step reads has a gradient of exactly zero before the last.
+        now_masked = {i for i, gradient in found.items() if gradient is None or gradient.masked}
         if now_masked <= masked:
             break
         masked |= now_masked
@@ -150,8 +151,8 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
     needed = [x for x in used if x in stops and x is not loop.index and isinstance(x, Expr)]
     saved = [x for x in needed if x not in sequences]
     if saved:
-        idle = idle_steps(((x, ()) for x in results), set(recomputed).__contains__)
-        recorded = [Unread(idle[x])(x) if idle[x] else x for x in saved]
+        idle = idle_steps(((x, NEVER) for x in results), set(recomputed).__contains__)
+        recorded = [Unread(idle[x])(x) if any(idle[x]) else x for x in saved]
         # The optimiser merges this loop with the one that computes the value.
         recording = loop.variant(outputs=[*loop.outputs, *recorded])
         sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))

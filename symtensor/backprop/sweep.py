@@ -73,6 +73,7 @@ class Backpropagation:
         self._seeds, self._enter = seeds, enter
         self._gradients: dict[Expr, Gradient] = {}
         self._rule: str | None = None
+        self._compound: Compound | None = None
         self._nodes = nodes = toposort((y for y, _ in seeds), enter)
         self._active = active_nodes(nodes, sources)
         for y, seed in seeds:
@@ -93,7 +94,7 @@ class Backpropagation:
         if isinstance(node, Compound):
             deltas = [self._gradients.get(result) for result in node.results]
             if any(deltas):
-                self.masked, self._rule = False, node.name
+                self.masked, self._rule, self._compound = False, node.name, node
                 reverse_compound(echoed(node), deltas, self)
         elif isinstance(node, Expr) and node in self._gradients and not isinstance(node.op, Result):
             delta, self.masked = self._gradients[node]
@@ -111,10 +112,14 @@ class Backpropagation:
         """The nodes that no branch may take over, or None if none of the nodes can fail."""
         if not any(node.can_fail for node in self._nodes):
             return None
-        effects = (node for node in self._nodes if node.has_effect)
-        ends = [*(y for y, _ in self._seeds), *self.sources, *effects]
+        ends = [*(y for y, _ in self._seeds), *self.sources]
         outside = {dep for node in self._nodes for dep in node.deps}.difference(self._nodes)
         return surely_needed(ends, self._nodes) | outside
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether the loop or branch that is being reversed is needed only by another's body."""
+        return self.unconditional is not None and self._compound not in self.unconditional
 
     def wants(self, x: Expr) -> bool:
         """Whether the gradient of `x` leads to anything that was asked for."""

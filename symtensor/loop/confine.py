@@ -125,7 +125,8 @@ def _may_defer_inside(node: Compound) -> bool:
 
 def surely_needed(roots: Sequence[Node], nodes: Sequence[Node]) -> set[Node]:
     """Those of the sorted `nodes`, and of their deps, that `roots` need whatever the data."""
-    sure: set[Node] = set(roots)
+    # A print stays where it was built. Copied into each body that needs it, it would repeat.
+    sure: set[Node] = {*roots, *(node for node in nodes if node.has_effect)}
     for node in reversed(nodes):
         if node in sure and isinstance(node, Compound):
             sure.update(node.strict, _surely_used(node))

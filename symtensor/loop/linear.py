@@ -21,7 +21,7 @@ from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.loop.loop import Loop
 from symtensor.loop.sinking import summed_terms
 
-#: The factor of each part of the state, and under None what is added.
+#: The factors of a carry and of selections from it, and under None what is added.
 Form = dict[Expr | None, Expr]
 
 _MOST_CARRIES = 4
@@ -48,10 +48,13 @@ def shorten_linear_chains(loop: Loop) -> Sequence[Expr] | None:
     varying = downstream(nodes, state)
     chain = [x for x in nodes if x in varying and x.deps]
     candidates = [_FactorsFirst(state, chain).applied_to(loop)]
-    with contextlib.suppress(_NotLinear):
-        nexts = _Expander(state, chain).nexts()
-        carries = [c._replace(next=nexts.get(c.param, c.next)) for c in loop.carries]
-        candidates.append(loop.variant(carries))
+    # Between two carries, terms that cancel exactly would no longer do so.
+    if len(state) == 1:
+        ((param, new),) = state.items()
+        with contextlib.suppress(_NotLinear):
+            new = _Expander(param, chain).spelled(new)
+            carries = [c._replace(next=new) if c.param is param else c for c in loop.carries]
+            candidates.append(loop.variant(carries))
     best = min(candidates, key=_time)
     return best.results if _time(loop) >= _WORTHWHILE_GAIN * _time(best) else None
 
@@ -95,17 +98,20 @@ class _FactorsFirst(Rewriter):
 
 
 class _Expander:
-    """Multiplies the whole step out."""
+    """Multiplies the step of a single carry out, to `added + factor * carry`."""
 
-    def __init__(self, state: dict[Expr, Expr], chain: list[Node]) -> None:
-        self._state = state
-        self._forms: dict[Node, Form] = {param: {param: constant(1.0)} for param in state}
+    def __init__(self, param: Expr, chain: list[Node]) -> None:
+        self._forms: dict[Node, Form] = {param: {param: constant(1.0)}}
         self._selected: dict[tuple[int, int, int], Expr] = {}
         for x in chain:
             self._forms[x] = self._expanded(x)
 
-    def nexts(self) -> dict[Expr, Expr]:
-        return {param: _spelled(self._form(new)) for param, new in self._state.items()}
+    def spelled(self, x: Expr) -> Expr:
+        form = self._form(x)
+        # What is added comes first, so that each product extends the sum in one instruction.
+        terms = [form[None]] if None in form else []
+        terms += [factor * part for part, factor in form.items() if part is not None]
+        return functools.reduce(operator.add, terms)
 
     def _form(self, x: Expr) -> Form:
         return self._forms.get(x, {None: x})
@@ -132,7 +138,7 @@ class _Expander:
         raise _NotLinear
 
     def _where(self, x: Expr, side: int, form: Form) -> Form:
-        """Both a factor and its part of the state are dropped, as either may be NaN."""
+        """Both a factor and the carry are dropped, as either may be NaN."""
 
         def select(y: Expr) -> Expr:
             key = x.inputs[0].serial, side, y.serial
@@ -141,10 +147,3 @@ class _Expander:
             return self._selected[key]
 
         return {None if k is None else select(k): select(factor) for k, factor in form.items()}
-
-
-def _spelled(form: Form) -> Expr:
-    # What is added comes first, so that each product extends the sum in one instruction.
-    terms = [form[None]] if None in form else []
-    terms += [factor * part for part, factor in form.items() if part is not None]
-    return functools.reduce(operator.add, terms)

@@ -136,3 +136,14 @@ def test_truncation_cuts_an_infinite_gradient_from_a_shortened_chain(backend):
     y = st.scan(step, start, xs, truncate=2)[1] @ weights
     f = st.function([start, xs, weights], st.grad(y, start), backend=backend)
     assert f(0, [3, 1, 1, 1], [1, 2, np.inf, np.inf]) == 7
+
+
+def test_gradients_of_two_carries_still_cancel_exactly(backend):
+    def step(c, x):
+        flow = (c[0] * x - c[1]) / (x + 1) * 30
+        return ((c[0] - flow) * 0.9, (c[1] + flow) * 0.9), None
+
+    start, xs = st.scalar("start"), st.vector("xs")
+    total = sum(st.scan(step, (start, 1.0), xs)[0])
+    f = st.function([start, xs], st.grad(total, start), backend=backend)
+    assert f(1.0, np.linspace(0.3, 2, 20)) == pytest.approx(0.9**20, rel=1e-13)

@@ -65,3 +65,24 @@ def test_the_deferred_value_still_has_a_gradient_of_its_own():
     assert d_picked.eval(at) == 6 and d_x.eval(at).tolist() == [0, 6]
     assert st.Backpropagation.backward(y)[picked].eval(at) == 6
     assert st.grad(y, picked).eval({x: [1.0, 3.0], i: 7}) == 0
+
+
+def test_a_print_behind_a_factorisation_is_not_repeated(capsys):
+    a, xs = st.matrix("a", 2, 2), st.vector("xs", "T")
+    rate = st.linalg.cholesky(a).sum()
+    z = st.scan(lambda c, x: (st.debug_print("z", c * rate + x), None), 1.0, xs)[0]
+    y = sum(st.scan(lambda c, _: (c * z * rate, None), start, xs)[0] for start in (1.0, 2.0))
+    for outputs in (y, [y, st.grad(y, a)]):
+        st.function([a, xs], outputs, backend="python")(np.eye(2), [1.0, 2.0])
+        assert len(capsys.readouterr().out.splitlines()) == 2
+
+
+def test_the_gradient_of_a_chain_of_branches_grows_in_proportion():
+    def lines(count):
+        matrix, p = st.matrix("matrix", 2, 2), st.scalar("p")
+        a = b = st.linalg.cholesky(matrix).sum()
+        for j in range(count):
+            a, b = st.cond(p > j, lambda a, b: st.sin(a * b), lambda a, b: p, a, b), a
+        return st.emit([matrix, p], [a, st.grad(a, matrix)]).count("\n")
+
+    assert lines(10) < 2 * lines(5)

@@ -95,3 +95,22 @@ def test_a_hessian_ignores_the_input_that_only_the_last_state_reads(backend, mod
     wanted = torch.autograd.functional.hessian(by_torch, torch.tensor(weights))
     data[:, -1] = np.nan
     np.testing.assert_allclose(f(data, weights), wanted, rtol=1e-11, atol=1e-13)
+
+
+def test_a_long_line_of_lags_takes_one_comparison():
+    a, xs = st.scalar("a"), st.vector("xs", "T")
+    _, ys = st.scan(lambda c, x: ((*c[1:], st.log(a * x)), c[0]), (0.0,) * 100, xs)
+    f = st.function([a, xs], st.grad(ys.sum(), a), backend="python")
+    assert f(2.0, [1.0] * 3 + [np.nan] * 100) == 1.5
+    assert f.source.count("T - 100") == 1 and "T - 99" not in f.source
+
+
+@pytest.mark.parametrize("checkpoint", [None, 2])
+def test_a_carry_that_is_overwritten_unread_brings_in_no_nan(backend, checkpoint):
+    a, xs = st.scalar("a"), st.vector("xs", "T")
+    start = (1.0, 1.0)
+    (y, _), _ = st.scan(
+        lambda c, x: ((c[1], st.sqrt(a * x)), None), start, xs, checkpoint=checkpoint
+    )
+    f = st.function([a, xs], [y, st.grad(y, a), st.hessian(y, a)], backend=backend)
+    np.testing.assert_allclose(f(4.0, [np.nan, -1, 0, 9, np.nan]), [6, 0.75, -3 / 32], rtol=1e-14)
