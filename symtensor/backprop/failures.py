@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.backprop.detour import Detour
-from symtensor.backprop.sweep import Backpropagation, Gradient
+from symtensor.backprop.sweep import Backpropagation, Gradient, unconditional_nodes
 from symtensor.expr.graph import Compound
 from symtensor.expr.node import Expr, Node
 from symtensor.loop.confine import risky_for, used_by_every_run, with_deferred
@@ -19,9 +19,8 @@ def reversed_with_failures_inside(
     node: Compound, deltas: Sequence[Gradient | None], bp: Backpropagation
 ) -> bool:
     """Push the gradients of `node` through a copy that holds such work, if there is any."""
-    if bp.unconditional is None or bp.is_optional:
-        return False
-    risky = _risky(node, bp.unconditional)
+    sure = unconditional_nodes(bp)
+    risky = set() if sure is None else _risky(node, sure)
     if not any(bp.wants(x) for x in node.free if x in risky):
         return False
     detour = Detour()

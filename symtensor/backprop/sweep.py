@@ -108,18 +108,13 @@ class Backpropagation:
                 )
 
     @cached_property
-    def unconditional(self) -> set[Node] | None:
-        """The nodes that no branch may take over, or None if none of the nodes can fail."""
+    def _unconditional(self) -> set[Node] | None:
+        """The nodes that are needed whatever the data, or None if no node can fail."""
         if not any(node.can_fail for node in self._nodes):
             return None
         ends = [*(y for y, _ in self._seeds), *self.sources]
         outside = {dep for node in self._nodes for dep in node.deps}.difference(self._nodes)
         return surely_needed(ends, self._nodes) | outside
-
-    @property
-    def is_optional(self) -> bool:
-        """Whether the loop or branch that is being reversed is needed only by another's body."""
-        return self.unconditional is not None and self._compound not in self.unconditional
 
     def wants(self, x: Expr) -> bool:
         """Whether the gradient of `x` leads to anything that was asked for."""
@@ -189,6 +184,15 @@ class Backpropagation:
     def tensor_derivatives(self) -> dict[Expr, Expr]:
         """The derivative for each variable of higher rank."""
         return {x: self[x] for x in self._variables if x.shape}
+
+
+def unconditional_nodes(bp: Backpropagation) -> set[Node] | None:
+    """The nodes that the body being reversed may not take over, or None if it may take none.
+
+    One that is itself needed only by another body takes none, as copies would multiply.
+    """
+    nodes = bp._unconditional
+    return nodes if nodes is not None and bp._compound in nodes else None
 
 
 def _is_variable(x: Node) -> bool:

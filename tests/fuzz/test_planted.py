@@ -79,8 +79,8 @@ def overwritten_elements_keep_their_gradient(patch):
 
 
 def backward_loop_runs_forward(patch):
-    def keeping_direction(header, name, reverse):
-        return dataclasses.replace(header, name=name)
+    def keeping_direction(header, reverse, **changes):
+        return dataclasses.replace(header, **changes)
 
     patch.setattr(reversal, "replace", keeping_direction)
     return r"order=[12].*xp.scan"
