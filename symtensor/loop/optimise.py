@@ -18,7 +18,6 @@ from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.components import by_components, split_components
 from symtensor.loop.confine import defer_failures
-from symtensor.loop.linear import shorten_linear_chains
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
 
@@ -47,7 +46,6 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
         _except_over_rows(sinking.sink_outputs),
         hoisting.inline_sequences,
         _except_over_rows(hoisting.hoist_sequence_work),
-        _anywhere(shorten_linear_chains),
     ):
         result = _tidied(rewrite_loops(result, rewrite), result)
     # What has left an inner loop may also have left an outer one, which might not run.

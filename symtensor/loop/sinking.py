@@ -106,7 +106,7 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
     return estimate(term.size) > _SMALL_STATE and factors <= 2 * estimate(term.size)
 
 
-def summed_terms(loop: Loop) -> dict[int, list[Expr]]:
+def _summed_terms(loop: Loop) -> dict[int, list[Expr]]:
     """For each carry that is only added to, by its position, what a step adds."""
     users = users_of(loop.body.nodes)
     sums: dict[int, list[Expr]] = {}
@@ -120,7 +120,7 @@ def summed_terms(loop: Loop) -> dict[int, list[Expr]]:
 
 def sink_sums(loop: Loop) -> Sequence[Expr] | None:
     """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
-    sums = summed_terms(loop)
+    sums = _summed_terms(loop)
     nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
     narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < NARROW]
     # What the sequences alone decide is moved before the loop, and needs no history.

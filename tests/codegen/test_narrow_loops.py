@@ -1,4 +1,4 @@
-"""Loops whose state is a few Scalars: their components, saved stages and shortened chains."""
+"""Loops whose state is a few Scalars: their components and saved stages."""
 
 import random
 
@@ -128,7 +128,7 @@ def test_a_compensated_sum_keeps_its_order(backend):
     assert f(np.full(1024, 2.0**-60)) == 1 + 2.0**-50
 
 
-def test_truncation_cuts_an_infinite_gradient_from_a_shortened_chain(backend):
+def test_truncation_cuts_an_infinite_gradient_from_a_long_chain(backend):
     def step(c, x):
         return st.sin(st.sin(st.sin(st.sin(st.sin(c))))) * x, c
 
