@@ -5,7 +5,6 @@ Gradients follow PyTorch: that of a real loss for z = x + iy is dL/dx + i dL/dy.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from symtensor.expr import maths
 from symtensor.expr.dtypes import DType
-from symtensor.expr.elementwise import Elementwise, where
+from symtensor.expr.elementwise import Elementwise
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Op, Sweep, Type
 from symtensor.expr.origin import located
@@ -120,11 +119,7 @@ class Modulus(Op):
 def _direction(z: Expr) -> Expr:
     """z / |z|, which is 0 at 0 and lies along the axis of an infinite part."""
     x, y = Real()(z), Imag()(z)
-    on_an_axis = maths.isinf(x) != maths.isinf(y)
-    x, y = (where(on_an_axis, where(maths.isinf(p), maths.sign(p), 0), p) for p in (x, y))
-    radius = Modulus()(FromParts()(x, y))
-    radius = where(radius == 0, math.inf, radius)
-    return FromParts()(x / radius, y / radius)
+    return FromParts()(maths.direction(x, y), maths.direction(y, x))
 
 
 #: The rows whose derivatives in the table are wrong for complex operands.

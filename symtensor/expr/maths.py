@@ -12,6 +12,7 @@ import numpy as np
 from symtensor.expr.elementwise import SLOW, TRANSCENDENTAL, define, where
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast, uniform_value
+from symtensor.expr.slopes import slope
 from symtensor.expr.threefry import encrypt
 
 LOG_2, LOG_10 = math.log(2), math.log(10)
@@ -35,16 +36,112 @@ def _power_by_base(y: Expr, x: Expr, p: Expr) -> Expr:
     return (absorbing_multiply if may_be_zero else multiply)(p, power(x, p - 1))
 
 
+def _log_of_base(x: Expr) -> Expr:
+    return log(where(x == 0, 1, x))
+
+
+@slope(
+    None,
+    lambda s, y, x, p: power(x, p - 1) * (1 + p * _log_of_base(x)),
+    lambda s, y, x, p: s * _log_of_base(x),
+)
 def _power_by_exponent(y: Expr, x: Expr, p: Expr) -> Expr:
-    return y * log(where(x == 0, 1, x))
+    return y * _log_of_base(x)
+
+
+@slope(lambda s, a, b: 1 / b, lambda s, a, b: -_over(s, b))
+def _over(a: Expr, b: Expr) -> Expr:
+    """a / b, by the reciprocal that the other partial derivative of a quotient is."""
+    return a * (1 / b)
+
+
+@slope(None, lambda s, y, x: -(s * tanh(0.5 * x)))
+def _sigmoid_tails(y: Expr, x: Expr) -> Expr:
+    return y * sigmoid(-x)
+
+
+@slope(None, lambda s, y, x: -2 * (s * y))
+def _tanh_tails(y: Expr, x: Expr) -> Expr:
+    if x.dtype.kind == "c":
+        decay = exp(-2 * where(x.real < 0, -x, x))
+        return where(absolute(x.real) < 1, 1 - y * y, 4 * decay / ((1 + decay) * (1 + decay)))
+    return 2 * (1 + absolute(y)) * sigmoid(-2 * absolute(x))
+
+
+# In a body these two slopes come from the result alone, which a loop keeps anyway. That is exact
+# to a rounding of 1. More digits in the tails would take a second history, and up to 40% more time.
+def _sigmoid_slope(y: Expr, x: Expr) -> Expr:
+    return y * (1 - y) if x.scope else _sigmoid_tails(y, x)
+
+
+def _tanh_slope(y: Expr, x: Expr) -> Expr:
+    return 1 - y * y if x.scope else _tanh_tails(y, x)
+
+
+def _tan_slope(y: Expr, x: Expr) -> Expr:
+    return _tanh_tails(1j * y, 1j * x) if x.dtype.kind == "c" else 1 + y * y
 
 
 def _gaussian(x: Expr) -> Expr:
     return 2 / math.sqrt(math.pi) * exp(-(x * x))
 
 
-def _over_radius(a: Expr, radius: Expr) -> Expr:
-    return a / where(radius == 0, math.inf, radius)
+def _scaled(a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
+    """A point divided by its larger coordinate, so that squares stay in range, and that divisor."""
+    larger = maximum(absolute(a), absolute(b))
+    on_an_axis = isinf(a) != isinf(b)
+    p, q = (where(on_an_axis, where(isinf(x), sign(x), 0), x / larger) for x in (a, b))
+    return p, q, larger
+
+
+def _over_radius(x: Expr, a: Expr, b: Expr) -> Expr:
+    radius = hypot(a, b)
+    return x / where(radius == 0, math.inf, radius)
+
+
+@slope(
+    lambda y, a, b: _over_radius(direction(b, a), a, b) * direction(b, a),
+    lambda y, a, b: -(_over_radius(direction(b, a), a, b) * y),
+)
+def direction(a: Expr, b: Expr) -> Expr:
+    """a / hypot(a, b), which is 0 at the origin."""
+    p, q, larger = _scaled(a, b)
+    return where(larger == 0, 0, p / sqrt(p * p + q * q))
+
+
+@slope(
+    lambda y, a, b: (_over_squares(b, a) - y) * (_over_squares(b, a) + y),
+    lambda y, a, b: -2 * (y * _over_squares(b, a)),
+)
+def _over_squares(a: Expr, b: Expr) -> Expr:
+    p, q, larger = _scaled(a, b)
+    return where(isinf(larger), 0, p / (p * p + q * q) / larger)
+
+
+@slope(lambda y, x: x * y * y * y)
+def _arcsin_slope(x: Expr) -> Expr:
+    # Only a complex operand can be so large that the product overflows.
+    return 1 / (sqrt(1 - x) * sqrt(1 + x) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x)))
+
+
+def _times_square(x: Expr, y: Expr) -> Expr:
+    """x * y * y, for a `y` that falls off at least as 1 / x does."""
+    return where(isinf(x), 0, x) * y * y
+
+
+@slope(lambda y, x: -2 * _times_square(x, y))
+def _arctan_slope(x: Expr) -> Expr:
+    return 1 / (1 + 1j * x) / (1 - 1j * x) if x.dtype.kind == "c" else 1 / (1 + x * x)
+
+
+@slope(lambda y, x: -(_times_square(x, y) * y))
+def _arcsinh_slope(x: Expr) -> Expr:
+    return 1 / (cosh(arcsinh(x)) if x.dtype.kind == "c" else hypot(x, 1))
+
+
+@slope(lambda y, x: 2 * _times_square(x, y))
+def _arctanh_slope(x: Expr) -> Expr:
+    return 1 / (1 - x) / (1 + x) if x.dtype.kind == "c" else 1 / ((1 - x) * (1 + x))
 
 
 # These appear in derivatives above their own rows.
@@ -58,7 +155,7 @@ add = define("add", lambda *_: 1, lambda *_: 1, symbol="+")
 subtract = define("subtract", lambda *_: 1, lambda *_: -1, symbol="-")
 multiply = define("multiply", lambda y, a, b: b, lambda y, a, b: a, symbol="*")
 divide = define(
-    "divide", lambda y, a, b: 1 / b, lambda y, a, b: -(y * (1 / b)), symbol="/", cost=SLOW
+    "divide", lambda y, a, b: 1 / b, lambda y, a, b: -_over(y, b), symbol="/", cost=SLOW
 )
 negative = define("negative", lambda *_: -1, symbol="-")
 absorbing_multiply = define(
@@ -88,18 +185,18 @@ nextafter = define("nextafter", lambda *_: 1, libm="nextafter")
 sqrt = define("sqrt", lambda y, x: 0.5 / y, cost=SLOW)
 cbrt = define("cbrt", lambda y, x: 1 / (3 * y * y), libm="cbrt")
 hypot = define(
-    "hypot", lambda y, a, b: _over_radius(a, y), lambda y, a, b: _over_radius(b, y), libm="hypot"
+    "hypot", lambda y, a, b: direction(a, b), lambda y, a, b: direction(b, a), libm="hypot"
 )
 exp = define("exp", lambda y, x: y, cost=TRANSCENDENTAL)
 exp2 = define("exp2", lambda y, x: y * LOG_2, libm="exp2")
 expm1 = define("expm1", lambda y, x: exp(x), cost=TRANSCENDENTAL)
 log = define("log", lambda y, x: 1 / x, cost=TRANSCENDENTAL)
-log2 = define("log2", lambda y, x: 1 / (x * LOG_2), libm="log2")
-log10 = define("log10", lambda y, x: 1 / (x * LOG_10), libm="log10")
+log2 = define("log2", lambda y, x: (1 / LOG_2) / x, libm="log2")
+log10 = define("log10", lambda y, x: (1 / LOG_10) / x, libm="log10")
 log1p = define("log1p", lambda y, x: 1 / (1 + x), cost=TRANSCENDENTAL)
 sigmoid = define(
     "sigmoid",
-    lambda y, x: y * (1 - y),
+    _sigmoid_slope,
     reference=_special("expit"),
     like=np.fabs,
     cost=TRANSCENDENTAL,
@@ -108,22 +205,22 @@ sigmoid = define(
 
 sin = define("sin", lambda y, x: cos(x), cost=TRANSCENDENTAL)
 cos = define("cos", lambda y, x: -sin(x), cost=TRANSCENDENTAL)
-tan = define("tan", lambda y, x: 1 + y * y, libm="tan")
-arcsin = define("arcsin", lambda y, x: 1 / sqrt((1 - x) * (1 + x)), libm="asin")
-arccos = define("arccos", lambda y, x: -1 / sqrt((1 - x) * (1 + x)), libm="acos")
-arctan = define("arctan", lambda y, x: 1 / (1 + x * x), libm="atan")
+tan = define("tan", _tan_slope, libm="tan")
+arcsin = define("arcsin", lambda y, x: _arcsin_slope(x), libm="asin")
+arccos = define("arccos", lambda y, x: -_arcsin_slope(x), libm="acos")
+arctan = define("arctan", lambda y, x: _arctan_slope(x), libm="atan")
 arctan2 = define(
     "arctan2",
-    lambda y, a, b: b / (a * a + b * b),
-    lambda y, a, b: -a / (a * a + b * b),
+    lambda y, a, b: _over_squares(b, a),
+    lambda y, a, b: -_over_squares(a, b),
     libm="atan2",
 )
 sinh = define("sinh", lambda y, x: cosh(x), libm="sinh")
 cosh = define("cosh", lambda y, x: sinh(x), libm="cosh")
-tanh = define("tanh", lambda y, x: 1 - y * y, cost=TRANSCENDENTAL)
-arcsinh = define("arcsinh", lambda y, x: 1 / cosh(y), libm="asinh")
+tanh = define("tanh", _tanh_slope, cost=TRANSCENDENTAL)
+arcsinh = define("arcsinh", lambda y, x: _arcsinh_slope(x), libm="asinh")
 arccosh = define("arccosh", lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)), libm="acosh")
-arctanh = define("arctanh", lambda y, x: 1 / ((1 - x) * (1 + x)), libm="atanh")
+arctanh = define("arctanh", lambda y, x: _arctanh_slope(x), libm="atanh")
 erf = define(
     "erf",
     lambda y, x: _gaussian(x),

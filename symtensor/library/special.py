@@ -8,7 +8,6 @@ from typing import Any
 from symtensor.expr.dtypes import FLOAT64
 from symtensor.expr.elementwise import Partial, where
 from symtensor.expr.maths import (
-    absorbing_multiply,
     copysign,
     erf,
     erfc,
@@ -115,7 +114,7 @@ class Xlogy(Composite):
     def partials(self) -> tuple[Partial, ...]:
         return (
             lambda _, x, y: where((x == 0) & (y <= 0), 0, log(y)),
-            lambda _, x, y: absorbing_multiply(x, 1 / y),
+            lambda _, x, y: x / where((x == 0) & ((y == 0) | isnan(y)), math.inf, y),
         )
 
 

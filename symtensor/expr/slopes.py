@@ -1,0 +1,53 @@
+"""Derivatives that have derivatives of their own, as their formulas would differentiate badly.
+
+The chain rule through 1 / (1 + x * x) squares it first, which underflows long before the second
+derivative of arctan does, and through (1 - x) * (1 + x) it cancels for small x.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from symtensor.expr.elementwise import Partial
+from symtensor.expr.node import Expr
+from symtensor.expr.op import Op, Sweep, Type
+
+_PARTIALS: dict[str, tuple[Partial | None, ...]] = {}
+
+
+@dataclass(frozen=True)
+class Slope(Op):
+    """The value of its first input, which is the named function of the others."""
+
+    function: str
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return values[0]
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        operands = node.inputs[1:]
+        for x, partial in zip(operands, _PARTIALS[self.function], strict=True):
+            if partial is not None and sweep.wants(x):
+                sweep.push_gradient_to(x, sweep.times(delta, partial(node, *operands)))
+
+
+def slope(*partials: Partial | None) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:
+    """Give a formula in operands of one type these partial derivatives, in place of its own.
+
+    An operand whose partial is None only spares work: the formula is a function of the others.
+    """
+
+    def decorate(formula: Callable[..., Expr]) -> Callable[..., Expr]:
+        name = formula.__name__.lstrip("_")
+        _PARTIALS[name] = partials
+        return lambda *operands: Slope(name)(formula(*operands), *operands)
+
+    return decorate
