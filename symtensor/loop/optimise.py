@@ -18,6 +18,7 @@ from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.components import by_components, split_components
 from symtensor.loop.confine import defer_failures
+from symtensor.loop.formulas import stack_formulas
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries
 
@@ -30,6 +31,7 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
 
     `rows_per_block` is the target's choice of how to split batched loops.
     """
+    roots = stack_formulas(roots)
     if not any(isinstance(node, Compound) for node in toposort(roots)):
         return _named_by_aliases(simplify(roots))
     result = _named_by_aliases(simplify(rewrite_loops(roots, _anywhere(in_chunks)) or roots))

@@ -17,8 +17,8 @@ from fuzz.running import BACKENDS
 from fuzz.shrinking import shrink
 from fuzz.trial import Disagreement
 
-#: Seconds of processor time for one program.
-_PATIENCE = {"python": 4, "numba": 30, "emulated": 30}
+#: Seconds of processor time for one program. A fourth derivative may compile for a minute.
+_PATIENCE = {"python": 4, "numba": 120, "emulated": 120}
 
 
 def kind_of(error):
