@@ -11,6 +11,7 @@ import numpy as np
 from symtensor.expr import maths
 from symtensor.expr.elementwise import Elementwise, Where, is_call
 from symtensor.expr.gathering import Scatter
+from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, SizeValue, constant
 from symtensor.expr.markers import Pin, Resize
 from symtensor.expr.node import Expr
@@ -269,7 +270,10 @@ def _slice_less(x: Expr, inner: Expr) -> Expr | None:
 @rule("concatenate")
 def _single_piece(x: Expr, *pieces: Expr) -> Expr | None:
     assert isinstance(x.op, Concatenate)
-    kept = [piece for piece in pieces if piece.shape[x.op.axis] != 0] or [pieces[0]]
+    axis = x.op.axis
+    # An empty piece stays if it can fail, as NumPy would raise before it came to the join.
+    kept = [y for y in pieces if y.shape[axis] != 0 or any(n.can_fail for n in toposort([y]))]
+    kept = kept or [pieces[0]]
     if len(kept) == 1:
         return kept[0]
     return x.op(*kept) if len(kept) < len(pieces) else None

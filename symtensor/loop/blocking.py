@@ -8,18 +8,23 @@ so the result does not depend on the number of threads.
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symtensor.expr.arranging import moveaxis
+from symtensor.expr.checks import CheckedIndex, NonNegative
 from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import toposort
+from symtensor.expr.leaves import constant
+from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import building_for
 from symtensor.expr.promotion import cast, is_zero
 from symtensor.expr.rewrite import edit, inherit
 from symtensor.expr.shapes import Broadcast, Reshape, SliceUpdate, Transpose, replaced, reshaped
-from symtensor.expr.size import Dim, computed_in, floor_divide
+from symtensor.expr.size import Dim, computed_in, estimate, floor_divide, is_at_least
 from symtensor.loop.axes import Axes, axes_of
 from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
 
@@ -111,7 +116,28 @@ def _in_blocks(
             edits[x] = cast(stacked.sum(0), x.dtype)
         else:
             edits[x] = reshaped(moveaxis(stacked, 0, axis), x.shape)
+    if leaving and not is_at_least(seed.shape[0], 1):
+        # No rows make no blocks, yet an index that all rows share must still be checked.
+        checked = _shared_checks(toposort(leaving), seed.shape[0])
+        if checked is not None:
+            smallest = min(leaving, key=lambda x: estimate(x.size))
+            edits[smallest] = Pin()(edits[smallest], checked)
     return blocks, edits
+
+
+def _shared_checks(nodes: Sequence[Node], rows: Dim) -> Expr | None:
+    """A flag that needs each check among `nodes` that is not made row by row, if there are any."""
+    flags = []
+    for node in (node for node in nodes if node.can_fail):
+        if isinstance(node, Loop):
+            in_step = _shared_checks(node.body.nodes, rows)
+            if in_step is not None:
+                flag = Step.of(node).like(in_step)
+                carries = [*node.carries, Carry(flag, constant(False), flag | in_step)]
+                flags.append(node.variant(carries, outputs=[]).finals[-1])
+        elif isinstance(node, Expr) and isinstance(node.op, CheckedIndex | NonNegative):
+            flags += [] if rows in node.shape else [node.any()]
+    return functools.reduce(operator.or_, flags) if flags else None
 
 
 def _following(nodes: list[Node], first: Node) -> list[Node]:
