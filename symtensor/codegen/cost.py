@@ -38,6 +38,8 @@ def _of_value(item: Any) -> int:
     size = math.prod(_TYPICAL_LANES if isinstance(n, str) else n for n in item.shape)
     if isinstance(item, Load):
         return size
+    if item.function == "rounded":
+        return _of_value(item.arguments)
     each = TABLE[item.function].cost if item.function in TABLE else 4
     return size * each + _of_value(item.arguments)
 

@@ -11,14 +11,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from symtensor.codegen.kinds import Kind, is_index_map, is_relabelling, is_tile, kind_of
+from symtensor.codegen.kinds import (
+    Kind,
+    is_index_map,
+    is_relabelling,
+    is_tile,
+    kind_of,
+    small_exponent,
+)
 from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.elementwise import Elementwise, is_call
+from symtensor.expr.elementwise import CHEAP, SLOW, Elementwise
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Result, region, users_of
 from symtensor.expr.node import Binder, Expr, Node
-from symtensor.expr.promotion import uniform_value
-from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import Broadcast, SliceUpdate, without_ones
 from symtensor.expr.size import computed_in
 from symtensor.expr.windows import OverlapAdd, Windows
@@ -51,11 +56,10 @@ class Group:
     tasks: list[Task] = field(default_factory=list)
 
 
-def compares_floats(x: Expr) -> bool:
-    """Whether `x` compares floats that are both computed, and so might be exactly equal."""
-    if not isinstance(x.op, Elementwise) or not x.op.row.is_predicate or len(x.inputs) != 2:
-        return False
-    return all(y.dtype.kind == "f" and uniform_value(y) is None for y in x.inputs)
+def _cost(x: Expr) -> int:
+    if (exponent := small_exponent(x)) is not None:
+        return SLOW if exponent < 0 else 2 * CHEAP
+    return x.op.row.cost if isinstance(x.op, Elementwise) else CHEAP
 
 
 def is_update(x: Node) -> bool:
@@ -92,7 +96,6 @@ class Plan:
         #: Nodes that are computed straight into the place of a result.
         self.claims: dict[Expr, int] = {}
         copies = [i for i in placed if not is_tile(results[i]) and not self._claim(i)]
-        self._contractible = self._with_inline_products()
         self._demand = self._demands(copies)
         self.roots = self._choose_roots()
         self.steps: list[Node | Group] = []
@@ -147,9 +150,6 @@ class Plan:
             return _IN_MEMORY
         if kind is Kind.VIEW and is_index_map(node) and not is_tile(node):
             return max(own, _REPEATEDLY) if _repeats_elements(node) else own
-        if compares_floats(node) or self._is_shared_extremum(node):
-            # Computed twice, a value may round differently, and `x == max(x)` would fail.
-            return _REPEATEDLY
         if kind in (Kind.POINTWISE, Kind.REDUCE, Kind.JOIN):
             return _ONCE
         if is_update(node):
@@ -157,25 +157,6 @@ class Plan:
             return _IN_MEMORY if shares_target and position else _ONCE
         is_index = isinstance(node.op, Gather) and position > 0
         return _ONCE if is_index or isinstance(node.op, CheckedIndex | NonNegative) else _IN_MEMORY
-
-    def _with_inline_products(self) -> set[Node]:
-        """The nodes whose rounding depends on which multiplications fuse with additions."""
-        found: set[Node] = set()
-        for x in self.nodes:
-            if not isinstance(x, Expr) or not self._is_inlinable(x):
-                continue
-            if is_call(x, "multiply") or not found.isdisjoint(x.inputs):
-                found.add(x)
-        return found
-
-    def _is_shared_extremum(self, x: Expr) -> bool:
-        """Whether `x` picks one of some products that are used elsewhere, as in `y - max(y)`."""
-        if not isinstance(x.op, Reduce) or x.op.kind not in ("max", "min") or x.dtype.kind != "f":
-            return False
-        source = x.inputs[0]
-        while len(self.users[source]) == 1 and self.kinds.get(source) is Kind.VIEW:
-            source = source.inputs[0]
-        return len(self.users[source]) > 1 and source in self._contractible
 
     def _choose_roots(self) -> set[Node]:
         roots: set[Node] = set()
@@ -186,7 +167,7 @@ class Plan:
                 continue
             total = sum(cost.get(x, 0) for x in dict.fromkeys(node.inputs))
             if kind is Kind.POINTWISE:
-                total += node.op.row.cost if isinstance(node.op, Elementwise) else 1
+                total += _cost(node)
                 limits = {_ONCE: _MAX_COST, _SEVERAL: _REDO_COST, _REPEATEDLY: 0, _IN_MEMORY: 0}
                 demand = self._demand[node]
                 if total > limits[demand] and (node.inputs or demand == _IN_MEMORY):

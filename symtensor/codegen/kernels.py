@@ -84,7 +84,7 @@ class _Builder:
         if is_inline:
             operands = [self.element(y, index) for y in x.inputs]
             with building_for(x.origin):
-                value = values.pointwise(x, operands)
+                value = values.pointwise(x, operands, self.scope.rounding)
             return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
         load = Load(views.indexed(self.scope.view(x), index))
         if labelled is x:

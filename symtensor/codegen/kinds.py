@@ -6,7 +6,7 @@ import enum
 import math
 
 from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.elementwise import Elementwise, Where
+from symtensor.expr.elementwise import Elementwise, Where, is_call
 from symtensor.expr.factorisations import Cholesky, DetSign, LogAbsDet, Solve
 from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Result
@@ -14,7 +14,7 @@ from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import Cast
+from symtensor.expr.promotion import Cast, uniform_value
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import (
     Broadcast,
@@ -60,6 +60,14 @@ def is_tile(x: Expr) -> bool:
 def tile_shape(x: Expr) -> tuple[int, ...]:
     """Tiles have no axes of size 1, so a single element is a scalar."""
     return without_ones(x.shape)  # type: ignore[return-value]
+
+
+def small_exponent(x: Expr) -> float | None:
+    """The exponent of a power of floats that takes a few products, if `x` is one."""
+    if not is_call(x, "power") or x.dtype.kind != "f":
+        return None
+    known = uniform_value(x.inputs[1])
+    return float(known) if known is not None and known in (3, 4, -2, -0.5) else None
 
 
 def is_relabelling(x: Expr) -> bool:

@@ -11,13 +11,14 @@ from symtensor.codegen.fusion import Plan
 from symtensor.codegen.hints import hint
 from symtensor.codegen.ir import Buffer, Program, View
 from symtensor.codegen.regions import lower_region
+from symtensor.codegen.rounding import rounding_of
 from symtensor.codegen.scope import Scope
 from symtensor.expr.node import Expr
 
 
 def lower(inputs: Sequence[Expr], roots: Sequence[Expr], names: Sequence[str | None]) -> Program:
     """The program that computes prepared `roots`, each into an array of its own."""
-    scope = Scope()
+    scope = Scope(rounding=rounding_of(roots))
     arguments = [Buffer(hint(x), x.dtype, x.shape, "input") for x in inputs]
     scope.views.update(zip(inputs, map(views.whole, arguments), strict=True))
 

@@ -25,6 +25,7 @@ from symtensor.codegen.ir import (
     mentioned,
 )
 from symtensor.codegen.kinds import is_tile
+from symtensor.codegen.rounding import Rounding
 from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Constant
@@ -83,8 +84,11 @@ class Scope:
         outer: Scope | None = None,
         binder: Binder | None = None,
         step: tuple[str, Local] | None = None,
+        rounding: Rounding | None = None,
     ) -> None:
         self.outer, self.binder = outer, binder
+        #: That of the whole graph, which the outermost scope is given.
+        self.rounding: Rounding = outer.rounding if outer else rounding or Rounding(set(), set())
         #: The name and index of the loop whose body this is, if it is one.
         self.step = step
         self.block: list[Statement] = []

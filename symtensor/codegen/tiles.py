@@ -30,7 +30,7 @@ def lower_tile(scope: Scope, x: Expr) -> None:
     value: Value
     if isinstance(op, POINTWISE):
         operands = [_operand(scope, y) for y in x.inputs]
-        value = values.filled(values.pointwise(x, operands), tile_shape(x))
+        value = values.filled(values.pointwise(x, operands, scope.rounding), tile_shape(x))
     elif isinstance(op, SizeValue):
         value = Index(scope.dim(op.size))
     elif isinstance(op, CheckedIndex | NonNegative):

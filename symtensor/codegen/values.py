@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen.ir import Call, Fail, If, Index, Literal, Statement, TileShape, Value
+from symtensor.codegen.kinds import small_exponent
+from symtensor.codegen.rounding import Rounding
 from symtensor.expr.checks import CheckedIndex, NonNegative
 from symtensor.expr.dtypes import BOOL, INT64, DType
 from symtensor.expr.elementwise import TABLE, Elementwise, Where
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import Cast
+from symtensor.expr.reductions import COMBINERS
 from symtensor.expr.size import Dim
 
 
@@ -41,14 +44,36 @@ def converted(value: Value, dtype: DType) -> Value:
     return value if value.dtype == dtype else Call("astype", (value, dtype), dtype, value.shape)
 
 
-def pointwise(x: Expr, operands: Sequence[Value]) -> Value:
+def pointwise(x: Expr, operands: Sequence[Value], rounding: Rounding) -> Value:
     """What the pointwise node `x` makes of its operands."""
     if isinstance(x.op, Where):
         return select(*operands)
     if isinstance(x.op, Cast):
         return converted(operands[0], x.dtype)
     assert isinstance(x.op, Elementwise), x.op
-    return elementwise(x.op.function, *operands)
+    if (exponent := small_exponent(x)) is not None:
+        return _small_power(operands[0], exponent, x in rounding.exact)
+    value = elementwise(x.op.function, *operands)
+    return _rounded(value) if x in rounding.unfused else value
+
+
+def _rounded(product: Call) -> Call:
+    """A product of floats that no target fuses with an addition."""
+    return Call("rounded", (product,), product.dtype, product.shape)
+
+
+def _small_power(base: Value, exponent: float, is_exact: bool) -> Call:
+    """Plain products round several times, where NumPy's power rounds once."""
+    if is_exact or exponent < 0:
+        return Call("small_power", (base, literal(exponent, base.dtype)), base.dtype, base.shape)
+    square = elementwise("multiply", base, base)
+    return elementwise("multiply", square, base if exponent == 3 else square)
+
+
+def combined(kind: str, total: Value, value: Value) -> Call:
+    """One step of a reduction. The last factor of a product must not fuse with what follows."""
+    step = elementwise(COMBINERS[kind], total, value)
+    return _rounded(step) if kind == "prod" and step.dtype.kind == "f" else step
 
 
 def filled(value: Value, shape: TileShape) -> Value:

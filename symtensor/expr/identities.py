@@ -183,24 +183,25 @@ def _divide_by_power_of_two(x: Expr, a: Expr, b: Expr) -> Expr | None:
     return a * (1 / known) if abs(math.frexp(known)[0]) == 0.5 else None
 
 
+#: The powers that round once when they are spelled out. Lowering has formulas for a few more.
 _POWERS: dict[Any, Callable[[Expr], Expr]] = {
     0: lambda x: filled(1, x.dtype, x.shape),
     1: lambda x: x,
     2: lambda x: x * x,
+    0.5: maths.sqrt,
+    -1: lambda x: 1 / x,
+}
+_INTEGER_POWERS = {n: _POWERS[n] for n in range(3)} | {
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
-    0.5: maths.sqrt,
-    -0.5: lambda x: 1 / maths.sqrt(x),
-    -1: lambda x: 1 / x,
-    -2: lambda x: (1 / x) * (1 / x),
 }
 
 
 @rule("power")
 def _small_power(x: Expr, base: Expr, exponent: Expr) -> Expr | None:
-    known = uniform_value(exponent)
-    spelled = None if known is None else _POWERS.get(known.item())
-    return None if spelled is None or (known < 0 and x.dtype.kind == "i") else spelled(base)
+    known, powers = uniform_value(exponent), _INTEGER_POWERS if x.dtype.kind in "iu" else _POWERS
+    spelled = None if known is None else powers.get(known.item())
+    return None if spelled is None else spelled(base)
 
 
 @rule("broadcast")

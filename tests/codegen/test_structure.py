@@ -47,7 +47,7 @@ def test_one_forward_and_one_backward_loop_in_one_kernel():
     assert source.count("@kernel") == 1
     assert "# garch: forward over T" in source
     assert "# dgarch: backward over T" in source
-    assert "var = omega + alpha * (r * r) + beta * var" in forward
+    assert "var = omega + rounded(alpha * (r * r)) + rounded(beta * var)" in forward
     assert "d_beta = d_beta + where(is_last, 0.0, d_var * var_history[t])  # dL/dbeta" in source
     for loop in (forward, backward):
         assert "log" not in loop

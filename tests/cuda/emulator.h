@@ -39,6 +39,12 @@ COMPARE_AND_SWAP(unsigned) COMPARE_AND_SWAP(unsigned long long)
 inline void __threadfence() {}
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
+// The compiler contracts everything else, as NVRTC does, but cannot see through a volatile.
+inline float __fmul_rn(float x, float y) { volatile float product = x * y; return product; }
+inline double __dmul_rn(double x, double y) { volatile double product = x * y; return product; }
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+extern "C" double fma(double, double, double) noexcept;
+
 #define UNARY(name) \
     extern "C" double name(double) noexcept; \
     inline float name(float x) { return __builtin_##name##f(x); }

@@ -21,6 +21,9 @@ _KERNEL = re.compile(
     r'^extern "C" __global__ void __launch_bounds__\((\d+)\)\s+(\w+)\(([^)]*)\)', re.MULTILINE
 )
 _PARAMETER = re.compile(r"\s*(const )?(\w+)(\*?)(?: __restrict__)? (\w+)")
+#: The least optimisation with which g++ fuses multiply-adds as NVRTC does, in tiles too.
+_CONTRACTING = ["-O1", "-fpeel-loops", "-fexpensive-optimizations", "-ffp-contract=fast"]
+_PROCESSOR = ["-march=native", "-mtune=generic"]
 _VERDICTS = {1: "a shuffle that part of a warp missed", 2: "a barrier that part of a block missed"}
 
 
@@ -78,13 +81,21 @@ def build(source):
         found[name] = (int(threads), parameters)
     _runtime()
     options = ["-include", HERE / "emulator.h", "-nostdinc", "-fno-exceptions", "-Wl,-Bsymbolic"]
+    if not os.environ.get(SANITIZE):
+        options += [*_CONTRACTING, *_PROCESSOR]
     library = ctypes.PyDLL(_build("\n".join([source, *entries]), *options))
     return {name: Kernel(name, *found[name], library[f"enter_{name}"]) for name in found}
 
 
+class Compiled(NamedTuple):
+    #: It reports any spills.
+    log: str
+    ptx: str
+
+
 @functools.cache
 def compile_with_nvrtc(source, architecture, options):
-    """Compile to machine code as CuPy would, and return the log, which reports any spills."""
+    """Compile to machine code as CuPy would."""
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
@@ -92,7 +103,9 @@ def compile_with_nvrtc(source, architecture, options):
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
+    ptx = b" " * (nvrtc.nvrtcGetPTXSize(program)[1] or 0)
+    nvrtc.nvrtcGetPTX(program, ptx)
     nvrtc.nvrtcDestroyProgram(program)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise RuntimeError(f"NVRTC failed for {architecture}:\n{log.decode()[:3000]}")
-    return log.decode()
+    return Compiled(log.decode(), ptx.decode())

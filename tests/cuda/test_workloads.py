@@ -60,7 +60,7 @@ def test_value_and_gradient(cupy, name):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_no_spills(emulated, name, architecture):
     source = st.emit(*model(name)[0], target="cuda")
-    log = emulator.compile_with_nvrtc(source, architecture, NVRTC_OPTIONS)
+    log = emulator.compile_with_nvrtc(source, architecture, NVRTC_OPTIONS).log
     found = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
     assert found == [("0", "0")] * source.count("__global__")
     assert "warning" not in log

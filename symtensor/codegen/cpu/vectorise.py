@@ -28,7 +28,7 @@ from symtensor.codegen.ir import (
     reads,
 )
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.reductions import COMBINERS, identity
+from symtensor.expr.reductions import identity
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, substitute
 
 #: The widths that a machine's lanes divide, by the name of the support code's constant.
@@ -220,7 +220,6 @@ class _Nest:
         if output.combine is None:
             after[level].append(Store(view, value, lanes, output.note))
             return []
-        function = COMBINERS[output.combine]
         start = values.literal(identity(output.combine, value.dtype), value.dtype)
         if self.lane in output.over and self.count is not None:
             value = Call("first_lanes", (value, Index(self.count), start), value.dtype, value.shape)
@@ -229,13 +228,13 @@ class _Nest:
         if level < len(self.order):
             total = Local(f"{output.combine}_so_far", value.dtype, value.shape, is_named=True)
             before[level].append(Assign(total, values.filled(start, value.shape)))
-            before[-1].append(Assign(total, values.elementwise(function, total, value)))
+            before[-1].append(Assign(total, values.combined(output.combine, total, value)))
             value = total
         if self.lane in output.over:
             value = Call(f"reduce_{output.combine}", (value, (0,)), value.dtype)
         is_partial = any(axis in output.over for axis, _ in self.order[:level])
         if is_partial or not output.over:
-            value = values.elementwise(function, Load(view, lanes), value)
+            value = values.combined(output.combine, Load(view, lanes), value)
         after[level].append(Store(view, value, lanes, output.note))
         return self._fill(view, output.over, start) if is_partial else []
 

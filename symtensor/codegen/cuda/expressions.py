@@ -135,6 +135,10 @@ class Expressions:
                 return self.element(view), ATOM
             function = _template("load", view.shape)
             return self.call(function, ir.Address(view), *self.strides(view)), ATOM
+        if value.function == "rounded":
+            return self._binary("rounded_product", value.arguments[0])
+        if value.function == "small_power":
+            return self._binary(value.function, value)
         if value.function in TABLE:
             return self._elementwise(value)
         return self._coordinate(value) if value.function == "coordinate" else self._on_tiles(value)
@@ -167,6 +171,12 @@ class Expressions:
         if symbol in ("&&", "||"):
             return f" {symbol} ".join(enclosed(x, _COMPARISON) for x in operands), _LOGICAL
         return infix(symbol, *operands) if len(operands) == 2 else negated(*operands)
+
+    def _binary(self, function: str, call: ir.Call) -> Text:
+        """A function of the support code, applied to the operands of `call`."""
+        if call.shape:
+            self._lift(function, None, 2)
+        return self.call(function, *(self._stretched(x, call.shape) for x in call.arguments)), ATOM
 
     def _compared(self, value: ir.Value) -> Text:
         """A comparison gives its integers one type by itself."""

@@ -31,7 +31,7 @@ from symtensor.codegen.ir import (
 )
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.reductions import COMBINERS, identity
+from symtensor.expr.reductions import identity
 from symtensor.expr.size import Dim, count
 
 #: About as many threads as a large device runs at once.
@@ -176,7 +176,7 @@ class _Splitter:
         for total, output in zip(totals, outputs, strict=True):
             assert output.combine is not None
             start.append(Assign(total, Literal(identity(output.combine, total.dtype))))
-            combined = values.elementwise(COMBINERS[output.combine], total, output.value)
+            combined = values.combined(output.combine, total, output.value)
             step.append(Assign(total, combined))
         if team is Team.THREAD or results == 0:
             body = [*start, *_nest(folded, step), *_stored(outputs, totals)]
@@ -254,5 +254,5 @@ def _stored(outputs: list[Output], totals: list[Local]) -> list[Statement]:
 def _written(output: Output) -> Store:
     value = output.value
     if output.combine:
-        value = values.elementwise(COMBINERS[output.combine], Load(output.view), value)
+        value = values.combined(output.combine, Load(output.view), value)
     return Store(output.view, value, note=output.note)

@@ -55,6 +55,10 @@ struct Grid {
 
 DEVICE int lane() { return threadIdx.x % 32; }
 
+// Unlike a * b, it is never fused with an addition.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 #define WARP_REDUCTION(name, combine)                                        \
     template <class T> DEVICE T name(T x) {                                  \
         _Pragma("unroll") for (int gap = 16; gap > 0; gap /= 2)              \
@@ -141,7 +145,7 @@ total_kernel(
         double total_sum = 0.0;
         for (int64 i = lane() + 32 * part; i < T; i += 32 * parts) {
             double returns_2 = returns[i];
-            total_sum = total_sum + returns_2 * returns_2;
+            total_sum = total_sum + rounded_product(returns_2, returns_2);
         }
         total_sum = warp_sum(total_sum);
         if (lane() == 0) total_sum_parts[part] = total_sum;
@@ -175,7 +179,7 @@ garch_kernel_2(
     for (int64 t = 0; t < T; ++t) {
         double r = returns[t];
         var_history[t] = var;
-        var = omega + alpha * (r * r) + beta * var;
+        var = omega + rounded_product(alpha, r * r) + rounded_product(beta, var);
     }
 }
 
@@ -191,7 +195,7 @@ total_terms_kernel(
         for (int64 i = lane() + 32 * part; i < T; i += 32 * parts) {
             double returns_2 = returns[i];
             double var = var_history[i];
-            double ratio = returns_2 * returns_2 / var;
+            double ratio = rounded_product(returns_2, returns_2) / var;
             double terms = log(var) + ratio;
             double ratio_2 = 1.0 / var;
             difference[i] = 0.5 * ratio_2 - 0.5 * (ratio * ratio_2);

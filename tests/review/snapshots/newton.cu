@@ -22,6 +22,10 @@ template <class T> DEVICE T absolute(T a) {
     else return is_negative(a) ? negative(a) : a;
 }
 
+// Unlike a * b, it is never fused with an addition.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 DEVICE int64 smaller(int64 a, int64 b) { return a < b ? a : b; }
 
 // The earlier a failure, the higher its priority: by launch, then by position in the launch.
@@ -73,10 +77,10 @@ while_kernel(
 
     // while (models.py:42)
     while (true) {
-        bool greater_value = absolute(x * x - a_2) > 1e-12;
+        bool greater_value = absolute(rounded_product(x, x) - a_2) > 1e-12;
         if (!greater_value) break;
         if (steps >= 100LL) return fail(status, launch, 0, 1, steps);
-        double term_2 = 0.5 * (x + a_2 / x);  // Heron's step
+        double term_2 = rounded_product(0.5, x + a_2 / x);  // Heron's step
         x = term_2;
         steps = steps + 1;
     }
@@ -102,7 +106,7 @@ while_kernel_2(
     // while: forward over a computed number of steps (models.py:42)
     for (int64 t = 0; t < size; ++t) {
         double ratio_2 = a_2 / x;
-        double term_2 = 0.5 * (x + ratio_2);  // Heron's step
+        double term_2 = rounded_product(0.5, x + ratio_2);  // Heron's step
         x_history[t] = x;
         ratio_history[t] = ratio_2;
         x = term_2;

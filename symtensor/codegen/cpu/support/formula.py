@@ -191,6 +191,11 @@ def fma(a: Term, b: Term | float, c: Term | float) -> Term:
     return a.intrinsic("fma", b, c)
 
 
+def rounded(x: Term) -> Term:
+    """Return x, behind a fence that keeps the product which made it from fusing with a sum."""
+    return x.intrinsic("arithmetic.fence") if x.is_float else x
+
+
 def at_most(x: Term, limit: Term | float) -> Term:
     """Clamp from above, keeping NaN, in the form that x86 has an instruction for."""
     return select(x > limit, limit, x)

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
-from . import instructions, threefry, transcendental
-from .formula import BOOL, DType, Term, libm, outlined, select
+from . import instructions, powers, threefry, transcendental
+from .formula import BOOL, DType, Term, libm, outlined, rounded, select
 
 PREDICATES = {"isfinite", "isinf", "isnan", "logical_not", "signbit"}
 
@@ -67,7 +67,7 @@ def _multiply(a: Term, b: Term) -> Term:
 
 
 def _absorbing_multiply(a: Term, b: Term) -> Term:
-    return select(a.differs(0) & b.differs(0), a * b, 0)
+    return select(a.differs(0) & b.differs(0), rounded(a * b), 0)
 
 
 def _extremum(name: str, beats: Callable[[Term, Term], Term], a: Term, b: Term) -> Term:
@@ -248,10 +248,12 @@ _FORMULAS: dict[str, tuple[Callable[..., Term], str]] = {
     "remainder": (_remainder, "iuf"),
     "right_shift": (_right_shift, "iu"),
     "rint": (partial(_rounded, "rint"), "biuf"),
+    "rounded": (rounded, "biuf"),
     "sigmoid": (partial(outlined, transcendental.sigmoid), "f"),
     "sign": (_sign, "iuf"),
     "signbit": (_signbit, "biuf"),
     "sin": (partial(outlined, transcendental.sin), "f"),
+    "small_power": (partial(outlined, powers.small_power), "f"),
     "sqrt": (lambda x: x.intrinsic("sqrt"), "f"),
     "subtract": (operator.sub, "iuf"),
     "tanh": (partial(outlined, transcendental.tanh), "f"),

@@ -38,10 +38,12 @@ __all__ = [
     "remainder",
     "right_shift",
     "rint",
+    "rounded",
     "sigmoid",
     "sign",
     "signbit",
     "sin",
+    "small_power",
     "sqrt",
     "subtract",
     "tanh",
@@ -156,10 +158,12 @@ power = _elementwise(_power)
 remainder = _elementwise(np.remainder)
 right_shift = _elementwise(np.right_shift)
 rint = _rounding(np.rint)
+rounded = _elementwise(lambda x: x)
 sigmoid = _elementwise(_sigmoid)
 sign = _elementwise(np.sign)
 signbit = _elementwise(np.signbit, np.bool_)
 sin = _elementwise(np.sin)
+small_power = _elementwise(np.power)
 sqrt = _elementwise(np.sqrt)
 subtract = _elementwise(np.subtract)
 tanh = _elementwise(np.tanh)

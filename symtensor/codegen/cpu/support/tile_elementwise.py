@@ -12,6 +12,7 @@ from numba.core import types
 from numba.np.numpy_support import as_dtype
 
 from . import maths
+from .formula import Term
 from .tile import (
     Builtin,
     Plan,
@@ -76,6 +77,23 @@ def computed(builder: ir.IRBuilder, name: str, *operands: View) -> View:
     return mapped(builder, partial(maths.FUNCTIONS[name], builder, dtype), result, *operands)
 
 
+def rounded_product(builder: ir.IRBuilder, a: View, b: View) -> View:
+    """Multiply, without fusing with an addition that follows."""
+    return computed(builder, "rounded", computed(builder, "multiply", a, b))
+
+
+def plus_product(builder: ir.IRBuilder, total: View, a: View, b: View) -> View:
+    """Add a product, fused wherever the processor can. Computed twice, it rounds alike."""
+    if total.dtype.kind != "f":
+        return computed(builder, "add", total, computed(builder, "multiply", a, b))
+
+    def fused(*values: ir.Value) -> ir.Value:
+        first, *others = (Term(builder, total.dtype, value) for value in values)
+        return first.intrinsic("fmuladd", *others).value
+
+    return mapped(builder, fused, total.dtype, a, b, total)
+
+
 def _broadcast_type(dtype: np.dtype, operands: Sequence[types.Type]) -> types.Type:
     return type_of(dtype, checked(np.broadcast_shapes, *map(shape_of, operands)))
 
@@ -134,6 +152,8 @@ floor_divide = _function("floor_divide", 2, _NUMBERS)
 remainder = _function("remainder", 2, _NUMBERS)
 fmod = _function("fmod", 2, _NUMBERS)
 power = _function("power", 2, _NUMBERS)
+small_power = _function("small_power", 2, _FLOATS)
+rounded = _function("rounded", 1, _ANY)
 exp = _function("exp", 1, _FLOATS)
 log = _function("log", 1, _FLOATS)
 tanh = _function("tanh", 1, _FLOATS)

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import types
 
 from .tile import Builtin, Plan, Tile, require, type_of
-from .tile_elementwise import computed
+from .tile_elementwise import computed, plus_product, rounded_product
 from .tile_reductions import reduced
 from .tile_registers import BOOL, View, constant_view, joined, mapped, scalar_of, scalar_view
 
@@ -40,14 +40,12 @@ def _divided(builder: ir.IRBuilder, a: View, b: View) -> View:
 
 
 def _minus_product(builder: ir.IRBuilder, total: View, a: View, b: View) -> View:
-    return computed(builder, "subtract", total, computed(builder, "multiply", a, b))
+    return plus_product(builder, total, computed(builder, "negative", a), b)
 
 
 def _minus_rounded_product(builder: ir.IRBuilder, total: View, a: View, b: View) -> View:
     """Subtract without fusing, which would leave [[1, 3], [3, 9]] a tiny pivot instead of 0."""
-    # numba adds `contract` only where there is no flag, and `afn` means nothing to arithmetic.
-    product = mapped(builder, partial(builder.fmul, flags=["afn"]), a.dtype, a, b)
-    return mapped(builder, partial(builder.fsub, flags=["afn"]), a.dtype, total, product)
+    return computed(builder, "subtract", total, rounded_product(builder, a, b))
 
 
 def _chosen(builder: ir.IRBuilder, condition: ir.Value, a: View, b: View) -> View:
@@ -189,7 +187,7 @@ def _cholesky(builder: ir.IRBuilder, a: View) -> tuple[View, list[View]]:
         for j in range(i + 1):
             rest = a[i, j]
             for k in range(j):
-                rest = _minus_product(builder, rest, factor[i][k], factor[j][k])
+                rest = _minus_rounded_product(builder, rest, factor[i][k], factor[j][k])
             if j < i:
                 factor[i][j] = _divided(builder, rest, factor[j][j])
             else:

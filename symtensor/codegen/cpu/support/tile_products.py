@@ -20,7 +20,7 @@ from .tile import (
     shape_of,
     type_of,
 )
-from .tile_elementwise import common_dtype, computed
+from .tile_elementwise import common_dtype, computed, plus_product, rounded_product
 from .tile_memory import buffer_dtype, index_of, read, write
 from .tile_reductions import reduced
 from .tile_registers import View, arranged, joined, lanes_of, layout_of, register_type
@@ -43,19 +43,15 @@ def _product(builder: ir.IRBuilder, a: View, b: View) -> View:
     (m, k), n = a.shape[-2:], b.shape[-1]
     if n == 1 and k > 2 * m:
         # Too few results to fill a register, so the lanes run along the summed axis.
-        terms = computed(builder, "multiply", a, b.rearranged(np.swapaxes, -1, -2))
+        terms = rounded_product(builder, a, b.rearranged(np.swapaxes, -1, -2))
         return reduced(builder, "add", terms, len(terms.shape) - 1)[..., None]
 
-    sums: list[View] = []
-    chains = 1
-    for i in range(k):
-        term = computed(builder, "multiply", a[..., :, i, None], b[..., None, i, :])
-        if i == 0:
-            chains = max(1, min(k // 2, _ACCUMULATORS // len(term.registers)))
-        if i < chains:
-            sums.append(term)
-        else:
-            sums[i % chains] = computed(builder, "add", term, sums[i % chains])
+    factors = [(a[..., :, i, None], b[..., None, i, :]) for i in range(k)]
+    first = rounded_product(builder, *factors[0])
+    chains = max(1, min(k // 2, _ACCUMULATORS // len(first.registers)))
+    sums = [first, *(rounded_product(builder, *pair) for pair in factors[1:chains])]
+    for i in range(chains, k):
+        sums[i % chains] = plus_product(builder, sums[i % chains], *factors[i])
     return _total(builder, sums)
 
 
@@ -87,26 +83,26 @@ def _block_product(
     layout = layout_of((n,), lanes_of(dtype))
     chains = max(1, min(k // 2, _ACCUMULATORS // (m * len(layout.elements))))
 
-    def terms(i: ir.Value) -> list[View]:
+    def factors(i: ir.Value) -> list[tuple[View, View]]:
         row = read(builder, builder.gep(matrix, [builder.mul(i, row_stride)]), dtype, (n,))
         row = View(dtype, arranged(builder, row, layout), layout.slots)
         column = read(builder, builder.gep(x, [i]), dtype, (m,), [k])
-        return [computed(builder, "multiply", column[r], row) for r in range(m)]
+        return [(column[r], row) for r in range(m)]
 
     # The loop takes `chains` rows of the matrix at a time. The rows before it start the sums.
     peeled = chains + k % chains
-    sums = [terms(_I64(i)) for i in range(chains)]
+    sums = [[rounded_product(builder, *pair) for pair in factors(_I64(i))] for i in range(chains)]
     for chain, i in enumerate(range(chains, peeled)):
-        pairs = zip(terms(_I64(i)), sums[chain], strict=True)
-        sums[chain] = [computed(builder, "add", *pair) for pair in pairs]
+        pairs = zip(sums[chain], factors(_I64(i)), strict=True)
+        sums[chain] = [plus_product(builder, total, *pair) for total, pair in pairs]
 
     cells = [[_Cell(builder, total) for total in chain] for chain in sums]
     with cgutils.for_range(builder, _I64((k - peeled) // chains)) as loop:
         first = builder.mul(loop.index, _I64(chains))
         for chain, row_cells in enumerate(cells):
             i = builder.add(first, _I64(peeled + chain))
-            for cell, term in zip(row_cells, terms(i), strict=True):
-                cell.set(computed(builder, "add", term, cell.get()))
+            for cell, pair in zip(row_cells, factors(i), strict=True):
+                cell.set(plus_product(builder, cell.get(), *pair))
     rows = [_total(builder, [chain[r].get() for chain in cells]) for r in range(m)]
     return joined(np.stack, rows)
 

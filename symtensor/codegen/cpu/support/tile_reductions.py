@@ -25,9 +25,15 @@ def reduced(builder: ir.IRBuilder, name: str, x: View, axis: int) -> View:
     if whole < size:
         head = reduced(builder, name, part(slice(whole)), axis)
         tail = reduced(builder, name, part(slice(whole, size)), axis)
-        return computed(builder, name, head, tail)
-    halves = computed(builder, name, part(slice(size // 2)), part(slice(size // 2, size)))
+        return _combined(builder, name, head, tail)
+    halves = _combined(builder, name, part(slice(size // 2)), part(slice(size // 2, size)))
     return reduced(builder, name, halves, axis)
+
+
+def _combined(builder: ir.IRBuilder, name: str, a: View, b: View) -> View:
+    """The last factor of a product must not fuse with an addition that follows."""
+    result = computed(builder, name, a, b)
+    return computed(builder, "rounded", result) if name == "multiply" else result
 
 
 def _reduction(name: str, x: types.Type, axes: types.Type) -> Plan:

@@ -1,3 +1,5 @@
+// Factorisations round their products. Fused, they would leave a singular matrix a tiny pivot.
+//
 // Gaussian elimination with partial pivoting, which leaves an upper triangle in `a`. Rows are
 // swapped by selection, so that they stay in registers. Returns the sign of the permutation.
 template <class T, int N, int K> DEVICE T eliminate(Tile<T, N, N>& a, Tile<T, N, K>& b) {
@@ -16,7 +18,7 @@ template <class T, int N, int K> DEVICE T eliminate(Tile<T, N, N>& a, Tile<T, N,
         }
         UNROLLED(r, N) if (r > c) {
             const T factor = a[r * N + c] / (largest == 0 ? T(1) : a[c * N + c]);
-            UNROLLED(j, N) if (j > c) a[r * N + j] -= factor * a[c * N + j];
+            UNROLLED(j, N) if (j > c) a[r * N + j] -= rounded_product(factor, a[c * N + j]);
             UNROLLED(j, K) b[r * K + j] -= factor * b[c * K + j];
         }
     }
@@ -51,7 +53,7 @@ template <class T, int N> DEVICE auto pivots_of(Tile<T, N, N> a) {
     Tile<T, N, 1> unused = {};
     const T parity = eliminate(a, unused);
     auto pivots = slice<N>(a, 0, N + 1);
-    pivots[0] *= parity;
+    pivots[0] = rounded_product(pivots[0], parity);
     return pivots;
 }
 
@@ -81,7 +83,7 @@ template <class T, int N> DEVICE bool take_root(Tile<T, N, N>& a) {
     bool failed = false;
     UNROLLED(c, N) UNROLLED(r, N) {
         T rest = a[r * N + c];
-        UNROLLED(j, N) if (j < c) rest -= a[r * N + j] * a[c * N + j];
+        UNROLLED(j, N) if (j < c) rest -= rounded_product(a[r * N + j], a[c * N + j]);
         failed |= r == c && rest <= 0;
         a[r * N + c] = r < c ? T(0) : r == c ? sqrt(rest) : rest / a[c * N + c];
     }
@@ -132,7 +134,8 @@ DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
         Team::sync();
         for (int64 r = c + 1 + Team::rank(); r < n && divisor != 0; r += Team::size()) {
             const auto factor = a[c * n + r] /= divisor;
-            for (int64 j = c + 1; j < n; ++j) a[j * n + r] -= factor * a[j * n + c];
+            for (int64 j = c + 1; j < n; ++j)
+                a[j * n + r] -= rounded_product(factor, a[j * n + c]);
         }
         Team::sync();
     }
@@ -172,7 +175,8 @@ template <class Matrix, class Pivots> DEVICE auto lu_sign(Matrix a, Pivots pivot
 template <class Team, class Matrix> DEVICE bool cholesky_factor(Matrix a, int64 n) {
     for (int64 c = 0; c < n; ++c) {
         for (int64 r = c + Team::rank(); r < n; r += Team::size())
-            for (int64 j = 0; j < c; ++j) a[r * n + c] -= a[r * n + j] * a[c * n + j];
+            for (int64 j = 0; j < c; ++j)
+                a[r * n + c] -= rounded_product(a[r * n + j], a[c * n + j]);
         Team::sync();
         const auto square = a[c * n + c];
         Team::sync();

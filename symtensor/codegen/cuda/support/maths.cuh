@@ -15,7 +15,14 @@ template <class T> DEVICE T add(T a, T b) { return T(widened(a) + widened(b)); }
 
 template <class T> DEVICE T subtract(T a, T b) { return T(widened(a) - widened(b)); }
 
-template <class T> DEVICE T multiply(T a, T b) { return T(widened(a) * widened(b)); }
+// Unlike a * b, it is never fused with an addition.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
+template <class T> DEVICE T multiply(T a, T b) {
+    if constexpr (is_float<T>) return rounded_product(a, b);
+    else return T(widened(a) * widened(b));
+}
 
 template <class T> DEVICE T negative(T a) { return T(-widened(a)); }
 
@@ -67,13 +74,33 @@ template <class T> DEVICE T floor_divide(T a, T b) {
 
 template <class T> DEVICE T power(T base, T exponent) {
     if constexpr (is_float<T>) {
-        return exponent == 2 ? base * base : pow(base, exponent);
+        return exponent == 2 ? multiply(base, base) : pow(base, exponent);
     } else {
         T result = 1;
         for (; exponent > 0; exponent /= 2, base = multiply(base, base))
             if (exponent % 2) result = multiply(result, base);
         return result;
     }
+}
+
+// The power 3, 4, -2 or -0.5: a rough value, plus what its roundings lost.
+template <class T> DEVICE T small_power(T x, T exponent) {
+    T rough, lost;
+    if (exponent > 0) {
+        const T square = rounded_product(x, x), other = exponent == 3 ? x : square;
+        rough = rounded_product(square, other);
+        lost = fma(fma(x, x, -square), (exponent - 2) * other, fma(square, other, -rough));
+    } else if (exponent == -2) {
+        const T inverse = 1 / x;
+        rough = rounded_product(inverse, inverse);
+        lost = fma(2 * fma(-inverse, x, T(1)), rough, fma(inverse, inverse, -rough));
+    } else {
+        rough = x == -infinity() ? T(0) : fabs(1 / sqrt(x));
+        const T root = rounded_product(x, rough);
+        const T excess = fma(fma(x, rough, -root), rough, fma(root, rough, T(-1)));
+        lost = rounded_product(-rough / 2, excess);
+    }
+    return fabs(lost) < fabs(rough) ? rough + lost : rough;
 }
 
 template <class T> DEVICE T sigmoid(T x) {

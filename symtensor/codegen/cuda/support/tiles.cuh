@@ -156,11 +156,13 @@ TILE_REDUCTION(reduce_max, maximum)
 
 TILE_REDUCTION(reduce_min, minimum)
 
+// Fusing is spelled out, so that a product which is computed twice rounds alike both times.
 template <int M, int K, int N, class Result, class A, class B>
 DEVICE Result multiplied(const A& a, const B& b) {
     Result result;
-    UNROLLED(i, M * N) result[i] = a[i / N * K] * b[i % N];
-    UNROLLED(k, K) if (k > 0) UNROLLED(i, M * N) result[i] += a[i / N * K + k] * b[k * N + i % N];
+    UNROLLED(i, M * N) result[i] = rounded_product(a[i / N * K], b[i % N]);
+    UNROLLED(k, K) if (k > 0) UNROLLED(i, M * N)
+        result[i] = fma(a[i / N * K + k], b[k * N + i % N], result[i]);
     return result;
 }
 
