@@ -56,7 +56,14 @@ class Maps:
             result = emit(builder, dtype, *values)
             if result_dtype == BOOL:
                 result = builder.zext(result, llvm_type(np.dtype("u1"), lanes))
-            builder.store(result, address(target, result_dtype, loop.index), align=1)
+            place = address(target, result_dtype, loop.index)
+            if lanes is None or lanes.bit_count() == 1:
+                builder.store(result, place, align=1)
+            else:
+                # Like tiles, this stores no vector of an odd length, which can abort LLVM on ARM.
+                first = builder.bitcast(place, result.type.element.as_pointer())
+                for lane in map(SIZE, range(lanes)):
+                    builder.store(builder.extract_element(result, lane), builder.gep(first, [lane]))
         builder.ret_void()
 
         def run(*arrays):
@@ -71,32 +78,39 @@ class Maps:
         return run
 
     def compile(self):
-        rewrite_module(self.module, FastMathOptions({"contract"}))
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         features = codegen.get_host_cpu_features()
         if not instructions.has_avx512():
             features = features.replace("+avx512", "-avx512")
+        if not instructions.has_fma():
+            features = ""
         machine = binding.Target.from_default_triple().create_target_machine(
             features=features, jit=True
         )
+        self.engine = binding.create_mcjit_compiler(self.optimised(machine), machine)
+        self.engine.finalize_object()
+
+    def optimised(self, machine):
+        rewrite_module(self.module, FastMathOptions({"contract"}))
         parsed = binding.parse_assembly(str(self.module))
         parsed.verify()
         tuning = binding.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.loop_unrolling = False
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(parsed, passes)
-        self.engine = binding.create_mcjit_compiler(parsed, machine)
-        self.engine.finalize_object()
+        return parsed
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=["native", "portable", "unfused"])
 def target(request, monkeypatch):
-    """Run a test with AVX-512, where there is any, and without."""
-    if request.param == "portable":
-        if not instructions.has_avx512():
-            pytest.skip("the native code is the portable code")
+    """Run a test with AVX-512, where there is any, without, and without fused multiply-adds."""
+    if request.param == "portable" and not instructions.has_avx512():
+        pytest.skip("the native code is the portable code")
+    if request.param != "native":
         monkeypatch.setattr(instructions, "has_avx512", lambda: False)
+    if request.param == "unfused":
+        monkeypatch.setattr(instructions, "has_fma", lambda: False)
 
 
 def corner_values(dtype):
@@ -364,6 +378,35 @@ def test_transcendentals_keep_their_ranges_and_ignore_other_lanes(target):
             assert (np.nanmin(result), np.nanmax(result)) == (lowest[name], 1), name
         if name in at_zero:
             assert run(np.zeros(1, dtype))[0] == at_zero[name], name
+
+
+def assembly_for_arm(lanes):
+    """Compile every function and conversion of every dtype, whatever the machine."""
+    instructions.has_avx512 = lambda: False
+    instructions.is_arm = instructions.has_fma = lambda: True
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    maps, others = Maps(), dict.fromkeys(TRANSCENDENTAL, (1, "f"))
+    maps.module.triple = "aarch64-unknown-linux-gnu"
+    for (name, (arity, kinds)), dtype in itertools.product((EXACT | others).items(), DTYPES):
+        if dtype.kind in kinds:
+            result = BOOL if name in maths.PREDICATES else dtype
+            maps.add(maths.FUNCTIONS[name], dtype, result, arity, lanes)
+    for source, result in itertools.product(DTYPES, DTYPES):
+        maps.add(lambda b, s, x, r=result: maths.convert(b, x, s, r), source, result, 1, lanes)
+    machine = binding.Target.from_triple(maps.module.triple).create_target_machine()
+    return machine.emit_assembly(maps.optimised(machine))
+
+
+# Tiles have registers of these lengths, and LLVM is given no others.
+@pytest.mark.parametrize(
+    "lanes", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (None, 2, 8))]
+)
+def test_every_function_compiles_for_arm(lanes):
+    # LLVM aborts the process when it fails.
+    code = f"import runpy; print(runpy.run_path({__file__!r})['assembly_for_arm']({lanes}))"
+    root = Path(maths.__file__).parents[4]
+    assert "fsqrt" in subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
 
 
 @pytest.mark.parametrize("name", TRANSCENDENTAL)

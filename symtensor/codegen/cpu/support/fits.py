@@ -12,6 +12,16 @@ Coefficients = tuple[float, ...]
 
 ERF_SPLIT = 0.875
 
+# Parts that sum to pi / 2. All but the last have 33 bits, so up to this angle their products with
+# the number of quarter turns are exact.
+SHORT_HALF_PI = (
+    1.5707963267341256,
+    6.077100506303966e-11,
+    2.0222662487111665e-21,
+    8.4784276603689e-32,
+)
+SHORT_LARGEST_ANGLE = 2.0**20
+
 
 class Fits(NamedTuple):
     """The constants for one dtype. Below, P and Q are the polynomials and z is r * r."""
@@ -34,6 +44,8 @@ class Fits(NamedTuple):
     erf_saturation: float
     # What rounding ln(2) to the dtype leaves over.
     ln2_rest: float
+    # Two parts that sum to ln(2). The first has an exact product with any exponent of the dtype.
+    short_ln2: Coefficients
     # Three parts that sum to pi / 2, and the angle up to which they reduce it accurately.
     half_pi: Coefficients
     largest_angle: float
@@ -88,6 +100,7 @@ SINGLE = Fits(
     ),
     erf_saturation=4.0,
     ln2_rest=-1.9046542e-09,
+    short_ln2=(0.693145751953125, 1.4286068e-06),
     half_pi=(
         1.5707963,
         7.5497894e-08,
@@ -185,6 +198,7 @@ DOUBLE = Fits(
     ),
     erf_saturation=6.0,
     ln2_rest=2.3190468138462996e-17,
+    short_ln2=(0.6931471805601177, -1.7239444525614835e-13),
     half_pi=(
         1.5707963267948966,
         6.123233995736765e-17,

@@ -186,11 +186,6 @@ def select(condition: Term, chosen: Term | float, otherwise: Term | float) -> Te
     return model.holding(model.builder.select(condition.value, *values))
 
 
-def fma(a: Term, b: Term | float, c: Term | float) -> Term:
-    """Return a * b + c, rounded once."""
-    return a.intrinsic("fma", b, c)
-
-
 def rounded(x: Term) -> Term:
     """Return x, behind a fence that keeps the product which made it from fusing with a sum."""
     return x.intrinsic("arithmetic.fence") if x.is_float else x

@@ -6,6 +6,7 @@ from functools import cache
 from llvmlite import binding, ir
 from numba.core import codegen, config
 
+from . import machine_code
 from .formula import INDEX, Term, declare, llvm_type
 
 TABLE_SIZE = 16
@@ -25,9 +26,30 @@ def has_avx512() -> bool:
 
 
 @cache
+def has_fma() -> bool:
+    """Say whether numba's target has a fused multiply-add, and need not call the C library's."""
+
+    def assembly(name: str) -> str:
+        function = f"double @llvm.{name}.f64"
+        module = binding.parse_assembly(
+            f"declare {function}(double, double, double) define double @f(double %x) "
+            f"{{ %y = call {function}(double %x, double %x, double %x) ret double %y }}"
+        )
+        return str(machine_code.target_machine().emit_assembly(module))
+
+    # Features imply and exclude one another, so LLVM is asked. It fuses fmuladd only if it can.
+    return assembly("fma") == assembly("fmuladd")
+
+
+@cache
 def is_arm() -> bool:
     """Say whether numba compiles for 64-bit ARM."""
     return bool(binding.get_process_triple().startswith(("aarch64", "arm64")))
+
+
+def fma(a: Term, b: Term | float, c: Term | float) -> Term:
+    """Return a * b + c, rounded once if `has_fma`, and otherwise twice."""
+    return a.intrinsic("fma", b, c) if has_fma() else a * b + c
 
 
 def scale(x: Term, exponent: Term) -> Term:

@@ -4,6 +4,9 @@ They sit on the critical path of recurrences, so the formulas keep chains of dep
 short. Special values are handled by selects that run beside the main chain. Scalars use
 the same formulas, which are about as fast as the C library's, so that a result does not depend on
 how many lanes it was computed in.
+
+Only the reduction of arguments relies on a multiply-add that rounds once. On a processor without
+one, it uses constants in parts so short that their products are exact.
 """
 
 import math
@@ -12,8 +15,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import instructions
-from .fits import DOUBLE, ERF_SPLIT, SINGLE, Fits
-from .formula import Term, at_least, at_most, fma, libm, outlined, select
+from .fits import DOUBLE, ERF_SPLIT, SHORT_HALF_PI, SHORT_LARGEST_ANGLE, SINGLE, Fits
+from .formula import Term, at_least, at_most, libm, outlined, select
+from .instructions import fma
 
 LN2 = math.log(2)
 # A constant term that costs nothing: LLVM drops the addition of -0.0, but not that of 0.0.
@@ -50,7 +54,8 @@ def tanh(x: Term) -> Term:
     size = at_most(abs(x), _saturation(x) / 2)
     shifted, n = _round_product(size, 2 / LN2)
     # Rounding ln(2) moves x by under 0.3 ulp, which tanh does not amplify.
-    r = fma(n, -LN2 / 2, size)
+    parts = [LN2] if instructions.has_fma() else _fits(x).short_ln2
+    r = _subtract_multiple(size, n, [part / 2 for part in parts])
     z = r * r
     rest = fma(r * z, _polynomial(z, _fits(x).tanh), r)
     # tanh(n ln(2) / 2) = below / above.
@@ -160,7 +165,31 @@ def _round_product(x: Term, factor: float, unit: float = 1) -> tuple[Term, Term]
 def _reduce_by_ln2(x: Term, unit: float = 1) -> tuple[Term, Term, Term]:
     """Write x as n ln(2) + r. Return both forms of n from `_round_product`, and r."""
     shifted, n = _round_product(x, 1 / LN2, unit)
-    return shifted, n, fma(n, -_fits(x).ln2_rest, fma(n, -LN2, x))
+    parts = (LN2, _fits(x).ln2_rest) if instructions.has_fma() else _fits(x).short_ln2
+    return shifted, n, _subtract_multiple(x, n, parts)
+
+
+def _subtract_multiple(x: Term, n: Term, parts: Sequence[float]) -> Term:
+    """Return x - n * sum(parts), one part at a time."""
+    for part in parts:
+        x = fma(n, -part, x)
+    return x
+
+
+def _reduce_by_half_pi(x: Term, n: Term) -> Term:
+    """Return x - n pi / 2."""
+    if instructions.has_fma():
+        return _subtract_multiple(x, n, _fits(x).half_pi)
+    if x.dtype.itemsize == 8:
+        return _subtract_multiple(x, n, SHORT_HALF_PI)
+    # A float32 has too few bits to share between n and a part.
+    wide_x, wide_n = (term.cast("fpext", np.dtype(np.float64)) for term in (x, n))
+    return _subtract_multiple(wide_x, wide_n, SHORT_HALF_PI[:2]).cast("fptrunc", x.dtype)
+
+
+def _largest_angle(x: Term) -> float:
+    """Return how far `_reduce_by_half_pi` is accurate."""
+    return min(_fits(x).largest_angle, math.inf if instructions.has_fma() else SHORT_LARGEST_ANGLE)
 
 
 def _power_of_two(shifted: Term, offset: int = 0) -> Term:
@@ -218,9 +247,7 @@ def _sine(x: Term, quarter_turns: int) -> Term:
     """Return sin(x + quarter_turns * pi / 2), for angles that are not too large."""
     fits = _fits(x)
     shifted, n = _round_product(x, 2 / math.pi)
-    r = x
-    for part in fits.half_pi:
-        r = fma(n, -part, r)
+    r = _reduce_by_half_pi(x, n)
     z = r * r
     sine = fma(r * z, _polynomial(z, fits.sin), r)
     cosine = fma(z, _polynomial(z, fits.cos), 1)
@@ -237,7 +264,7 @@ def _mend_large_angles(name: str, x: Term, result: Term) -> Term:
         return libm(name, angle)
 
     slowly.__name__ = f"{name}_of_large_angles"
-    builder, large = x.builder, abs(x) > _fits(x).largest_angle
+    builder, large = x.builder, abs(x) > _largest_angle(x)
     fast_block = builder.block
     with builder.if_then(large.any(), likely=False):
         mended = select(large, outlined(slowly, x, inline=False), result)
