@@ -100,7 +100,8 @@ def _lu(scope: Scope, matrix: Expr) -> tuple[View, View, Local]:
     scope = scope.owner(matrix)
     if matrix not in scope.factors:
         factors = _copy_of(scope, matrix, f"{hint(matrix)}_lu")
-        pivots = scope.allocate("pivots", np.dtype("int32"), matrix.shape[:1])
+        # LAPACK's integers may be twice as wide.
+        pivots = scope.allocate("pivots", np.dtype("int32"), (2 * matrix.shape[0],))
         singular = Local("singular", BOOL)
         arguments = (_address(factors), _address(pivots), factors.shape[0])
         scope.block.append(Routine("lu_factor", arguments, singular))

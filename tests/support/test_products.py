@@ -247,7 +247,7 @@ def test_lu(solvers, n, k, dtype):
     a, b = system(n, k, dtype)
     a = np.roll(a, 1, axis=0)  # so that rows have to be exchanged
     rows = placed(b)
-    singular, sign, logabsdet = solvers["lu"](placed(a), np.empty(n, "int32"), rows, n, k)
+    singular, sign, logabsdet = solvers["lu"](placed(a), np.empty(2 * n, "int32"), rows, n, k)
     expected = np.linalg.slogdet(a.astype(float))
     assert not singular
     assert sign == expected.sign
@@ -272,7 +272,7 @@ def test_lu_of_singular_and_nan_matrices(solvers):
 def test_a_repeated_row_gives_an_exactly_zero_pivot(n, dtype, compiled_lu):
     a, b = system(n, 1, dtype)
     a[-1] = 2 * a[0]
-    assert compiled_lu(placed(a), np.empty(n, "int32"), placed(b), n, 1) == (True, 0, -np.inf)
+    assert compiled_lu(placed(a), np.empty(2 * n, "int32"), placed(b), n, 1) == (True, 0, -np.inf)
 
 
 def test_lu_is_not_fused(compiled_lu):
@@ -282,7 +282,7 @@ def test_lu_is_not_fused(compiled_lu):
 
 @pytest.mark.parametrize("n", [2, 7, 32])
 def test_pivots_are_those_of_lapack(n, compiled_lu):
-    a, pivots = np.random.default_rng(n).standard_normal((n, n)), np.empty(n, "int32")
+    a, pivots = np.random.default_rng(n).standard_normal((n, n)), np.empty(2 * n, "int32")
     a[:, 0] = np.sign(a[:, 0])  # a tie, which the first row wins
     compiled_lu(placed(a), pivots, placed(np.ones(n)), n, 1)
     np.testing.assert_array_equal(pivots - 1, scipy.linalg.lu_factor(a)[1])

@@ -25,7 +25,7 @@ def _recipe(op: Decomposition, sides: Shape, dtype: DType, room: Dim, on_device:
     is_fixed = isinstance(m, int) and isinstance(n, int)
     # Beside its complex workspace, a complex routine has a real one.
     work = Scratch("work", dtype, m * n * width + room * (3 if op.paired else 1))
-    integers = Scratch("integers", np.dtype("int32"), 8 * k + 3)
+    integers = Scratch("integers", np.dtype("int64"), 8 * k + 3)
     return Recipe(
         f"{op.name}_stack",
         settings=(op.paired, *sides, op.vectors),

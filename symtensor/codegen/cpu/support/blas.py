@@ -1,4 +1,8 @@
-"""Calls to SciPy's BLAS and LAPACK by symbol name, which keeps kernels cacheable on disk."""
+"""Calls to SciPy's BLAS and LAPACK by symbol name, which keeps kernels cacheable on disk.
+
+SciPy may be built with integers of 32 or of 64 bits. Every integer goes by reference as a 64-bit
+word, whose first half is the same number in 32 bits, so one machine code suits both builds.
+"""
 
 import functools
 from typing import Any
@@ -8,9 +12,9 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
 from . import machine_code
-from .routines import INT32, Code, Int, Matrix
+from .routines import Code, Int, Matrix
 
-INT_LIMIT = 2**31  # BLAS takes 32-bit sizes
+INT_LIMIT = 2**31  # sizes must suit either build
 
 # Below these sizes BLAS loses more by packing and by waking its threads than it gains.
 VECTOR_MULTIPLICATIONS = 2**19
@@ -45,8 +49,7 @@ def call(code: Code, name: str, *arguments: Any) -> None:
             argument = ord(argument)
         if isinstance(argument, int | Int):
             # On a little-endian machine a letter is the first byte of its code.
-            value = builder.trunc(code.integer(argument).value, INT32)
-            argument = cgutils.alloca_once_value(builder, value)
+            argument = cgutils.alloca_once_value(builder, code.integer(argument).value)
         elif isinstance(argument, float):
             argument = cgutils.alloca_once_value(builder, code.element(argument))
         addresses.append(builder.bitcast(argument, cgutils.voidptr_t))

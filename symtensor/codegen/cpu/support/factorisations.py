@@ -2,6 +2,7 @@
 
 A matrix is the pair (buffer, offset), contiguous and row-major. LAPACK sees its transpose.
 Small ones go to the loops of `small_factorisations.py` instead, which leave the same layout.
+Pivots need room for 2 n int32s, since SciPy's LAPACK may have 64-bit integers.
 """
 
 from collections.abc import Callable, Iterator
@@ -71,9 +72,9 @@ def _has_zero_on_diagonal(code: Code, a: Any, n: Int) -> Any:
 
 def _lapack(code: Code, name: str, *arguments: Any) -> Any:
     """Call a LAPACK routine, and return whether it reports a failure."""
-    info = cgutils.alloca_once_value(code.builder, INT32(0))
+    info = cgutils.alloca_once_value(code.builder, INT64(0))
     blas.call(code, name, *arguments, info)
-    return code.builder.icmp_signed("!=", code.builder.load(info), INT32(0))
+    return code.builder.icmp_signed("!=", code.builder.load(info), INT64(0))
 
 
 def _row_groups(code: Code, b: Any, n: Int, k: Int) -> Iterator[tuple[Any, Int]]:
@@ -120,10 +121,17 @@ def _build_lu_logabsdet(code: Code, a: Any, n: Int) -> Any:
     return builder.select(_has_zero_on_diagonal(code, a, n), code.element(float("-inf")), total[0])
 
 
+def _pivot_stride(code: Code, pivots: Any, n: Int) -> Int:
+    """Return 2 if LAPACK wrote 64-bit pivots. No pivot is 0, but the upper half of one is."""
+    second = code.builder.load(code.builder.gep(pivots, [(n - 1).at_most(1).value]))
+    return code.integer(code.builder.icmp_signed("==", second, INT32(0))).choose(2, 1)
+
+
 def _build_lu_sign(code: Code, a: Any, pivots: Any, n: Int) -> Any:
     builder, flipped = code.builder, [cgutils.false_bit]
     for i in code.carrying_loop(0, n, 1, flipped):
-        pivot = builder.sext(builder.load(builder.gep(pivots, [i.value])), INT64)
+        place = builder.gep(pivots, [(i * _pivot_stride(code, pivots, n)).value])
+        pivot = builder.sext(builder.load(place), INT64)
         swapped = builder.icmp_signed("!=", pivot, (i + 1).value)  # LAPACK counts from 1
         entry = builder.load(_rows(code, a, n).at(i, i))
         negative = builder.fcmp_ordered("<", entry, code.element(0))

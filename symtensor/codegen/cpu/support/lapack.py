@@ -29,14 +29,15 @@ def lapack(name: str, is_complex: bool = False) -> Any:
     """Return a routine such as "geqrf", in the precision of its first buffer.
 
     It takes LAPACK's arguments but `info`, with letters as their codes, and returns whether it
-    succeeded. It fails if an integer needs more than LAPACK's 32 bits.
+    succeeded. It fails if an integer needs more than 32 bits. Integers suit both widths of
+    LAPACK, as in blas.py, so a workspace of integers must be of int64.
     """
 
     def typer(typing_context: Any, *kinds: types.Type) -> Any:
         precision = next(filter(is_buffer, kinds)).dtype.bitwidth
 
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            info = cgutils.alloca_once_value(builder, INT32(-1))
+            info = cgutils.alloca_once_value(builder, WORD(-1))
             addresses, fits = [], cgutils.true_bit
             for kind, value in zip(kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
                 if is_buffer(kind):
@@ -44,12 +45,12 @@ def lapack(name: str, is_complex: bool = False) -> Any:
                     continue
                 word = context.cast(builder, value, kind, types.int64)
                 fits = builder.and_(fits, builder.icmp_signed("<", word, WORD(2**31)))
-                addresses.append(cgutils.alloca_once_value(builder, builder.trunc(word, INT32)))
+                addresses.append(cgutils.alloca_once_value(builder, word))
             with builder.if_then(fits):
                 pointers = (builder.bitcast(x, cgutils.voidptr_t) for x in (*addresses, info))
                 symbol = _PREFIX + _LETTERS[precision, is_complex] + name
                 call_c(builder, symbol, ir.VoidType(), *pointers)
-            return builder.icmp_signed("==", builder.load(info), INT32(0))
+            return builder.icmp_signed("==", builder.trunc(builder.load(info), INT32), INT32(0))
 
         return types.boolean(types.StarArgTuple.from_types(kinds)), build
 
