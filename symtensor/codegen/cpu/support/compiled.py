@@ -3,7 +3,7 @@
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from .decompositions import eigh_stack, qr_stack, svd_stack
-from .driver import Workspaces, thread_count
+from .driver import Workspaces
 from .factorisations import (
     cholesky_factor,
     lu_factor,
@@ -15,6 +15,7 @@ from .factorisations import (
 from .fourier import fourier_rows
 from .host_calls import call_host
 from .kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
+from .processors import thread_count
 from .products import product, serial_product
 from .sorting import argsort_rows
 from .tile_elementwise import (

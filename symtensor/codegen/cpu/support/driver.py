@@ -1,6 +1,5 @@
 """What an emitted driver uses to get scratch memory, run its kernels and raise their failures."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
@@ -9,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .host_table import Host, HostTable
 from .interrupts import call_interruptibly
+from .processors import thread_count
 from .status import FIRST_DETAIL, MAX_DETAILS, OUT_OF_MEMORY, STOPPED, new_status
 
 Failure = tuple[type[BaseException], str]
@@ -23,18 +23,6 @@ KEPT_BYTES = 256 * 2**20
 _KEPT_LAYOUTS = 64
 _PAGE = 4096
 _STAGGER = 5 * 64
-
-
-def thread_count() -> int:
-    """Return how many threads a call may use: SYMTENSOR_THREADS, or else the CPUs on offer."""
-    setting = os.environ.get("SYMTENSOR_THREADS", "").strip()
-    if setting:
-        if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"SYMTENSOR_THREADS must be a positive integer, not {setting!r}")
-        return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _allocate(slot: int, size: int) -> NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
-from .driver import Workspaces, thread_count
+from .driver import Workspaces
 from .plain_decompositions import eigh_stack, qr_stack, svd_stack
 from .plain_fourier import fourier_rows
 from .plain_host_calls import call_host
@@ -91,6 +91,7 @@ from .plain_tiles import (
     updated,
     where,
 )
+from .processors import thread_count
 
 __all__ = [
     "LANES32",

@@ -4,6 +4,8 @@ LLVM passes vectors of odd lengths between blocks one element at a time, and spl
 poorly. So a tile is a list of vectors no wider than a machine register, with each row padded to a
 power of two or to whole registers. Padding holds defined values, never poison, because a maths
 function may branch on all the lanes of a vector. No result depends on it.
+Loads and stores come in powers of two as well: on ARM, LLVM aborts on a store of three bytes that
+were narrowed from 64-bit lanes.
 """
 
 from __future__ import annotations
