@@ -15,7 +15,7 @@ from symtensor.expr import tree
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Variable
 from symtensor.expr.node import Expr
-from symtensor.review.model import write_atomically
+from symtensor.review.files import write_atomically
 from symtensor.runtime.function import Function, function, source_for
 from symtensor.runtime.jit import Jitted
 

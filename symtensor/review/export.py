@@ -22,7 +22,8 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.tree import Structure
 from symtensor.review import carrying
-from symtensor.review.model import Destination, Model, write_atomically
+from symtensor.review.files import Destination, write_atomically
+from symtensor.review.model import Model
 from symtensor.review.wrapper import DRIVER, Wrapper, label, wrong_rank
 
 _LARGEST_WRITTEN_ARRAY = 256

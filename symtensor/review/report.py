@@ -11,10 +11,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from symtensor.expr.origin import Origin
+from symtensor.review.files import Destination, write_atomically
 from symtensor.review.listing import Listing, LoopPair
 from symtensor.review.markup import Markup, highlighted, joined, tag
 from symtensor.review.memory import memory_section
-from symtensor.review.model import Destination, Model, write_atomically
+from symtensor.review.model import Model
 
 #: How many lines around those that built the graph are shown. The rest of a file stays private.
 _CONTEXT = 2

@@ -15,7 +15,8 @@ from symtensor.expr.size import Symbol
 from symtensor.runtime.graph import FunctionGraph
 
 if TYPE_CHECKING:
-    from symtensor.review.model import Destination, Model
+    from symtensor.review.files import Destination
+    from symtensor.review.model import Model
 
 Run = Callable[..., Sequence[Any]]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from symtensor.expr.conversion import to_array
 from symtensor.expr.leaves import Shared
+from symtensor.review.files import replacing
 
 #: The newest format that this release reads, and the one that it writes.
 FORMAT = 1
@@ -28,22 +28,10 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     whole or not at all, and holds no pickles.
     """
     arrays = {key: np.asarray(x.array) for key, x in _by_key(state).items()}
-    target = os.path.realpath(path)
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
+    if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
         raise FileNotFoundError(f"cannot save to {os.fspath(path)!r}: its folder does not exist")
-    partial = os.path.join(folder, f".symtensor-{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            _write(file, {_FORMAT_KEY: np.array(FORMAT, np.int64), **arrays})
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial)
+    with replacing(path) as file:
+        _write(file, {_FORMAT_KEY: np.array(FORMAT, np.int64), **arrays})
 
 
 def load(path: str | os.PathLike[str], state: Any = None) -> dict[str, np.ndarray]:
