@@ -21,6 +21,7 @@ from symtensor.runtime.cuda_workspace import Workspaces
 from symtensor.runtime.graph import FunctionGraph
 
 NVRTC_OPTIONS = ("--std=c++17",)
+_INSTALL = 'pip install "cupy-cuda13x[ctk]" for CUDA 13, or "cupy-cuda12x[ctk]" for CUDA 12'
 
 
 def load_cupy() -> Any:
@@ -30,8 +31,7 @@ def load_cupy() -> Any:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
         raise ImportError(
-            'backend="cupy" needs CuPy and an NVIDIA GPU: pip install cupy-cuda13x for '
-            f"CUDA 13, or cupy-cuda12x for CUDA 12. {elsewhere}"
+            f'backend="cupy" needs CuPy and an NVIDIA GPU: {_INSTALL}. {elsewhere}'
         ) from error
     try:
         problem = "" if cupy.cuda.runtime.getDeviceCount() else "no device"
@@ -42,7 +42,19 @@ def load_cupy() -> Any:
             f'backend="cupy" found no usable GPU ({problem}): install an NVIDIA driver for the '
             f"CUDA version that CuPy was built for, and check CUDA_VISIBLE_DEVICES. {elsewhere}"
         )
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise _missing_library(error) from error
     return cupy
+
+
+def _missing_library(error: BaseException) -> ImportError:
+    reason = str(error).partition("\n")[0]
+    return ImportError(
+        'backend="cupy" needs CUDA\'s libraries, which CuPy alone does not bring: '
+        f"{_INSTALL}. ({reason})"
+    )
 
 
 class CudaProgram:
@@ -84,7 +96,13 @@ class CudaProgram:
 
         def run(*arrays: Any) -> list[Any]:
             arguments = [*arrays, *(on_device(cupy, x) for x in graph.shared)]
-            results = workspaces.run(driver, map(_as_real, arguments))
+            try:
+                results = workspaces.run(driver, map(_as_real, arguments))
+            except ImportError as error:
+                # CuPy looks for cuBLAS, cuSOLVER and cuFFT only when each is first used.
+                if type(error.__cause__).__name__ == "DynamicLibNotFoundError":
+                    raise _missing_library(error) from error
+                raise
             for i in complex_results:
                 results[i] = as_complex(results[i])
             results[first_update:] = (DeviceState(cupy, x) for x in results[first_update:])

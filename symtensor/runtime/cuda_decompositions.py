@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import importlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,24 @@ def _write(cupy: Any, out: Any, is_finite: Any, parts: Iterable[Any]) -> None:
         start += reals.shape[1]
 
 
-def _one_or_several(a: Any) -> Any:
-    """CuPy's methods for stacks are slower for one large matrix."""
-    return a[0] if a.shape[0] == 1 else a
+def _write_converged(
+    cupy: Any, out: Any, a: Any, is_finite: Any, decompose: Callable[[Any], list[Any]]
+) -> None:
+    """Write the parts of each matrix. As on the CPU, NaN tells the kernels of a failure."""
+    count = a.shape[0]
+    try:
+        # By default CuPy does not read cuSOLVER's verdict.
+        with importlib.import_module("cupyx").errstate(linalg="raise"):
+            # Its methods for stacks are slower for one large matrix.
+            parts = decompose(a[0] if count == 1 else a)
+    except np.linalg.LinAlgError:
+        if count == 1:
+            out.fill(np.nan)
+            return
+        for one in (slice(i, i + 1) for i in range(count)):
+            _write_converged(cupy, out[one], a[one], is_finite[one], decompose)
+    else:
+        _write(cupy, out, is_finite, parts)
 
 
 def eigh_stack(cupy: Any, out: Any, x: Any, paired: bool, n: int, vectors: bool) -> None:
@@ -36,18 +52,25 @@ def eigh_stack(cupy: Any, out: Any, x: Any, paired: bool, n: int, vectors: bool)
     entries = x.copy().view(np.result_type(x.dtype, np.complex64)) if paired else x
     lower = cupy.ascontiguousarray(cupy.tril(entries.reshape(-1, n, n)))
     a, is_finite = _finite_matrices(cupy, lower.view(x.dtype).reshape(x.shape), paired, n, n)
-    if not vectors:
-        _write(cupy, out, is_finite, [cupy.linalg.eigvalsh(_one_or_several(a))])
-        return
-    w, v = cupy.linalg.eigh(_one_or_several(a))
-    _write(cupy, out, is_finite, [w, cupy.conj(v.swapaxes(-2, -1))])
+
+    def decompose(matrices: Any) -> list[Any]:
+        if not vectors:
+            return [cupy.linalg.eigvalsh(matrices)]
+        w, v = cupy.linalg.eigh(matrices)
+        return [w, cupy.conj(v.swapaxes(-2, -1))]
+
+    _write_converged(cupy, out, a, is_finite, decompose)
 
 
 def svd_stack(cupy: Any, out: Any, x: Any, paired: bool, m: int, n: int, vectors: bool) -> None:
     """Write descending singular values, the thin U and the thin Vh."""
     a, is_finite = _finite_matrices(cupy, x, paired, m, n)
-    found = cupy.linalg.svd(_one_or_several(a), full_matrices=False, compute_uv=vectors)
-    _write(cupy, out, is_finite, [found[1], found[0], found[2]] if vectors else [found])
+
+    def decompose(matrices: Any) -> list[Any]:
+        found = cupy.linalg.svd(matrices, full_matrices=False, compute_uv=vectors)
+        return [found[1], found[0], found[2]] if vectors else [found]
+
+    _write_converged(cupy, out, a, is_finite, decompose)
 
 
 def qr_stack(cupy: Any, out: Any, x: Any, paired: bool, m: int, n: int, vectors: bool) -> None:

@@ -9,17 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 from symtensor.runtime.cuda_decompositions import eigh_stack, qr_stack, svd_stack
-from symtensor.runtime.cuda_fourier import fourier_rows
+from symtensor.runtime.cuda_fourier import fourier_for_one_stream
 
 
 def _argsort_rows(cupy: Any, order: Any, x: Any, n: int) -> None:
     order[...] = cupy.argsort(x, axis=-1)
 
 
-ROUTINES: dict[str, Callable[..., None]] = {
-    "argsort_rows": _argsort_rows,
-    "eigh_stack": eigh_stack,
-    "fourier_rows": fourier_rows,
-    "qr_stack": qr_stack,
-    "svd_stack": svd_stack,
-}
+def routines_for_one_stream() -> dict[str, Callable[..., None]]:
+    """The routines by name."""
+    return {
+        "argsort_rows": _argsort_rows,
+        "eigh_stack": eigh_stack,
+        "fourier_rows": fourier_for_one_stream(),
+        "qr_stack": qr_stack,
+        "svd_stack": svd_stack,
+    }

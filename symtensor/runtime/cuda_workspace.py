@@ -11,7 +11,7 @@ import numpy as np
 
 from symtensor.codegen.cuda.module import Module
 from symtensor.runtime.cuda_library import Library
-from symtensor.runtime.cuda_routines import ROUTINES
+from symtensor.runtime.cuda_routines import routines_for_one_stream
 
 #: The words of the status, as `fail` in the support code writes them.
 _SITE, _FIRST_DETAIL, _STATUS_WORDS = 2, 3, 12
@@ -57,6 +57,7 @@ class Workspace:
         self._views: dict[tuple[int, str], Any] = {}
         self._status = cupy.zeros(_STATUS_WORDS, np.uint64) if module.failures else None
         self._is_checked = True
+        self._routines = routines_for_one_stream()
         self.constants = [cupy.asarray(np.ascontiguousarray(x)) for x in module.constants]
         self.library = Library(cupy, self.buffer)
         self.launches = 0
@@ -104,9 +105,9 @@ class Workspace:
         return int(buffer[offset : offset + 1].get()[0])
 
     def call_routine(self, name: str, out: Shaped, source: Shaped, *settings: int) -> None:
-        """Run one of `ROUTINES` on a stack of problems, unless it has nothing to write."""
+        """Run a routine on a stack of problems, unless it has nothing to write."""
         if math.prod(out[-1]):
-            ROUTINES[name](self._cupy, _shaped(*out), _shaped(*source), *settings)
+            self._routines[name](self._cupy, _shaped(*out), _shaped(*source), *settings)
 
     def call_host(self, index: int, *places: Shaped) -> None:
         """Call Python on copies of some arrays. The last receives the result, if there is one."""

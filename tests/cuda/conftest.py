@@ -22,6 +22,7 @@ def emulated(monkeypatch, request):
     if not shutil.which("g++") or not _has_nvrtc():
         pytest.skip("the emulator needs g++, and the nvrtc dependency group")
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
+    monkeypatch.setitem(sys.modules, "cupyx", strict_cupy.cupyx)
     # Tests take turns, as NVRTC is the slowest part of them.
     architecture = ("sm_80", "sm_90")[len(request.node.name) % 2]
     wanted = () if emulator.SANITIZE in os.environ else (architecture,)

@@ -4,6 +4,7 @@ It raises wherever CuPy would carry on and give nonsense, poisons new memory, an
 would cost time on a device.
 """
 
+import contextlib
 import ctypes
 import itertools
 import threading
@@ -18,7 +19,7 @@ from cuda import emulator, strict_fft, strict_libraries
 events = Counter()
 #: The stream of each launch.
 streams_used = []
-settings = SimpleNamespace(backward=False, architectures=(), devices=1)
+settings = SimpleNamespace(backward=False, architectures=(), devices=1, diverges=lambda a: False)
 
 _DLPACK_CUDA = 2
 
@@ -156,10 +157,28 @@ ascontiguousarray, conj, isfinite, tril, triu, where = map(
 )
 
 
+@contextlib.contextmanager
+def _errstate(*, linalg):
+    _current.linalg = linalg
+    try:
+        yield
+    finally:
+        _current.linalg = "ignore"
+
+
+cupyx = SimpleNamespace(errstate=_errstate)
+
+
 def _for_finite_matrices(function):
     def call(a, **options):
         assert a.size and np.isfinite(a).all(), "cuSOLVER promises nothing for such matrices"
-        return function(a, **options)
+        is_checked = getattr(_current, "linalg", "ignore") == "raise"
+        events["synchronisation"] += is_checked
+        if not settings.diverges(a):
+            return function(a, **options)
+        if is_checked:
+            raise np.linalg.LinAlgError("Error reported by cuSOLVER")
+        return function(np.ones_like(a), **options)
 
     return like_numpy(call, "library")
 
@@ -167,7 +186,7 @@ def _for_finite_matrices(function):
 linalg = SimpleNamespace(
     **{name: _for_finite_matrices(getattr(np.linalg, name)) for name in ("eigh", "eigvalsh", "svd")}
 )
-fft = strict_fft.namespace(like_numpy)
+fft = strict_fft.namespace(like_numpy, lambda: get_current_stream())
 
 
 def from_dlpack(array):
@@ -251,6 +270,8 @@ cuda = SimpleNamespace(
         get_cublas_handle=lambda: strict_libraries.CUBLAS_HANDLE,
         get_cusolver_handle=lambda: strict_libraries.CUSOLVER_HANDLE,
     ),
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+    cufft=strict_fft.cufft,
     cublas=strict_libraries.cublas(events),
     cusolver=strict_libraries.cusolver(events),
 )

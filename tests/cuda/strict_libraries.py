@@ -127,6 +127,9 @@ def potrf(dtype, uplo, n, a, lda, work, lwork, info):
     _matrix(dtype, work, 1, lwork, 1)[...] = np.nan
     matrix = _matrix(dtype, a, n, n, lda)
     matrix[...], status = _lapack("potrf", dtype)(matrix, lower=not uplo, clean=False)
+    # OpenBLAS carries on past a pivot that is NaN, where reference LAPACK stops.
+    for row in np.flatnonzero(np.isnan(matrix.diagonal()[: status or n]))[:1]:
+        status, matrix[row:, row:] = row + 1, 7
     _integers(info, 1)[0] = status
 
 

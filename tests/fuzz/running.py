@@ -39,6 +39,7 @@ def _on_the_cpu(seed):
 def _on_the_emulator(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", strict_cupy)
+        patch.setitem(sys.modules, "cupyx", strict_cupy.cupyx)
         patch.setattr(strict_cupy.settings, "backward", bool(seed // 4 % 2))
         force_placement(patch, ["chosen", *PLACEMENTS][seed % 4])
         yield

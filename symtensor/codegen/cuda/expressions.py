@@ -215,7 +215,10 @@ class Expressions:
         function, arguments, shape = call.function, call.arguments, call.shape
         first, dtype = arguments[0], type_name(call.dtype)
         if function == "astype":
-            return f"astype<{dtype}>" if shape else dtype, first
+            if shape:
+                return f"astype<{dtype}>", first
+            may_not_fit = first.dtype.kind == "f" and call.dtype.kind in "iu"
+            return f"convert<{dtype}>" if may_not_fit else dtype, first
         if function == "where" and shape:
             return _template("choose", shape), *(self._stretched(x, shape) for x in arguments)
         if function == "full":

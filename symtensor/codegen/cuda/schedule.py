@@ -340,16 +340,30 @@ class _Scheduler:
             return
         info = ir.View(ir.Buffer("info", np.dtype("int32"), ()))
         matrix, n = s.arguments[0], s.arguments[-1]
-        if s.function == "lu_factor":
-            self.routine_on_grid(ir.Routine("transpose_in_place", (matrix, n)), n * n)
-        self.issue(ir.Routine(s.function, (*s.arguments, (ir.Address(info),))), s.arguments)
+        call = ir.Routine(s.function, (*s.arguments, (ir.Address(info),)))
         if s.function == "cholesky_factor":
-            self.routine_on_grid(ir.Routine("clear_upper", (matrix, n)), n * n)
+            self.cholesky(call)
+        else:
+            if s.function == "lu_factor":
+                self.routine_on_grid(ir.Routine("transpose_in_place", (matrix, n)), n * n)
+            self.issue(call, s.arguments)
         if s.result is not None:
             failed = values.elementwise(
                 "not_equal", ir.Load(info), values.literal(0, info.buffer.dtype)
             )
             self.extend_run(ir.Assign(s.result, failed), Team.THREAD)
+
+    def cholesky(self, call: ir.Routine) -> None:
+        """cuSOLVER stops at NaN, so a block factors such a matrix again, from a copy."""
+        matrix, n, info = call.arguments
+        kept = ir.Buffer("unfactored", matrix[0].view.buffer.dtype, (n * n,))
+        copy = (ir.Address(ir.View(kept)),)
+        if sizes.computed_in(kept.shape):
+            self.add(ir.Allocate(kept), None)
+        self.routine_on_grid(ir.Routine("copy_matrix", (copy, matrix, n)), n * n)
+        self.issue(call, (matrix, n))
+        self.routine_on_grid(ir.Routine("clear_upper", (matrix, n)), n * n)
+        self.extend_run(ir.Routine("cholesky_past_nan", (matrix, copy, n, info)), Team.BLOCK)
 
     def on_driver(self, s: ir.Statement) -> None:
         if isinstance(s, ir.If) and not _is_known(s.condition, self.known):

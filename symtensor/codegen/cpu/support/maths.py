@@ -26,7 +26,7 @@ def call_libm(name: str, builder: ir.IRBuilder, dtype: DType, *values: ir.Value)
 def convert(
     builder: ir.IRBuilder, value: ir.Value, source_dtype: DType, target_dtype: DType
 ) -> ir.Value:
-    """Cast as NumPy does. A float outside an integer's range gives an arbitrary value."""
+    """Cast as NumPy does. A float that does not fit an integer gives what it does on x86-64."""
     return _convert(Term(builder, np.dtype(source_dtype), value), np.dtype(target_dtype)).value
 
 
@@ -48,14 +48,17 @@ def _convert(x: Term, target: DType) -> Term:
 
 
 def _float_to_integer(x: Term, target: DType) -> Term:
-    if target.itemsize < 4:
-        return _float_to_integer(x, np.dtype(np.int32)).cast("trunc", target)
-    whole = x.cast("fptosi" if target.kind == "i" else "fptoui", target)
-    # Out of range the result is poison until it is frozen. The builder has no method for that,
-    # and the saturating intrinsics do not vectorise on x86.
-    frozen = ir.Instruction(x.builder.block, whole.value.type, "freeze", [whole.value])
-    x.builder._insert(frozen)
-    return whole.holding(frozen)
+    bits = 8 * target.itemsize
+    if target.kind == "i" and bits >= 32:
+        # LLVM promises nothing out of range, and its saturating forms do not vectorise on x86.
+        return select(abs(x) < 2 ** (bits - 1), x.cast("fptosi", target), -(2 ** (bits - 1)))
+    if bits < 64:
+        return _float_to_integer(x, np.dtype(np.int32 if bits < 32 else np.int64)).cast(
+            "trunc", target
+        )
+    is_high = (x > 2**63) | x.equals(2**63)
+    low = _float_to_integer(select(is_high, x - 2**63, x), np.dtype(np.int64))
+    return _convert(select(is_high, low ^ -(2**63), low), target)
 
 
 def _add(a: Term, b: Term) -> Term:

@@ -11,6 +11,17 @@ template <class T> DEVICE auto widened(T x) {
     else return uint32(x);
 }
 
+// A cast. NaN and floats that do not fit an integer give what they give on the CPU.
+template <class To, class T> DEVICE To convert(T x) {
+    constexpr bool is_bool = To(2) == To(1), is_signed = To(-1) < To(1);
+    if constexpr (!is_float<T> || is_float<To> || is_bool) return To(x);
+    else if constexpr (sizeof(To) < 4 || (sizeof(To) == 4 && is_signed))
+        return To(fabs(x) < T(0x1p31) ? int32(x) : int32(1u << 31));
+    else if (sizeof(To) == 8 && !is_signed && x >= T(0x1p63))
+        return x < T(0x1p64) ? To(x) : To(0);
+    else return To(fabs(x) < T(0x1p63) ? int64(x) : int64(1ULL << 63));
+}
+
 template <class T> DEVICE T add(T a, T b) { return T(widened(a) + widened(b)); }
 
 template <class T> DEVICE T subtract(T a, T b) { return T(widened(a) - widened(b)); }

@@ -39,7 +39,7 @@ template <class T, int... N> DEVICE T item(const Tile<T, N...>& x, int i) { retu
     BINARY_FORM(name, expression, T, A_TILE)
 
 template <class To, class T, int... N> DEVICE auto astype(const Tile<T, N...>& x) {
-    TILE_OF(To(x[i]))
+    TILE_OF(convert<To>(x[i]))
 }
 
 // `where`, for a result that is a tile.
