@@ -30,7 +30,8 @@ MATHS = """
 import numpy as np, symtensor as st
 x, data = st.vector("x"), np.linspace(0.1, 30, 1000)
 def formula(m, x):
-    return m.exp(x) * m.tanh(x) + m.log(x) * m.sin(x) + m.expm1(x) * m.log1p(x) + x @ m.cos(x)
+    rest = m.expm1(x) * m.log1p(x) + x @ m.cos(x) + m.floor(x**3) + m.floor(x**-0.5)
+    return m.exp(x) * m.tanh(x) + m.log(x) * m.sin(x) + rest
 np.testing.assert_allclose(st.function([x], formula(st, x))(data), formula(np, data), 1e-12)
 """
 

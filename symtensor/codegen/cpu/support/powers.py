@@ -5,11 +5,15 @@ Each formula gives a rough value and what its roundings lost, which fused multip
 
 import math
 
-from .formula import Term, fma, rounded, select
+from . import instructions
+from .formula import Term, libm, rounded, select
+from .instructions import fma
 
 
 def small_power(x: Term, exponent: Term) -> Term:
     """Raise x to 3, 4, -2 or -0.5. The exponent is a constant, so only one formula is compiled."""
+    if not instructions.has_fma():
+        return libm("pow", x, exponent)
     result = _corrected(*_inverse_root(x))
     for known, parts in ((3, _cube(x)), (4, _fourth_power(x)), (-2, _inverse_square(x))):
         result = select(exponent.equals(known), _corrected(*parts), result)
@@ -23,7 +27,7 @@ def _corrected(rough: Term, lost: Term) -> Term:
 
 def _product(a: Term, b: Term) -> tuple[Term, Term]:
     rough = rounded(a * b)
-    return rough, _fused(a, b, -rough)
+    return rough, fma(a, b, -rough)
 
 
 def _cube(x: Term) -> tuple[Term, Term]:
@@ -41,15 +45,10 @@ def _fourth_power(x: Term) -> tuple[Term, Term]:
 def _inverse_square(x: Term) -> tuple[Term, Term]:
     inverse = x.like(1) / x
     rough, lost = _product(inverse, inverse)
-    return rough, fma(_fused(inverse, x, -1) * -2, rough, lost)
+    return rough, fma(fma(inverse, x, -1) * -2, rough, lost)
 
 
 def _inverse_root(x: Term) -> tuple[Term, Term]:
     rough = select(x.equals(-math.inf), 0, abs(x.like(1) / x.intrinsic("sqrt")))
     root, lost = _product(x, rough)
-    return rough, rounded(rough * -0.5 * fma(lost, rough, _fused(root, rough, -1)))
-
-
-def _fused(a: Term, b: Term, c: Term | float) -> Term:
-    """Return a * b + c with one rounding, even on a processor that has no instruction for it."""
-    return a.intrinsic("fma", b, c)
+    return rough, rounded(rough * -0.5 * fma(lost, rough, fma(root, rough, -1)))
