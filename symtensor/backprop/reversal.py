@@ -22,6 +22,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
 from symtensor.expr.shapes import Reshape, Slice, Transpose, zeros_of
+from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 
@@ -87,7 +88,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
     )
     backward = Loop(header, step.index, carries, [*feeds, *saved], results[len(carries) :])
-    for (x, is_masked), result in zip(targets, backward.results, strict=True):
+    for (x, is_masked), result in zip(targets, with_wide_sums(backward), strict=True):
         bp.push_gradient_to(x, result, is_masked)
 
 

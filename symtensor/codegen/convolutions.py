@@ -21,6 +21,7 @@ from symtensor.expr.convolution import LEADING, Convolution, Factor, Sizes
 from symtensor.expr.dtypes import FLOAT64, INT64
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.reductions import is_long_sum
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.shapes import without_ones
 from symtensor.expr.size import (
@@ -149,7 +150,8 @@ class _Lowering:
         total = pieces.samples.parts * pieces.rows.parts
         most = max(_PARTS_ELEMENTS // max(estimate(count(shape)), 1), _FEWEST_PARTS)
         parts = minimum(maximum(floor_divide(min(most, _MOST_PARTS), sizes.groups), 1), total)
-        buffer = self.scope.buffer(f"{self.name}_parts", self.dtype, (parts, sizes.groups, *shape))
+        dtype = FLOAT64 if is_long_sum(floor_divide(total, parts)) else self.dtype
+        buffer = self.scope.buffer(f"{self.name}_parts", dtype, (parts, sizes.groups, *shape))
         with self._jobs(part=parts, group=sizes.groups) as (job, (part, group)):
             partial = views.indexed(views.whole(buffer), [part, group])
             self._clear(job, partial)
@@ -192,7 +194,8 @@ class _Lowering:
         while not isinstance(n := count(sizes.taps[apart:]), int) or n > _MOST_SUMS:
             apart += 1
         shape = (sizes.samples, sizes.groups, sizes.outputs, *sizes.taps)
-        dtype = self.dtype if is_at_least(_SHORT_SUM, count(sizes.counts)) else FLOAT64
+        is_short = is_at_least(_SHORT_SUM, count(sizes.counts)) and not is_long_sum(sizes.samples)
+        dtype = self.dtype if is_short else FLOAT64
         partials = views.whole(self.scope.buffer(f"{self.name}_parts", dtype, shape))
         axes, index = grid((*shape[: LEADING + apart], *sizes.counts))
         own, taps, position = index[:LEADING], index[LEADING : -self.rank], index[-self.rank :]
@@ -244,23 +247,32 @@ class _Lowering:
         scope.block.append(Product(out, a, b, out.buffer.name, self.origin))
 
     def _clear(self, scope: Scope, view: View) -> None:
-        scope.block.append(filling(view, values.literal(0, self.dtype), self.origin))
+        scope.block.append(filling(view, values.literal(0, view.buffer.dtype), self.origin))
 
     def _add(self, scope: Scope, target: View, factors: list[View], overlapping: int = 0) -> None:
         """Add a product of views to `target`, whose places may repeat along some first axes."""
         axes, index = grid(target.shape)
         term = _product([_element(factor, index) for factor in factors])
+        term = values.converted(term, target.buffer.dtype)
         output, title = Output(views.indexed(target, index), term, "sum"), target.buffer.name
         ordered = len(without_ones(target.shape[:overlapping]))
         scope.block.append(Kernel(axes, [], [output], f"add to {title}", self.origin, ordered))
 
     def _sum_parts(self, partials: View, target: View) -> None:
+        dtype, total = partials.buffer.dtype, target
+        if dtype != self.dtype:
+            total = views.whole(self.scope.buffer(f"{self.name}_total", dtype, target.shape))
         axes, index = grid(target.shape)
         part = Local("part", INT64)
-        term = values.converted(_element(partials, [part.dim, *index]), self.dtype)
-        output = Output(views.indexed(target, index), term, "sum", (part,))
+        term = _element(partials, [part.dim, *index])
+        output = Output(views.indexed(total, index), term, "sum", (part,))
         axes.append((part, partials.shape[0]))
         self.scope.block.append(Kernel(axes, [], [output], self.title, self.origin))
+        if total is not target:
+            axes, index = grid(target.shape)
+            narrowed = values.converted(_element(total, index), self.dtype)
+            output = Output(views.indexed(target, index), narrowed)
+            self.scope.block.append(Kernel(axes, [], [output], self.title, self.origin))
 
     def _filter_as(self, shape: Shape) -> View:
         return views.dense(self.w.buffer, self.w.offset, shape)

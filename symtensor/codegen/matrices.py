@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from symtensor.codegen import values, views
 from symtensor.codegen.hints import hint
-from symtensor.codegen.ir import Address, Call, If, Local, Product, Routine, View
+from symtensor.codegen.ir import (
+    Address,
+    Assign,
+    Call,
+    For,
+    If,
+    Index,
+    Kernel,
+    Load,
+    Local,
+    Output,
+    Product,
+    Routine,
+    View,
+)
 from symtensor.codegen.kinds import is_tile, tile_shape
-from symtensor.codegen.scope import Scope, filling
-from symtensor.expr.dtypes import BOOL
+from symtensor.codegen.scope import Scope, filling, grid
+from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
 from symtensor.expr.node import Expr
-from symtensor.expr.size import Dim, is_at_least, literal_text
+from symtensor.expr.products import LONGEST_PRODUCT, sums_gradients
+from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, maximum, minimum
 
 #: A tile times a matrix stays in registers while no side of the matrix is longer than this.
 _LONGEST_REGISTER_SIDE = 128
@@ -53,7 +70,35 @@ def lower_product(scope: Scope, x: Expr) -> None:
     place = scope.place(x)
     out = views.dense(place.buffer, place.offset, (left.shape[0], right.shape[1]))
     title = "; ".join(filter(None, [place.buffer.name, x.note]))
-    scope.block.append(Product(out, left, right, title, x.origin))
+    product = Product(out, left, right, title, x.origin)
+    if sums_gradients(x) and not is_at_least(LONGEST_PRODUCT, left.shape[1]):
+        _lower_long_product(scope, product)
+    else:
+        scope.block.append(product)
+
+
+def _lower_long_product(scope: Scope, whole: Product) -> None:
+    """A product in pieces along its summed axis. If there are several, they add up in float64."""
+    out, depth, origin = whole.out, whole.a.shape[1], whole.origin
+    total = scope.allocate(f"{out.buffer.name}_total", FLOAT64, out.shape)
+    piece, inner = Local("piece", INT64), Scope(scope)
+    start = LONGEST_PRODUCT * piece.dim
+    length = inner.assign("depth", Index(minimum(depth - start, LONGEST_PRODUCT)), is_named=True)
+    a, b = views.rows(whole.a, start, length.dim, axis=1), views.rows(whole.b, start, length.dim)
+    inner.block.append(replace(whole, a=a, b=b))
+
+    axes, index = grid(out.shape)
+    so_far, latest = views.indexed(total, index), views.indexed(out, index)
+    is_first = values.elementwise("equal", Index(piece.dim), Index(0))
+    before = values.select(is_first, values.literal(0, FLOAT64), Load(so_far))
+    new = Local("total", FLOAT64)
+    add = Assign(new, values.elementwise("add", before, values.converted(Load(latest), FLOAT64)))
+    outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
+    has_several = values.elementwise("greater", Index(depth), Index(LONGEST_PRODUCT))
+    inner.block.append(If(has_several, [Kernel(axes, [add], outputs, total.buffer.name, origin)]))
+    pieces = maximum(floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT), 1)
+    title = f"{out.buffer.name}: a long sum, in pieces"
+    scope.block.append(For(piece, pieces, inner.block, title=title, origin=origin))
 
 
 def _address(view: View) -> tuple[Address]:

@@ -10,16 +10,13 @@ from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.products import Matmul, term_factors
 from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import Reduce
+from symtensor.expr.reductions import Reduce, is_long_sum
 from symtensor.expr.routines import MatrixFormula
 from symtensor.expr.shapes import reshaped
 from symtensor.expr.simplify import simplify
 from symtensor.expr.size import count
 from symtensor.loop.components import by_components
 from symtensor.loop.loop import Header, Loop, Step
-
-#: A float32 sum of more terms than this, or of an unknown number, accumulates in float64.
-_SHORT_SUM = 1024
 
 
 def prepare(roots: Sequence[Expr]) -> list[Expr]:
@@ -36,7 +33,7 @@ def _expansion(x: Expr) -> Expr | None:
         return by_components(x)
     if isinstance(x.op, Reduce) and x.op.kind == "sum" and x.dtype == FLOAT32:
         terms = count(x.inputs[0].shape[axis] for axis in x.op.axes)
-        if not isinstance(terms, int) or terms > _SHORT_SUM:
+        if is_long_sum(terms):
             return cast(x.op(cast(x.inputs[0], FLOAT64)), FLOAT32)
     return None
 

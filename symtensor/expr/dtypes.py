@@ -39,3 +39,8 @@ def without_half(dtype: DType) -> DType:
 def is_inexact(dtype: DType) -> bool:
     """Whether values of this dtype carry gradients."""
     return dtype.kind in "fc"
+
+
+def accumulating_dtype(dtype: DType) -> DType:
+    """The dtype in which a long sum of `dtype` does not drift."""
+    return np.promote_types(dtype, FLOAT64) if dtype.kind in "fc" else dtype

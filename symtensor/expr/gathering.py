@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symtensor.expr.dtypes import INT64
+from symtensor.expr.dtypes import INT64, accumulating_dtype
 from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import Constant, Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.promotion import cast
+from symtensor.expr.reductions import is_long_sum
 from symtensor.expr.shapes import filled, reshaped, spread, transposed, zeros_of
 
 
@@ -20,7 +23,9 @@ def _with_row_numbers(indices: list[Expr]) -> list[Expr]:
     return [spread(Iota(shape[0])(), shape, [0]), *indices]
 
 
-def _may_repeat(indices: list[Expr]) -> bool:
+def may_repeat(indices: Sequence[Expr]) -> bool:
+    """Whether two positions in the indices may point at one place."""
+
     def is_distinct(index: Expr) -> bool:
         if isinstance(index.op, Constant):
             return np.unique(index.op.value).size == index.op.value.size
@@ -42,7 +47,10 @@ class Gather(Op):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         x, *indices = node.inputs
-        sweep.push_gradient_to(x, Scatter(accumulate=True)(zeros_of(x), delta, *indices))
+        # All of the indices may point at one place.
+        dtype = accumulating_dtype(x.dtype) if is_long_sum(indices[0].size) else x.dtype
+        total = Scatter(accumulate=True)(filled(0, dtype, x.shape), cast(delta, dtype), *indices)
+        sweep.push_gradient_to(x, cast(total, x.dtype))
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         x, *indices = batch.inputs
@@ -85,7 +93,7 @@ class Scatter(Op):
         if not sweep.wants(values):
             return
         picked, shape = Gather()(delta, *indices), indices[0].shape
-        if not self.accumulate and _may_repeat(indices):
+        if not self.accumulate and may_repeat(indices):
             order = reshaped(Iota(indices[0].size)(), shape)
             last = self(filled(0, INT64, x.shape[: len(indices)]), order, *indices)
             kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))

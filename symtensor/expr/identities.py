@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr import maths
+from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.elementwise import Elementwise, Where, is_call
-from symtensor.expr.gathering import Scatter
+from symtensor.expr.gathering import Scatter, may_repeat
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, SizeValue, constant
 from symtensor.expr.markers import Pin, Resize
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.promotion import Cast, is_zero, uniform_value
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import (
@@ -302,12 +304,42 @@ def _chain_of_additions(x: Expr) -> tuple[list[Expr], Expr]:
     return links, x
 
 
+def _may_reorder(x: Expr) -> bool:
+    """The terms of a gradient have no order, but a user's sum of floats keeps the one it has."""
+    return x.dtype.kind in "biu" or isinstance(x.origin, DerivativeOrigin)
+
+
+def _adds_once(links: list[Expr]) -> bool:
+    indices = links[0].inputs[2:]
+    return len(links) == 1 and not (indices and may_repeat(indices))
+
+
+@rule("cast")
+def _widened_and_back(x: Expr, inner: Expr) -> Expr | None:
+    if not isinstance(inner.op, Cast) or inner.dtype != accumulating_dtype(x.dtype):
+        return None
+    return inner.inputs[0] if inner.inputs[0].dtype == x.dtype else None
+
+
+@rule("cast")
+def _widen_before_adding(x: Expr, inner: Expr) -> Expr | None:
+    """The gradient of an index can then be added in place to a wider sum."""
+    links, base = _chain_of_additions(inner)
+    is_widening = x.dtype == accumulating_dtype(inner.dtype)
+    if not (links and is_zero(base) and is_widening and _may_reorder(inner)):
+        return None
+    total = filled(0, x.dtype, x.shape)
+    for link in reversed(links):
+        total = link.op(total, x.op(link.inputs[1]), *link.inputs[2:])
+    return total
+
+
 @rule("add")
 def _add_in_place(x: Expr, a: Expr, b: Expr) -> Expr | None:
     """The gradient of an index is added where it belongs, not through an array of zeros."""
     for target, other in ((a, b), (b, a)):
         links, base = _chain_of_additions(other)
-        if links and is_zero(base):
+        if links and is_zero(base) and (_may_reorder(x) or _adds_once(links)):
             for link in reversed(links):
                 target = link.op(target, *link.inputs[1:])
             return target
@@ -330,7 +362,7 @@ def _pieces_that_fill(x: Expr, target: Expr, update: Expr) -> Expr | None:
         start = link.op.starts[axis]
         if link.op != _update_at(x, axis, start, piece) or piece.shape[axis] == 0:
             return None
-        if start in pieces and pieces[start].shape != piece.shape:
+        if start in pieces and (pieces[start].shape != piece.shape or not _may_reorder(x)):
             return None
         pieces[start] = piece + pieces[start] if start in pieces else piece
         joined = _joined(pieces, axis, x)

@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
 from symtensor.expr.maths import absorbing_multiply, isfinite
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Sweep, Type
-from symtensor.expr.origin import located
+from symtensor.expr.origin import DerivativeOrigin, located
 from symtensor.expr.promotion import broadcast_shapes, common_dim, promoted, stretch
 from symtensor.expr.shapes import reshaped, spread, transposed
 from symtensor.expr.size import count
+
+#: A gradient's product in single precision adds up at most this many terms at a time.
+LONGEST_PRODUCT = 8192
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Matmul(Op):
         return Type(a.dtype, a.shape[:-1] + b.shape[-1:])
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
+        if values[0].shape[-1] > LONGEST_PRODUCT and sums_gradients(node):
+            return np.matmul(*values, dtype=accumulating_dtype(node.dtype)).astype(node.dtype)
         return np.matmul(*values)
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
@@ -57,6 +63,12 @@ class Matmul(Op):
 
     def expand(self, *inputs: Expr) -> Expr | None:
         return Matmul()(*inputs) if self.of_vectors else None
+
+
+def sums_gradients(product: Expr) -> bool:
+    """Whether differentiation made this product, in a precision that drifts over a long sum."""
+    is_narrow = accumulating_dtype(product.dtype) != product.dtype
+    return is_narrow and isinstance(product.origin, DerivativeOrigin)
 
 
 def _has_vector(a: Expr, b: Expr) -> bool:

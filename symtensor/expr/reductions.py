@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.arranging import axes_of, broadcast_to, ravel
-from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, is_inexact
+from symtensor.expr.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    accumulating_dtype,
+    as_dtype,
+    is_inexact,
+)
 from symtensor.expr.elementwise import Elementwise, where
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.markers import Checked, stop_gradient
@@ -20,10 +29,16 @@ from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import current_origin, located
 from symtensor.expr.promotion import as_operand, cast, to_dtype
 from symtensor.expr.shapes import reshaped, shifted, spread
-from symtensor.expr.size import Requirement, count
+from symtensor.expr.size import Dim, Requirement, count
 
 #: For each kind of reduction, the elementwise function that it folds.
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_SHORT_SUM = 1024
+
+
+def is_long_sum(terms: Dim) -> bool:
+    """Whether so many terms, or an unknown number, are too many to add in single precision."""
+    return not isinstance(terms, int) or terms > _SHORT_SUM
 
 
 def identity(kind: str, dtype: DType) -> Any:
@@ -57,7 +72,7 @@ class Reduce(Op):
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         fold = getattr(np, COMBINERS[self.kind]).reduce
-        wide = FLOAT64 if self.kind == "sum" and node.dtype.kind == "f" else node.dtype
+        wide = accumulating_dtype(node.dtype) if self.kind == "sum" else node.dtype
         result = fold(values[0], self.axes, wide, initial=identity(self.kind, node.dtype))
         return np.asarray(result, node.dtype)
 

@@ -21,12 +21,13 @@ from symtensor.expr.leaves import constant
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import building_for
-from symtensor.expr.promotion import cast, is_zero
+from symtensor.expr.promotion import Cast, cast, is_zero
 from symtensor.expr.rewrite import edit, inherit
 from symtensor.expr.shapes import Broadcast, Reshape, SliceUpdate, Transpose, replaced, reshaped
 from symtensor.expr.size import Dim, computed_in, estimate, floor_divide, is_at_least
 from symtensor.loop.axes import Axes, axes_of
 from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
+from symtensor.loop.sinking import keeps_order
 
 #: Given the loop over single rows and their number, how many rows go in one block, if any.
 #: The answer must divide the number of rows.
@@ -140,6 +141,10 @@ def _shared_checks(nodes: Sequence[Node], rows: Dim) -> Expr | None:
     return functools.reduce(operator.or_, flags) if flags else None
 
 
+def _are_floats(*nodes: Expr) -> bool:
+    return all(x.dtype.kind == "f" for x in nodes)
+
+
 def _following(nodes: list[Node], first: Node) -> list[Node]:
     return nodes[next(i for i, node in enumerate(nodes) if node is first) + 1 :]
 
@@ -233,6 +238,7 @@ class _Cutter:
             raise _Mixes
         if part.axis == _SUMMED:
             is_linear = any(is_call(node, name) for name in ("add", "subtract", "negative"))
+            is_linear |= isinstance(node.op, Cast) and _are_floats(node, *node.inputs)
             if not is_linear and not isinstance(node.op, Reshape | SliceUpdate | Transpose):
                 raise _Mixes
             summands = (self.cut(x, _SUMMED) for x in node.inputs)
@@ -269,6 +275,8 @@ class _Cutter:
     def _loop_parts(
         self, loop: Loop, inner: _Cutter, carried: dict[Expr, int]
     ) -> dict[Node, _Part]:
+        if any(axis == _SUMMED and keeps_order(x, loop) for x, axis in carried.items()):
+            raise _Mixes
         inits = {
             c.param: self.cut(c.init, carried[c.param]) for c in loop.carries if c.param in carried
         }

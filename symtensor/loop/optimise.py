@@ -42,8 +42,10 @@ def optimise(roots: Sequence[Expr], rows_per_block: RowsPerBlock | None = None) 
     result = simplify(prune(result))
     result = _tidied(rewrite_loops(result, _anywhere(hoisting.hoist_invariants)), result)
     if rows_per_block is not None:
+        result = _tidied(rewrite_loops(result, _anywhere(sinking.separate_sums)), result)
         result = _tidied(split_rows(_in_components(result), rows_per_block), result)
     for rewrite in (
+        _anywhere(sinking.separate_sums),
         _except_over_rows(sinking.sink_sums),
         _except_over_rows(sinking.sink_outputs),
         hoisting.inline_sequences,

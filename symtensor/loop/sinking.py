@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from symtensor.expr.dtypes import FLOAT32
 from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import is_zero
+from symtensor.expr.promotion import Cast, cast, is_zero
+from symtensor.expr.reductions import Reduce
+from symtensor.expr.rewrite import inherit
 from symtensor.expr.shapes import Broadcast, Reshape, Transpose, reshaped
 from symtensor.expr.size import estimate
 from symtensor.loop.batching import batched
-from symtensor.loop.loop import Carry, Loop
+from symtensor.loop.loop import Carry, Loop, Step
 from symtensor.loop.motion import (
     NARROW,
     POINTWISE,
@@ -26,6 +31,13 @@ from symtensor.loop.motion import (
 
 #: An accumulator of up to this many elements stays in registers.
 _SMALL_STATE = 64
+
+
+class Addition(NamedTuple):
+    """A node that adds `term` to a running sum, or subtracts it."""
+
+    node: Expr
+    term: Expr
 
 
 def _late_work(loop: Loop, outputs: Sequence[Expr], nexts: Sequence[Expr]) -> set[Node]:
@@ -70,26 +82,27 @@ def sink_outputs(loop: Loop) -> Sequence[Expr] | None:
     return [*finals, *stacked]
 
 
-def _terms(carry: Carry, users: dict[Node, list[Node]], results: set[Expr]) -> list[Expr] | None:
-    """What each step adds to a carry, if that is all that happens to it."""
-    terms, total = [], carry.param
+def _additions(carry: Carry, users: dict[Node, list[Node]], results: set[Expr]) -> list[Addition]:
+    """What each step adds to a carry, in order, if that is all that happens to it."""
+    found, total = [], carry.param
     while total is not carry.next:
         (user, *others) = users.get(total, [total])
         if others or total in results or not isinstance(user, Expr) or user is total:
-            return None
+            return []
         a, b = user.inputs if len(user.inputs) == 2 else (total, total)
         if a is b or not (is_call(user, "add") or (is_call(user, "subtract") and a is total)):
-            return None
-        terms += [-b] if is_call(user, "subtract") else _addends(b if a is total else a, users)
+            return []
+        found.append(Addition(user, b if a is total else a))
         total = user
-    return None if total in users else terms
+    return [] if total in users else found
 
 
 def _addends(x: Expr, users: dict[Node, list[Node]]) -> list[Expr]:
     found, pending = [], [x]
     while pending:
         x = pending.pop()
-        if is_call(x, "add") and len(users.get(x, ())) == 1:
+        is_widening = isinstance(x.op, Cast) and x.inputs[0].dtype == FLOAT32
+        if (is_call(x, "add") or is_widening) and len(users.get(x, ())) == 1:
             pending += reversed(x.inputs)
         else:
             found.append(x)
@@ -106,32 +119,89 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
     return estimate(term.size) > _SMALL_STATE and factors <= 2 * estimate(term.size)
 
 
-def _summed_terms(loop: Loop) -> dict[int, list[Expr]]:
+def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]]:
     """For each carry that is only added to, by its position, what a step adds."""
-    users = users_of(loop.body.nodes)
-    sums: dict[int, list[Expr]] = {}
+    sums: dict[int, list[Addition]] = {}
     for i, carry in enumerate(loop.carries):
         others = {x for j, x in enumerate(loop.body.results) if j != i}
-        terms = _terms(carry, users, others)
-        if terms and carry.next not in others and carry.param.dtype.kind == "f":
-            sums[i] = terms
+        additions = _additions(carry, users, others)
+        if additions and carry.next not in others and carry.param.dtype.kind == "f":
+            sums[i] = additions
     return sums
 
 
-def sink_sums(loop: Loop) -> Sequence[Expr] | None:
-    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
-    sums = _summed_terms(loop)
+def _costly(loop: Loop, sums: dict[int, list[Expr]]) -> set[Node]:
+    """The work for the narrow terms of `sums` that is faster after the loop."""
     nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
     narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < NARROW]
     # What the sequences alone decide is moved before the loop, and needs no history.
     costly = _late_work(loop, [*loop.outputs, *narrow], nexts) - sequence_only(loop)
-    costly &= downstream(region(narrow, loop.body.binder), (n for n in costly if gains(n, loop)))
+    return costly & downstream(
+        region(narrow, loop.body.binder), (x for x in costly if gains(x, loop))
+    )
+
+
+def keeps_order(total: Expr, loop: Loop) -> bool:
+    """Whether a sum of arrays' sums or products is the user's, and drifts as it would in NumPy."""
+    return total.dtype == FLOAT32 and not loop.header.is_adjoint
+
+
+def separate_sums(loop: Loop) -> Sequence[Expr] | None:
+    """A user's sum is added up in its order by a loop of its own, so that its terms may move.
+
+    Costly terms can then run in lanes, and sums over a batch in blocks of rows.
+    """
+    if loop.header.is_adjoint or not (loop.feeds or loop.outputs):
+        return None
+    sums = _sums(loop, users_of(loop.body.nodes))
+    terms = {i: [x.term for x in additions] for i, additions in sums.items()}
+    costly = _costly(loop, terms)
+
+    def gains_apart(x: Expr) -> bool:
+        if x in costly or estimate(x.size) >= NARROW or not keeps_order(x, loop):
+            return x in costly
+        is_batched = any(carry.param.ndim > 1 for carry in loop.carries)
+        ops = (y.op for y in region([x], loop.body.binder) if isinstance(y, Expr))
+        return is_batched and any(isinstance(op, Reduce) for op in ops)
+
+    leaving = [i for i in sums if any(map(gains_apart, terms[i]))]
+    if not leaving:
+        return None
+    staying = [i for i in range(len(loop.carries)) if i not in leaving]
+    outputs = [*loop.outputs, *(x for i in leaving for x in terms[i])]
+    first = loop.variant([loop.carries[i] for i in staying], outputs=outputs)
+    histories = iter(first.fors[len(loop.outputs) :])
+    step, carries, feeds = Step(loop.name), [], []
+    for i in leaving:
+        total = param = step.like(loop.carries[i].param)
+        inherit(param, loop.carries[i].param)
+        for node, term in sums[i]:
+            feeds.append(step.feed(next(histories), term.name or "term"))
+            total = node.op(total, feeds[-1].param)
+        carries.append(Carry(param, loop.carries[i].init, total))
+    second = Loop(replace(loop.header, name=f"{loop.name}_sum"), step.index, carries, feeds, [])
+    finals = dict(zip([*staying, *leaving], [*first.finals, *second.finals], strict=True))
+    return [*(finals[i] for i in sorted(finals)), *first.fors[: len(loop.outputs)]]
+
+
+def sink_sums(loop: Loop) -> Sequence[Expr] | None:
+    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
+    users, sums = users_of(loop.body.nodes), {}
+    for i, additions in _sums(loop, users).items():
+        if not keeps_order(loop.carries[i].param, loop):
+            sums[i] = [
+                x
+                for node, term in additions
+                for x in ([-term] if is_call(node, "subtract") else _addends(term, users))
+            ]
+    costly = _costly(loop, sums) if loop.header.is_adjoint else set()
     carries, wanted = list(loop.carries), []
     leaving: list[tuple[int, Expr]] = []
     for i, terms in sums.items():
         gone = [x for x in terms if x in costly or _is_weight_gradient(x, loop)]
         if gone:
-            staying = (x for x in terms if not any(x is y for y in gone))
+            dtype = carries[i].param.dtype
+            staying = (cast(x, dtype) for x in terms if not any(x is y for y in gone))
             carries[i] = carries[i]._replace(next=sum(staying, carries[i].param))
             leaving += [(i, x) for x in gone]
     if not leaving:
@@ -146,6 +216,7 @@ def sink_sums(loop: Loop) -> Sequence[Expr] | None:
         else:
             left, right = (_all_rows(next(histories)) for _ in x.inputs)
             total = left.T @ right
+        total = cast(total, totals[i].dtype)
         unchanged = carries[i].next is carries[i].param and totals[i] is finals[i]
         starts_at_zero = unchanged and is_zero(carries[i].init)
         totals[i] = total if starts_at_zero else totals[i] + total

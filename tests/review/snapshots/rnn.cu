@@ -101,6 +101,8 @@ DEVICE auto load(Memory memory, Strides... strides) {
     TILE_OF(one(i))
 }
 
+template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
+
 // Sizes.
 DEVICE int64 larger(int64 a, int64 b) { return a > b ? a : b; }
 
@@ -222,6 +224,19 @@ rnn_kernel(
     }
 }
 
+extern "C" __global__ void __launch_bounds__(256)
+rnn_kernel_2(float* d_w, int64 T, int64 piece) {
+    __shared__ double d_w_total[256];
+    if (T > 8192) {
+        // d_w_total (models.py:28)
+        for (int32 i = Block::rank(); i < 256; i += Block::size()) {
+            double total_2 = where(piece == 0, 0.0, d_w_total[i]) + double(d_w[i]);
+            d_w_total[i] = total_2;
+            d_w[i] = float(total_2);
+        }
+    }
+}
+
 // total (models.py:29)
 extern "C" __global__ void __launch_bounds__(256)
 total_kernel(
@@ -253,7 +268,7 @@ total_kernel_2(
 }
 
 extern "C" __global__ void __launch_bounds__(1)
-rnn_kernel_2(const double* __restrict__ total, float* __restrict__ result_0) {
+rnn_kernel_3(const double* __restrict__ total, float* __restrict__ result_0) {
     result_0[0] = float(total[0]);
 }
 
@@ -268,12 +283,16 @@ rnn_kernel_2(const double* __restrict__ total, float* __restrict__ result_0) {
 //     total_sum_parts = work.buffer(1, max(min(2048, ((16 * T) // 512)), 1), 'float64')
 //     total = work.buffer(0, 1, 'float64')
 //     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, T)
-//     work.library.product(
-//         (d_w, 0, 16, 1, 0), (h_history, 0, 1, 16, 0), (term_history, 0, 16, 1, 0), 16, 16,
-//         T, 1)
+//     # d_w: a long sum, in pieces
+//     for piece in range(max(((T + 8191) // 8192), 1)):
+//         depth = min(T - 8192 * piece, 8192)
+//         work.library.product(
+//             (d_w, 0, 16, 1, 0), (h_history, 131072 * piece, 1, 16, 0),
+//             (term_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
+//         work.launch(rnn_kernel_2, 1, 256, d_w, T, piece)
 //     work.launch(
 //         total_kernel, min(((32 * max(min(2048, ((16 * T) // 512)), 1) + 255) // 256), 4096),
 //         256, h_history, total_sum_parts, T)
 //     work.launch(total_kernel_2, 1, 256, total_sum_parts, total, T)
-//     work.launch(rnn_kernel_2, 1, 1, total, result_0)
+//     work.launch(rnn_kernel_3, 1, 1, total, result_0)
 //     return [result_0, d_w]

@@ -1,11 +1,14 @@
-"""Multiply-adds fuse on the emulator as under NVRTC, except where an edge follows."""
+"""Multiply-adds fuse on the emulator as under NVRTC, except where an edge follows.
+
+Long sums of gradients do not drift there either.
+"""
 
 import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from codegen import test_rounding
+from codegen import test_long_sums, test_rounding
 from cuda import emulator
 from cuda.running import force_placement, on_host
 
@@ -21,6 +24,16 @@ CASES = [
     (test_rounding.test_small_powers_round_once_before_an_edge, "chosen", "float64"),
     (test_rounding.test_singular_matrices_are_refused, "chosen", 2),
     (test_rounding.test_singular_matrices_are_refused, "block", "n"),
+    *(
+        (test_long_sums.check_long_gradient, placement, name, 20_000)
+        for placement, name in [
+            ("chosen", "carried and checkpointed"),
+            ("chosen", "weights"),
+            ("block", "product"),
+            ("driver", "product"),
+            ("driver", "gathered"),
+        ]
+    ),
 ]
 
 
