@@ -1,7 +1,7 @@
 """Complex elementwise functions, as formulas of real and imaginary parts.
 
 Branch cuts lie where NumPy has them, and the sign of a zero picks the side. The inverse functions
-and tanh use formulas that are due to W. Kahan.
+and tanh use formulas that are due to W. Kahan. Infinite and NaN parts give the limits of C99.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def modulus(z: Parts) -> Expr:
     """The absolute value, without overflow. Unlike the C library's hypot, this runs in lanes."""
     larger = _larger_part(z)
     ratio = where(larger == 0, 0, m.minimum(abs(z.re), abs(z.im)) / larger)
-    return where(m.isinf(z.re) | m.isinf(z.im), math.inf, larger * m.sqrt(1 + ratio * ratio))
+    return where(_is_infinite(z), math.inf, larger * m.sqrt(1 + ratio * ratio))
 
 
 def _divide(a: Parts, b: Parts) -> Parts:
@@ -66,16 +66,23 @@ def _divide(a: Parts, b: Parts) -> Parts:
     is_flat = abs(b.re) >= abs(b.im)
     larger, smaller = _select(is_flat, b, (b.im, b.re))
     first, second = _select(is_flat, a, (a.im, a.re))
-    ratio = where(_is_zero(b), 0, smaller / larger)
+    ratio = smaller / larger
     scale = where(_is_zero(b), 0, larger + smaller * ratio)
     im = where(is_flat, second - first * ratio, first * ratio - second)
-    return Parts((first + second * ratio) / scale, im / scale)
+    return Parts(*(part / scale for part in _select(_is_zero(b), a, (first + second * ratio, im))))
+
+
+def _cis(angle: Expr, size: Expr) -> Parts:
+    """The cosine and the sine, or stand-ins for them where a `size` of 0 or infinity decides."""
+    is_lost = ~m.isfinite(angle)
+    vanishes, is_infinite = is_lost & (size == 0), is_lost & m.isinf(size)
+    cosine = where(vanishes | is_infinite, 1, m.cos(angle))
+    return Parts(cosine, where(vanishes, m.copysign(0, angle), m.sin(angle)))
 
 
 def _polar(root_of_radius: Expr, angle: Expr) -> Parts:
     """The radius comes as its square root, as it may overflow where neither part does."""
-    re = root_of_radius * m.cos(angle) * root_of_radius
-    im = root_of_radius * m.sin(angle) * root_of_radius
+    re, im = (root_of_radius * part * root_of_radius for part in _cis(angle, root_of_radius))
     return Parts(re, where(angle == 0, angle, im))
 
 
@@ -86,7 +93,7 @@ def _exp(z: Parts) -> Parts:
 def _expm1(z: Parts) -> Parts:
     whole, half_sine = _exp(z), m.sin(z.im / 2)
     near_zero = m.expm1(z.re) * m.cos(z.im) - 2 * half_sine * half_sine
-    return Parts(where(z.re < 1, near_zero, whole.re - 1), whole.im)
+    return Parts(where((z.re < 1) & m.isfinite(z.im), near_zero, whole.re - 1), whole.im)
 
 
 def _rescaled(z: Parts) -> tuple[Parts, Expr]:
@@ -129,8 +136,26 @@ def _power(z: Parts, p: Parts) -> Parts:
     if known == 0.5:
         return _sqrt(z)
     at_zero = where(p.re > 0, zeros_of(p.re), math.nan)
-    value = _select(_is_zero(z), (at_zero, at_zero), _exp(multiply(p, _log(z))))
+    value = _select(_is_zero(z), (at_zero, at_zero), _exp(_keeping_infinity(p, _log(z))))
+    value = _select((p.re == 1) & (p.im == 0), z, value)
     return _select(_is_zero(p), _one_like(z), value)
+
+
+def _is_infinite(z: Parts) -> Expr:
+    return m.isinf(z.re) | m.isinf(z.im)
+
+
+def _keeping_infinity(a: Parts, b: Parts) -> Parts:
+    """The product of C99, in which an infinite factor keeps its direction beside a NaN."""
+
+    def bounded(z: Parts) -> Parts:
+        signs = (where(m.isinf(part), m.sign(part), 0) for part in z)
+        numbers = (where(m.isnan(part), 0, part) for part in z)
+        return _select(_is_infinite(z), Parts(*signs), Parts(*numbers))
+
+    plain, (re, im) = multiply(a, b), multiply(bounded(a), bounded(b))
+    is_lost = m.isnan(plain.re) & m.isnan(plain.im) & (_is_infinite(a) | _is_infinite(b))
+    return _select(is_lost, (math.inf * re, math.inf * im), plain)
 
 
 def _whole_power(z: Parts, exponent: int) -> Parts:
@@ -142,16 +167,19 @@ def _whole_power(z: Parts, exponent: int) -> Parts:
 
 
 def _times_large(bounded: Expr, large: Expr) -> Expr:
-    """A product that is 0 where `bounded` is, even if `large` has overflowed."""
-    return bounded * where(bounded == 0, m.copysign(1, large), large)
+    """A product that is 0 where a factor is, even if the other has overflowed or is NaN."""
+    zero = m.copysign(0, bounded) * m.copysign(1, large)
+    return where((bounded == 0) | (large == 0), zero, bounded * large)
 
 
 def _sinh(z: Parts) -> Parts:
-    return Parts(m.sinh(z.re) * m.cos(z.im), _times_large(m.sin(z.im), m.cosh(z.re)))
+    re = m.sinh(where(m.isfinite(z.im), z.re, abs(z.re))) * _cis(z.im, z.re).re
+    return Parts(re, _times_large(m.sin(z.im), m.cosh(z.re)))
 
 
 def _cosh(z: Parts) -> Parts:
-    return Parts(m.cosh(z.re) * m.cos(z.im), _times_large(m.sin(z.im), m.sinh(z.re)))
+    even = m.cosh(z.re)
+    return Parts(even * _cis(z.im, even).re, _times_large(m.sin(z.im), m.sinh(z.re)))
 
 
 def _tanh(z: Parts) -> Parts:
@@ -160,22 +188,30 @@ def _tanh(z: Parts) -> Parts:
     scale = 1 + secant_squared * sine * sine
     near = secant_squared * m.sqrt(1 + sine * sine) * sine / scale, tangent / scale
     far = m.copysign(1, z.re), 4 * tangent / secant_squared * m.exp(-2 * abs(z.re))
-    return _select(abs(z.re) > _SATURATED, far, near)
+    re, im = _select(abs(z.re) > _SATURATED, far, near)
+    im = where(m.isinf(z.re) & m.isnan(tangent) | (z.im == 0), m.copysign(0, z.im), im)
+    return Parts(where(z.re == 0, z.re, re), im)
 
 
 def _arcsin(z: Parts) -> Parts:
     a, b = _sqrt(Parts(1 - z.re, -z.im)), _sqrt(Parts(1 + z.re, z.im))
-    return Parts(m.arctan2(z.re, a.re * b.re - a.im * b.im), m.arcsinh(a.re * b.im - a.im * b.re))
+    near = m.arctan2(z.re, a.re * b.re - a.im * b.im), m.arcsinh(a.re * b.im - a.im * b.re)
+    far = m.arctan2(z.re, abs(z.im)), m.copysign(math.inf, z.im)
+    re, im = _select(_is_infinite(z), far, near)
+    return Parts(where(z.re == 0, z.re, re), im)
 
 
 def _arccos(z: Parts) -> Parts:
     a, b = _sqrt(Parts(1 - z.re, -z.im)), _sqrt(Parts(1 + z.re, z.im))
-    return Parts(2 * m.arctan2(a.re, b.re), m.arcsinh(a.im * b.re - a.re * b.im))
+    near = 2 * m.arctan2(a.re, b.re), m.arcsinh(a.im * b.re - a.re * b.im)
+    far = m.arctan2(abs(z.im), z.re), m.copysign(math.inf, -z.im)
+    re, im = _select(_is_infinite(z), far, near)
+    return Parts(where(z.re == 0, math.pi / 2, re), im)
 
 
 def _arccosh(z: Parts) -> Parts:
-    a, b = _sqrt(Parts(z.re - 1, z.im)), _sqrt(Parts(z.re + 1, z.im))
-    return Parts(m.arcsinh(a.re * b.re + a.im * b.im), 2 * m.arctan2(a.im, b.re))
+    re, im = _arccos(z)
+    return Parts(abs(im), m.copysign(re, z.im))
 
 
 def _arctanh(z: Parts) -> Parts:
@@ -184,6 +220,8 @@ def _arctanh(z: Parts) -> Parts:
     near_pole = (m.log(m.hypot(1 + x, y)) - m.log(distance)) / 2
     re = where(distance < 0.5, near_pole, m.log1p(x / distance / distance * 4) / 4)
     im = m.arctan2(y, ((1 - x) * (1 + x) - y * y) / 2) / 2
+    far = where(m.isnan(y), y, m.copysign(math.pi / 2, y))
+    re, im = _select(_is_infinite(z), (0, far), (where(x == 0, 0, re), im))
     return Parts(m.copysign(re, z.re), im)
 
 
@@ -229,6 +267,6 @@ FORMULAS: dict[str, Callable[..., Parts | Expr]] = {
     "equal": lambda a, b: (a.re == b.re) & (a.im == b.im),
     "not_equal": lambda a, b: (a.re != b.re) | (a.im != b.im),
     "isnan": lambda z: m.isnan(z.re) | m.isnan(z.im),
-    "isinf": lambda z: m.isinf(z.re) | m.isinf(z.im),
+    "isinf": _is_infinite,
     "isfinite": lambda z: m.isfinite(z.re) & m.isfinite(z.im),
 }

@@ -106,7 +106,7 @@ def checked(
     wide = converted(value, INT64)
     is_negative = elementwise("less", wide, literal(0, INT64))
     if isinstance(x.op, NonNegative):
-        return If(is_negative, [failure(ValueError, x.op.message, [wide])]), value
+        return If(is_negative, [failure(x.op.error, x.op.message, [wide])]), value
     assert isinstance(x.op, CheckedIndex)
     size = size_of(x.op.size)
     # An unsigned index that turns negative as an int64 is far too large.

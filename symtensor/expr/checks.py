@@ -42,9 +42,10 @@ class CheckedIndex(Op):
 
 @dataclass(frozen=True)
 class NonNegative(Op):
-    """Signed integers unchanged, or a ValueError that gives `reason` and the negative value."""
+    """Signed integers unchanged, or an `error` that gives `reason` and the negative value."""
 
     reason: str
+    error: type[Exception] = ValueError
     can_fail = True
 
     @property
@@ -58,5 +59,5 @@ class NonNegative(Op):
     def evaluate(self, node: Expr, *values: Any) -> Any:
         value = np.asarray(values[0])
         if (value < 0).any():
-            raise located(ValueError, self.message.format(value[value < 0][0]), node.origin)
+            raise located(self.error, self.message.format(value[value < 0][0]), node.origin)
         return value

@@ -78,7 +78,7 @@ def _folded(x: Expr, *inputs: Expr) -> Expr | None:
     try:
         with np.errstate(all="ignore"):
             value = op.evaluate(x, *values)
-    except (IndexError, ValueError, RuntimeError):
+    except (IndexError, ValueError, RuntimeError, ZeroDivisionError):
         return None  # It may sit in a branch that never runs.
     return constant(value, x.dtype)
 

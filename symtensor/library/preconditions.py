@@ -21,7 +21,7 @@ _MOST_SEARCHED = 64
 
 
 class Refusal(NonNegative):
-    """A ValueError that gives `reason` alone, if its operand is negative."""
+    """An error that gives `reason` alone, if its operand is negative."""
 
     @property
     def message(self) -> str:
@@ -49,13 +49,13 @@ def _needs_a_call(x: Expr) -> bool:
     return any(isinstance(size, Size) for size in op.sizes())
 
 
-def unless(is_wrong: Expr, reason: str, x: Expr) -> Expr:
-    """`x`, or a ValueError if `is_wrong` holds anywhere: now for constants, else in each call."""
+def unless(is_wrong: Expr, reason: str, x: Expr, error: type[Exception] = ValueError) -> Expr:
+    """`x`, or an `error` if `is_wrong` holds anywhere: now for constants, else in each call."""
     verdict = is_wrong.any() if is_wrong.shape else is_wrong
     known = known_value(verdict)
     if known is not None:
         if known:
-            raise located(ValueError, reason)
+            raise located(error, reason)
         return x
-    passed = Refusal(reason)(-cast(verdict, INT64)) == 0
+    passed = Refusal(reason, error)(-cast(verdict, INT64)) == 0
     return Where(masks=False)(spread(passed, x.shape), x, zeros_of(x))

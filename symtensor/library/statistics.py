@@ -15,8 +15,11 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import broadcast_together, cast, promoted
 from symtensor.expr.reductions import inexact
+from symtensor.expr.shapes import reshaped
 from symtensor.expr.size import count
-from symtensor.library.pointwise import RootOfSquares, squared_modulus
+from symtensor.library.lengths import length
+from symtensor.library.pointwise import squared_modulus
+from symtensor.library.preconditions import unless
 
 
 def _floats(a: Any, dtype: Any) -> Expr:
@@ -27,10 +30,11 @@ def _floats(a: Any, dtype: Any) -> Expr:
     return cast(as_expr(a), as_dtype(dtype))
 
 
-def _degrees_lost(ddof: Any, correction: Any) -> Any:
+def _freedom(x: Expr, axis: Any, ddof: Any, correction: Any) -> Expr:
     if correction is not None and ddof != 0:
         raise located(ValueError, "ddof and correction cannot both be given")
-    return ddof if correction is None else correction
+    lost = ddof if correction is None else correction
+    return maximum(count(x.shape[i] for i in axes_of(x, axis)) - lost, 0)
 
 
 def var(
@@ -45,8 +49,7 @@ def var(
     """The variance over axes: squared deviations from the mean, divided by n - ddof."""
     x = _floats(a, dtype)
     total = squared_modulus(x - x.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims)
-    freedom = count(x.shape[i] for i in axes_of(x, axis)) - _degrees_lost(ddof, correction)
-    return total / cast(maximum(freedom, 0), total.dtype)
+    return total / cast(_freedom(x, axis, ddof, correction), total.dtype)
 
 
 def std(
@@ -59,7 +62,9 @@ def std(
     correction: Any = None,
 ) -> Expr:
     """The standard deviation over axes. Where it is 0, so is its gradient."""
-    return RootOfSquares()(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
+    x = _floats(a, dtype)
+    deviations = x - x.mean(axis, keepdims=True)
+    return length(deviations, axis, keepdims, _freedom(x, axis, ddof, correction))
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
@@ -90,12 +95,17 @@ def _aligned_weights(weights: Expr, x: Expr, axis: Any) -> Expr:
 
 
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Expr:
-    """The mean over axes, under `weights` that have the shape of `a` or of those axes."""
+    """The mean over axes, under `weights` that have the shape of `a` or of those axes.
+
+    Weights that sum to 0 raise ZeroDivisionError.
+    """
     x = inexact(a)
     if weights is None:
         return x.mean(axis, keepdims=keepdims)
     x, shares = broadcast_together(promoted(x, _aligned_weights(as_expr(weights), x, axis)))
-    return (x * shares).sum(axis, keepdims=keepdims) / shares.sum(axis, keepdims=keepdims)
+    total = shares.sum(axis, keepdims=keepdims)
+    total = unless(total == 0, "the weights of an average sum to 0", total, ZeroDivisionError)
+    return (x * shares).sum(axis, keepdims=keepdims) / total
 
 
 def _with_nan_as(a: Any, value: float) -> Expr:
@@ -135,7 +145,11 @@ def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Expr:
     """The standard deviation over axes of the elements that are not NaN."""
-    return RootOfSquares()(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    x = _floats(a, dtype)
+    deviations = where(isnan(x), 0, x - nanmean(x, axis, keepdims=True))
+    freedom = count_nonzero(~isnan(x), axis, keepdims=True) - ddof
+    root = length(deviations, axis, keepdims, maximum(freedom, 0))
+    return where(reshaped(freedom, root.shape) > 0, root, math.nan)
 
 
 def _nan_if_all_are(x: Expr, result: Expr, axis: Any, keepdims: bool) -> Expr:

@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr import reductions
 from symtensor.expr.arranging import axes_of, concatenate, expand_dims, moveaxis, squeeze, zeros
 from symtensor.expr.elementwise import where
 from symtensor.expr.factorisations import Solve, identity_like
+from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import isnan
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import inexact
-from symtensor.library.pointwise import RootOfSquares, squared_modulus
+from symtensor.expr.shapes import reshaped
+from symtensor.library.lengths import length
 from symtensor.linalg.decomposing import matrices, svdvals
 from symtensor.linalg.solving import square_matrices
 
@@ -27,15 +30,20 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
         raise located(ValueError, f"vectors have no norm of order {ord!r}")
     order = 2.0 if ord is None else float(ord)
     if order == 2:
-        return RootOfSquares()(squared_modulus(values).sum(axis, keepdims=keepdims))
+        return length(values, axis, keepdims)
     lengths = abs(values)
     if math.isinf(order):
         return (lengths.max if order > 0 else lengths.min)(axis, keepdims=keepdims)
     if order in (0, 1):
         terms = lengths if order else cast(lengths != 0, lengths.dtype)
         return terms.sum(axis, keepdims=keepdims)
-    powers = where(lengths == 0, 0 if order > 0 else math.inf, lengths**order)
-    return powers.sum(axis, keepdims=keepdims) ** (1 / order)
+    # In units of the element that counts most, no power overflows, nor does the sum vanish.
+    extreme, start = (reductions.max, 0) if order > 0 else (reductions.min, math.inf)
+    unit = extreme(stop_gradient(lengths), axis, keepdims=True, initial=start)
+    unit = where((unit > 0) & (unit < math.inf), unit, 1)
+    powers = where(lengths == 0, start, (lengths / unit) ** order)
+    root = powers.sum(axis, keepdims=keepdims) ** (1 / order)
+    return root * reshaped(unit, root.shape)
 
 
 def _of_singular_values(s: Expr, order: Any) -> Expr:

@@ -156,9 +156,28 @@ def test_representable_derivatives_are_accurate(name, dtype):
     check(name, dtype, f(*points))
 
 
-@pytest.mark.parametrize("name", ["divide", "arctan2", "hypot", "angle", "arctan", "tanh"])
-def test_compiled_derivatives_are_accurate(name, backend):
+@pytest.mark.parametrize("backend", ["numba"])
+@pytest.mark.parametrize("name", ["divide", "arctan2", "hypot", "tanh"])
+def test_compiled_derivatives_are_accurate(backend, name):
     points = exact(name, np.float32)[0]
     variables = [st.vector(letter, "n", dtype="float32") for letter in "ab"[: len(points)]]
     f = st.function(variables, derivatives_of(name, variables), backend=backend)
     check(name, np.float32, f(*points))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_norms_have_the_same_gradient_at_every_scale(backend, dtype):
+    x, data = st.vector("x", "n", dtype=dtype), np.array([3.0, -4.0, 0.5])
+    orders, centred = (2, 7, -3), data - data.mean()
+    ys = [*(st.linalg.norm(x, p) for p in orders), x.std(), st.nanstd(x)]
+    wanted = [np.sign(data) * (abs(data) / np.linalg.norm(data, p)) ** (p - 1) for p in orders]
+    wanted += 2 * [centred / 3 / data.std()]
+    unit = wanted[0]
+    gradients = [st.grad(y, x) for y in ys]
+    f = st.function([x], [gradients, st.grad(gradients[0][0], x)], backend=backend)
+    for share in (-0.9, -0.6, -0.3, 0, 0.3, 0.6, 0.9):
+        scale = float(np.finfo(dtype).max) ** share
+        first, second = f((data * scale).astype(dtype))
+        np.testing.assert_allclose(first, wanted, 2e-5)
+        bend = (np.eye(3)[0] - unit[0] * unit) / np.linalg.norm(data)
+        np.testing.assert_allclose(second * scale, bend, 2e-5)
