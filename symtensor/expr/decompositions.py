@@ -123,7 +123,8 @@ class Eigh(Decomposition):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         (a,) = node.inputs
-        sweep.push_gradient_to(a, gradients.of_eigh(*self._all_parts(node), *self.parts(a, delta)))
+        parts = (*self._all_parts(node), *self.parts(a, delta))
+        sweep.push_gradient_to(a, gradients.of_eigh(a, *parts))
 
 
 class Svd(Decomposition):
@@ -147,7 +148,8 @@ class Svd(Decomposition):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         (a,) = node.inputs
-        sweep.push_gradient_to(a, gradients.of_svd(*self._all_parts(node), *self.parts(a, delta)))
+        parts = (*self._all_parts(node), *self.parts(a, delta))
+        sweep.push_gradient_to(a, gradients.of_svd(a, *parts))
 
 
 @dataclass(frozen=True, kw_only=True)

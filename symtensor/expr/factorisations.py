@@ -118,6 +118,24 @@ class Cholesky(Factorisation):
 
 
 @dataclass(frozen=True)
+class Fitness(Cholesky):
+    """The factor of [[1]] or [[-1]]: a check that fails as factorisations do, for `reason`."""
+
+    reason: str
+
+    @property
+    def failure(self) -> str:  # type: ignore[override]
+        return self.reason
+
+
+def unless_unfit(is_unfit: Expr, reason: str, x: Expr) -> Expr:
+    """`x`, or a failed factorisation for each place in its stack at which `is_unfit` holds."""
+    sign = where(is_unfit, -1, 1).astype(np.finfo(x.dtype).dtype)
+    one = Fitness(reason)(sign[..., None, None])
+    return x * reshaped(one, is_unfit.shape + (1,) * (x.ndim - is_unfit.ndim))
+
+
+@dataclass(frozen=True)
 class LogAbsDet(Op):
     """The log of the absolute determinant: -inf for a singular matrix, with a NaN gradient."""
 

@@ -7,6 +7,7 @@ from symtensor.library.diagonals import diag_embed
 from symtensor.linalg.decomposing import eigh, eigvalsh, qr, svd, svdvals
 from symtensor.linalg.determinants import det, slogdet
 from symtensor.linalg.exponential import expm
+from symtensor.linalg.hermitian_functions import logm, sqrtm
 from symtensor.linalg.least_squares import lstsq, matrix_rank, pinv
 from symtensor.linalg.matrices import (
     block_diag,
@@ -40,6 +41,7 @@ __all__ = [
     "eigvalsh",
     "expm",
     "inv",
+    "logm",
     "lstsq",
     "matmul",
     "matrix_norm",
@@ -55,6 +57,7 @@ __all__ = [
     "solve",
     "solve_discrete_lyapunov",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svdvals",
     "tensordot",

@@ -89,7 +89,8 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """The eigenvalues and eigenvectors of a Hermitian matrix, from one of its triangles.
 
     In each vector, the first entry that is about the largest is positive. A derivative that needs
-    the vectors of a repeated eigenvalue, as the second of the eigenvalue itself does, is NaN.
+    the vector of a repeated eigenvalue, as the second of the eigenvalue itself does, is NaN. So is
+    one that a small gap would leave to rounding. `sqrtm` and `logm` have theirs at any gap.
     """
     x = _lower_triangle(a, "eigh", UPLO)
     vectors = adjoint(Eigh().parts(x)[1])

@@ -62,7 +62,7 @@ class Expm(MatrixFormula):
         a, *change = node.inputs
         sweep.push_gradient_to(node.inputs[-1], self(adjoint(a), delta))
         if change and sweep.wants(a):
-            sweep.push_gradient_to(a, _second_derivative(adjoint(a), adjoint(change[0]), delta))
+            sweep.push_gradient_to(a, second_derivative(adjoint(a), adjoint(change[0]), delta))
 
 
 @functools.cache
@@ -72,7 +72,7 @@ def _reference(dtype: DType, operands: int) -> Callable[..., Any]:
     return function(jet, _exponential(jet)[-1], backend="numpy")
 
 
-def _second_derivative(a: Expr, first: Expr, second: Expr) -> Expr:
+def second_derivative(a: Expr, first: Expr, second: Expr) -> Expr:
     """The exponential of [[a, first], [0, a]] has the first derivative in its upper right."""
     n, zeros = a.shape[-1], zeros_of(a)
     # A large direction would call for needless squarings.

@@ -23,7 +23,7 @@ from symtensor.expr.shapes import slice_axis
 from symtensor.expr.size import maximum, minimum
 from symtensor.library.pointwise import squared_modulus
 from symtensor.linalg.decomposing import matrices, svdvals
-from symtensor.linalg.precomputed import Precomputed
+from symtensor.linalg.precomputed import Precomputed, Refined
 
 #: NumPy's cut-off for `pinv` is 1e-15, which is this many roundings of a float64.
 _PINV_ROUNDINGS = 1e-15 / math.ulp(1.0)
@@ -95,15 +95,11 @@ def _through_dropped(a: Expr, kept: Expr, delta: Expr) -> Expr:
     large = where(pairs, s[..., :, None], 1)
     ratio = where(pairs, s[..., None, :], 0) / large
     direct = ratio / (1 - ratio * ratio) / large / large
+    # A second derivative must not need the vectors that take no part, which may be tied.
+    is_used = pairs.any(-1) | pairs.any(-2)
+    u, vh = where(is_used[..., None, :], u, 0), where(is_used[..., None], vh, 0)
     crossed, inner = ratio * direct, vh @ delta @ u
     return u @ ((direct + direct.mT) * inner + (crossed + crossed.mT) * adjoint(inner)) @ vh
-
-
-class Refined(Precomputed):
-    """The first input, computed in a more accurate way."""
-
-    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        sweep.push_gradient_to(node.inputs[0], delta)
 
 
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Expr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Type
+from symtensor.expr.op import Op, Sweep, Type
 
 
 @dataclass(frozen=True)
@@ -21,3 +21,10 @@ class Precomputed(Op):
 
     def expand(self, *inputs: Expr) -> Expr:
         return inputs[1]
+
+
+class Refined(Precomputed):
+    """The first input, computed in a faster or more accurate way."""
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], delta)

@@ -14,6 +14,8 @@ import test_indexing
 import test_scan
 from cuda import strict_cupy
 from cuda.running import force_placement, on_host
+from library import test_edges, test_ranges
+from operators import test_sqrtm_logm, test_ties
 
 from symtensor.runtime.function import Function
 
@@ -42,6 +44,11 @@ CASES = [
     (test_scan.test_two_orders, "driver", MODELS["nested carries"]),
     (test_scan.test_two_orders, "chosen", MODELS["varying history"]),
     (test_scan.test_no_steps, "chosen"),
+    (test_ranges.test_compiled_derivatives_are_accurate, "chosen", "arctan2"),
+    (test_edges.test_weights_that_sum_to_zero, "chosen"),
+    (test_ties.test_an_inverse_through_the_eigenvectors_of_a_factor_model, "chosen"),
+    (test_sqrtm_logm.test_in_stacks_maps_and_scans, "chosen", "logm"),
+    (test_sqrtm_logm.test_matrices_that_have_no_hermitian_answer, "chosen", "sqrtm"),
     (test_control.test_two_orders_of_pairs_in_kernels, "driver", *test_control.WRAPPERS[2:4]),
     (test_control.test_vmap_over_histories_of_different_lengths, "chosen"),
     (test_control.test_while_loop_raises_at_max_steps, "chosen"),

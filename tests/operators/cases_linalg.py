@@ -166,6 +166,11 @@ EXPONENTIALS = [
     case("linalg.expm", "complex", Z, xp=scipy),
     case("linalg.expm", "large norm", 9 * (OTHER - OTHER.T), xp=scipy),
     case("linalg.expm", "zero", np.zeros((2, 2)), xp=scipy),
+    *(
+        case(f"linalg.{name}", label, a, xp=scipy, through=lambda f, x: f(x @ x.conj().mT))
+        for name in ("sqrtm", "logm")
+        for label, a in [("stack", STACK), ("complex", Z), ("repeated values", 2 * np.eye(3))]
+    ),
 ]
 
 CASES = PRODUCTS + ARRANGEMENTS + NORMS + SYSTEMS + DECOMPOSITIONS + LEAST_SQUARES + EXPONENTIALS
