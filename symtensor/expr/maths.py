@@ -150,6 +150,8 @@ sign: Callable[..., Expr]
 copysign: Callable[..., Expr]
 cos: Callable[..., Expr]
 cosh: Callable[..., Expr]
+tanh: Callable[..., Expr]
+power: Callable[..., Expr]
 
 add = define("add", lambda *_: 1, lambda *_: 1, symbol="+")
 subtract = define("subtract", lambda *_: 1, lambda *_: -1, symbol="-")
