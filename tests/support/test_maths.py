@@ -387,7 +387,9 @@ def assembly_for_arm(lanes):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     maps, others = Maps(), dict.fromkeys(TRANSCENDENTAL, (1, "f"))
+    others |= {"rounded": (1, "biuf"), "small_power": (2, "f")}
     maps.module.triple = "aarch64-unknown-linux-gnu"
+    maps.add(maths.FUNCTIONS["threefry"], np.dtype("u8"), np.dtype("u8"), 2, lanes)
     for (name, (arity, kinds)), dtype in itertools.product((EXACT | others).items(), DTYPES):
         if dtype.kind in kinds:
             result = BOOL if name in maths.PREDICATES else dtype
