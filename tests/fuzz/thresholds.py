@@ -12,7 +12,7 @@ _CHOICES = {
     "codegen.fusion._REDO_COST": [0, 100],
     "codegen.fusion._MAX_COST": [2, 20],
     "codegen.stages._LONGEST_STAGE": [5, 30],
-    "codegen.prepare._SHORT_SUM": [4],
+    "expr.reductions._SHORT_SUM": [4],
     "codegen.cpu.schedule._THREADED_COST": [1, 200],
     "codegen.cpu.schedule._CHUNK_COST": [10, 100],
     "codegen.cpu.vectorise._FEW_ROWS": [2],
