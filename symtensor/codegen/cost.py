@@ -81,7 +81,7 @@ def _of_statement(statement: Statement | Output) -> Dim | None:
     if isinstance(statement, Kernel):
         each = cost_of([*statement.body, *statement.outputs])
         return None if each is None else each * count(extent for _, extent in statement.axes)
-    if isinstance(statement, Parallel) and statement.cost is not None:
+    if isinstance(statement, For | Parallel) and statement.cost is not None:
         return statement.cost
     if isinstance(statement, For | Parallel):
         each = cost_of(statement.body)

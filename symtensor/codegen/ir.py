@@ -197,6 +197,8 @@ class For:
     origin: Origin | None = None
     #: Whether it may run for long without touching new memory, and so should poll for a stop.
     polls: bool = False
+    #: The work of all iterations, where that is known better than from the body.
+    cost: Dim | None = None
 
 
 @dataclass(eq=False)

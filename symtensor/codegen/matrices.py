@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symtensor.codegen import values, views
+from symtensor.codegen.cost import cost_of
 from symtensor.codegen.hints import hint
 from symtensor.codegen.ir import (
     Address,
@@ -89,16 +90,19 @@ def _lower_long_product(scope: Scope, whole: Product) -> None:
 
     axes, index = grid(out.shape)
     so_far, latest = views.indexed(total, index), views.indexed(out, index)
-    is_first = values.elementwise("equal", Index(piece.dim), Index(0))
-    before = values.select(is_first, values.literal(0, FLOAT64), Load(so_far))
     new = Local("total", FLOAT64)
-    add = Assign(new, values.elementwise("add", before, values.converted(Load(latest), FLOAT64)))
+    term = values.converted(Load(latest), FLOAT64)
+    add = Assign(new, values.elementwise("add", Load(so_far), term))
     outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
     has_several = values.elementwise("greater", Index(depth), Index(LONGEST_PRODUCT))
     inner.block.append(If(has_several, [Kernel(axes, [add], outputs, total.buffer.name, origin)]))
+
     pieces = maximum(floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT), 1)
     title = f"{out.buffer.name}: a long sum, in pieces"
-    scope.block.append(For(piece, pieces, inner.block, title=title, origin=origin))
+    scope.block += [
+        If(has_several, [filling(total, values.literal(0, FLOAT64), origin)]),
+        For(piece, pieces, inner.block, title=title, origin=origin, cost=cost_of([whole])),
+    ]
 
 
 def _address(view: View) -> tuple[Address]:

@@ -4,9 +4,22 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(threads)
 // Blocks run one after another, so they can all use the same memory.
+// Between launches it is spoilt, unless the sanitizer is to guard each array.
+#ifdef __SANITIZE_ADDRESS__
 #define __shared__ static
+#else
+#define __shared__ static __attribute__((section("shared_memory")))
+#endif
+extern "C" {
+static char in_shared_memory __attribute__((section("shared_memory"), used));
+extern char __start_shared_memory[], __stop_shared_memory[];
+void spoil_shared_memory() {
+    __builtin_memset(__start_shared_memory, 0xff, __stop_shared_memory - __start_shared_memory);
+}
+}
 
 struct EmulatedIndex { unsigned x; };
 extern "C" {
@@ -37,6 +50,7 @@ ATOMIC(atomicMax, unsigned long long, x > old ? x : old)
 ATOMIC(atomicExch, unsigned long long, x)
 COMPARE_AND_SWAP(unsigned) COMPARE_AND_SWAP(unsigned long long)
 inline void __threadfence() {}
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
 // The compiler contracts everything else, as NVRTC does, but cannot see through a volatile.

@@ -42,10 +42,12 @@ class Kernel(NamedTuple):
     most_threads: int
     parameters: list
     entry: object
+    spoil_shared_memory: object
 
     def run(self, blocks, threads, words, backward):
         """`words` has 8 bytes for each parameter."""
         addresses = (ctypes.c_void_p * len(words))(*map(ctypes.addressof, words))
+        self.spoil_shared_memory()
         verdict = _runtime().emulate(self.entry, addresses, blocks, threads, backward)
         if verdict:
             raise RuntimeError(f"{self.name} has {_VERDICTS[verdict]}")
@@ -84,7 +86,10 @@ def build(source):
     if not os.environ.get(SANITIZE):
         options += [*_CONTRACTING, *_PROCESSOR]
     library = ctypes.PyDLL(_build("\n".join([source, *entries]), *options))
-    return {name: Kernel(name, *found[name], library[f"enter_{name}"]) for name in found}
+    return {
+        name: Kernel(name, *found[name], library[f"enter_{name}"], library.spoil_shared_memory)
+        for name in found
+    }
 
 
 class Compiled(NamedTuple):

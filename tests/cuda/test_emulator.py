@@ -36,6 +36,14 @@ def test_a_missing_barrier_shows_in_one_order_of_warps(emulated):
         kernel((1,), (64,), (out, 40))
 
 
+def test_shared_memory_does_not_outlive_a_launch(emulated):
+    kernel = emulated.RawModule(code=SOURCE).get_function("pass_on")
+    kernel((1,), (64,), (emulated.asarray(np.ones(64)), 64))
+    emulated.settings.backward, out = True, emulated.asarray(np.ones(64))
+    kernel((1,), (64,), (out, 0))
+    assert np.isnan(out.get()[-1])
+
+
 def test_shuffles_need_a_whole_warp(emulated):
     kernel, out = emulated.RawModule(code=SOURCE).get_function("swap"), emulated.empty(64)
     with pytest.raises(RuntimeError, match="shuffle"):

@@ -101,8 +101,6 @@ DEVICE auto load(Memory memory, Strides... strides) {
     TILE_OF(one(i))
 }
 
-template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
-
 // Sizes.
 DEVICE int64 larger(int64 a, int64 b) { return a > b ? a : b; }
 
@@ -149,7 +147,7 @@ BINARY_ON_TILES(operator-, a - b)
 extern "C" __global__ void __launch_bounds__(256)
 rnn_kernel(
     float* h_history, const float* __restrict__ w, const float* __restrict__ xs,
-    float* term_history, int64 T) {
+    float* term_history, double* d_w_total, int64 T) {
     __shared__ float product_operand[16];
     __shared__ float product_array[16];
     __shared__ float w_T_packed[256];
@@ -222,15 +220,21 @@ rnn_kernel(
         d_h = load<16>(product_array_2);  // dL/dh
         __syncthreads();
     }
+
+    if (T > 8192) {
+        // fill d_w_total (models.py:28)
+        for (int32 i_4 = Block::rank(); i_4 < 256; i_4 += Block::size()) {
+            d_w_total[i_4] = 0.0;
+        }
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-rnn_kernel_2(float* d_w, int64 T, int64 piece) {
-    __shared__ double d_w_total[256];
+rnn_kernel_2(double* d_w_total, float* d_w, int64 T) {
     if (T > 8192) {
         // d_w_total (models.py:28)
         for (int32 i = Block::rank(); i < 256; i += Block::size()) {
-            double total_2 = where(piece == 0, 0.0, d_w_total[i]) + double(d_w[i]);
+            double total_2 = d_w_total[i] + double(d_w[i]);
             d_w_total[i] = total_2;
             d_w[i] = float(total_2);
         }
@@ -280,16 +284,17 @@ rnn_kernel_3(const double* __restrict__ total, float* __restrict__ result_0) {
 //     d_w = work.output((16, 16), 'float32')
 //     h_history = work.buffer(0, 16 * T + 16, 'float32')
 //     term_history = work.buffer(1, 16 * T, 'float32')
-//     total_sum_parts = work.buffer(1, max(min(2048, ((16 * T) // 512)), 1), 'float64')
-//     total = work.buffer(0, 1, 'float64')
-//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, T)
+//     d_w_total = work.buffer(2, 256, 'float64')
+//     total_sum_parts = work.buffer(2, max(min(2048, ((16 * T) // 512)), 1), 'float64')
+//     total = work.buffer(1, 1, 'float64')
+//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, d_w_total, T)
 //     # d_w: a long sum, in pieces
 //     for piece in range(max(((T + 8191) // 8192), 1)):
 //         depth = min(T - 8192 * piece, 8192)
 //         work.library.product(
 //             (d_w, 0, 16, 1, 0), (h_history, 131072 * piece, 1, 16, 0),
 //             (term_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
-//         work.launch(rnn_kernel_2, 1, 256, d_w, T, piece)
+//         work.launch(rnn_kernel_2, 1, 256, d_w_total, d_w, T)
 //     work.launch(
 //         total_kernel, min(((32 * max(min(2048, ((16 * T) // 512)), 1) + 255) // 256), 4096),
 //         256, h_history, total_sum_parts, T)
