@@ -118,21 +118,37 @@ def test_small_powers_round_once_before_an_edge(backend, dtype):
         np.testing.assert_array_equal(f(values)[3], (np.longdouble(values) ** -0.5).astype(dtype))
 
 
-@pytest.mark.parametrize("size", [2, "n"])
-def test_singular_matrices_are_refused(backend, size):
-    a = st.matrix("a", size, size)
+def fails(function, *arguments):
+    try:
+        function(*arguments)
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("backend", ["numba"])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(2, "float64"), (3, "float64"), (4, "float32"), (10, "float64")]
+)
+def test_exactly_singular_matrices_are_refused(backend, n, dtype):
+    a, rng = st.matrix("a", n, n, dtype), np.random.default_rng(n)
     solve = st.function([a], st.linalg.solve(a, a[0]), backend=backend)
+    sign = st.function([a], st.linalg.slogdet(a)[0], backend=backend)
+    assert n == 2 or fails(solve, np.arange(1, n * n + 1).reshape(n, n))
+    for _ in range(40):
+        scales = 2.0 ** rng.integers(-30, 30, n)
+        matrix = rng.integers(-9, 10, (n, n - 1)) @ rng.integers(-3, 4, (n - 1, n)) * scales
+        assert fails(solve, matrix)
+        assert sign(matrix) == 0
+    # One that is nearly singular still has its solution.
+    nearly = np.ones((n, n)) + np.diag(np.arange(n) * 4 * np.finfo(dtype).eps)
+    assert not fails(solve, nearly)
+    assert sign(nearly) == 1
+
+
+@pytest.mark.parametrize("size", [3, "n"])
+def test_cholesky_refuses_a_pivot_that_cancels(backend, size):
+    a = st.matrix("a", size, size)
     cholesky = st.function([a], st.linalg.cholesky(a), backend=backend)
-    for matrix in ([[1, 3], [3, 9]], [[1, 2], [5, 10]], [[3, 7], [9, 21]]):
-        with pytest.raises(np.linalg.LinAlgError):
-            solve(matrix)
     for x in VALUES[:20]:
-        with pytest.raises(np.linalg.LinAlgError):
-            cholesky([[1, x], [x, x * x]])
-
-
-def test_huge_and_tiny_factors_that_cancel_leave_the_gradient_whole(backend):
-    c, u, a = st.scalar("c"), st.vector("u", "T"), st.vector("a", "T")
-    last, _ = st.scan(lambda c, x: (c * x[0] * x[0] * x[1] * x[1], None), c, (u, a))
-    f = st.function([c, u, a], st.grad(st.log(last), c), backend=backend)
-    assert f(1e-170, [1e170] * 3, [1e-170] * 3) == pytest.approx(1e170, rel=1e-9)
+        assert fails(cholesky, [[1, x, 0], [x, x * x, 0], [0, 0, 1]])

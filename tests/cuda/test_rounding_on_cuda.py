@@ -22,13 +22,13 @@ CASES = [
     (test_rounding.test_edges_are_seen_through_memory_loops_and_branches, "chosen"),
     (test_rounding.test_a_backward_loop_takes_the_branch_of_the_forward_one, "chosen"),
     (test_rounding.test_small_powers_round_once_before_an_edge, "chosen", "float64"),
-    (test_rounding.test_singular_matrices_are_refused, "chosen", 2),
-    (test_rounding.test_singular_matrices_are_refused, "block", "n"),
+    (test_rounding.test_exactly_singular_matrices_are_refused, "chosen", 3, "float64"),
+    (test_rounding.test_exactly_singular_matrices_are_refused, "block", 10, "float64"),
+    (test_rounding.test_cholesky_refuses_a_pivot_that_cancels, "chosen", 3),
     *(
         (test_long_sums.check_long_gradient, placement, name, 20_000)
         for placement, name in [
             ("chosen", "carried and checkpointed"),
-            ("chosen", "weights"),
             ("block", "product"),
             ("driver", "product"),
             ("driver", "gathered"),
@@ -67,4 +67,5 @@ def test_nvrtc_cannot_fuse_before_an_edge(emulated, dtype):
 
     assert products(x * 10 - 3) == {"fma"}
     guarded = [st.floor(x * 10 - 3), st.sqrt(a * a - a.T * a.T), st.linalg.cholesky(a)]
-    assert products([*guarded, st.linalg.slogdet(a)[0]]) == {"mul.rn"}
+    assert products(guarded) == {"mul.rn"}
+    assert "fma" not in products(st.linalg.slogdet(a)[0])

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from importlib import resources
 
 _DEFINED = re.compile(
-    r"#define (\w+)|using (\w+)|struct (\w+)|constexpr \w+ (\w+)|DEVICE \w+ (\w+)|^[A-Z_]+\((\w+)",
+    r"#define (\w+)|using (\w+)|struct (\w+)|constexpr \w+ (\w+)|(?:DEVICE|RARE) \w+ (\w+)"
+    r"|^[A-Z_]+\((\w+)",
     re.MULTILINE,
 )
 

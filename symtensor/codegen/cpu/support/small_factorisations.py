@@ -6,11 +6,14 @@ They choose pivots and treat NaN as the tiles of `tile_linalg.py` do.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from .formula import Term
 from .product_vectors import Vectors, target_registers
 from .routines import INT32, INT64, Code, Int, Matrix
+from .singularity import is_doubtful, is_exactly_singular
 
 MAX_ORDER = 32  # about where OpenBLAS catches up
 
@@ -61,6 +64,10 @@ def _pivot_row(code: Code, a: Matrix, column: Int, n: Int) -> Int:
 def lu_factor(code: Code, a: Matrix, pivots: Any, n: Int) -> None:
     """Factor a matrix with contiguous columns as getrf does. A zero pivot stays in place."""
     builder = code.builder
+    original = Matrix(code.stack(MAX_ORDER**2), code.integer(1), n)
+    for column in code.loop(0, n):
+        for row in code.loop(0, n):
+            builder.store(builder.load(a.at(row, column)), original.at(row, column))
     for step in code.loop(0, n):
         chosen, following = _pivot_row(code, a, step, n), step + 1
         builder.store(builder.trunc((chosen + 1).value, INT32), builder.gep(pivots, [step.value]))
@@ -72,6 +79,23 @@ def lu_factor(code: Code, a: Matrix, pivots: Any, n: Int) -> None:
         for column in code.loop(following, n):
             runs = a.at(following, column), a.at(following, step)
             _subtract_multiple(code, *runs, builder.load(a.at(step, column)), n - following)
+    _mark_if_singular(code, a, original, n)
+
+
+def _mark_if_singular(code: Code, factors: Matrix, original: Matrix, n: Int) -> None:
+    """Give an exactly singular matrix the pivot of zero that rounding may have denied it."""
+    builder, dtype, in_doubt = code.builder, np.dtype(f"f{code.itemsize}"), [cgutils.false_bit]
+    for column in code.carrying_loop(1, n, 1, in_doubt):
+        pivot, so_far = Term(builder, dtype, builder.load(factors.at(column, column))), [*in_doubt]
+        for row in code.carrying_loop(0, column, 1, so_far):
+            above = pivot.holding(builder.load(factors.at(row, column)))
+            so_far[0] = builder.or_(so_far[0], is_doubtful(pivot, above).value)
+        in_doubt[:] = so_far
+    with (
+        builder.if_then(in_doubt[0], likely=False),
+        builder.if_then(is_exactly_singular(builder, dtype, original.pointer, n.value)),
+    ):
+        builder.store(code.element(0), factors.at(n - 1, n - 1))
 
 
 def cholesky_factor(code: Code, a: Matrix, n: Int) -> Any:
@@ -79,17 +103,27 @@ def cholesky_factor(code: Code, a: Matrix, n: Int) -> Any:
     builder, failed = code.builder, [cgutils.false_bit]
     root = builder.module.declare_intrinsic("llvm.sqrt", [code.element])
     finished = Matrix(code.stack(MAX_ORDER), code.integer(1), code.integer(0))
+    # Terms are summed apart and scaled by an inverse, as in OpenBLAS, so the same matrices fail.
+    sums = Matrix(code.stack(MAX_ORDER**2), n, code.integer(1))
+    for row in code.loop(0, n):
+        for column in code.loop(0, row + 1):
+            builder.store(code.element(0), sums.at(row, column))
+
+    def rest(row: Int, column: Int) -> Any:
+        return builder.fadd(builder.load(a.at(row, column)), builder.load(sums.at(row, column)))
+
     for step in code.carrying_loop(0, n, 1, failed):
-        square, following = builder.load(a.at(step, step)), step + 1
+        square, following = rest(step, step), step + 1
         failed[0] = builder.or_(failed[0], builder.fcmp_ordered("<=", square, code.element(0)))
         diagonal = builder.call(root, [square])
         builder.store(diagonal, a.at(step, step))
+        inverse = builder.fdiv(code.element(1), diagonal)
         for row in code.loop(following, n):
-            entry = builder.fdiv(builder.load(a.at(row, step)), diagonal)
+            entry = builder.fmul(rest(row, step), inverse)
             builder.store(entry, a.at(row, step))
             builder.store(entry, finished.at(row, 0))
         for row in code.loop(following, n):
-            runs = a.at(row, following), finished.at(following, 0)
+            runs = sums.at(row, following), finished.at(following, 0)
             _subtract_multiple(code, *runs, builder.load(a.at(row, step)), row - step)
     return failed[0]
 

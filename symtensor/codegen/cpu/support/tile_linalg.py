@@ -1,4 +1,4 @@
-"""Factorisations and solves of small square tiles, unrolled and without branches.
+"""Factorisations and solves of small square tiles, unrolled.
 
 Each function emits its whole factorisation. The instructions depend on the matrix alone, so LLVM
 merges those of several calls on one matrix. Nothing traps: after a failure values are unspecified.
@@ -11,12 +11,24 @@ from functools import partial, reduce
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
+from .formula import Term
+from .singularity import is_doubtful, is_exactly_singular
 from .tile import Builtin, Plan, Tile, require, type_of
 from .tile_elementwise import computed, plus_product, rounded_product
+from .tile_memory import write
 from .tile_reductions import reduced
-from .tile_registers import BOOL, View, constant_view, joined, mapped, scalar_of, scalar_view
+from .tile_registers import (
+    BOOL,
+    View,
+    constant_view,
+    joined,
+    mapped,
+    register_type,
+    scalar_of,
+    scalar_view,
+)
 
 
 def _square_dtype(a: types.Type) -> np.dtype:
@@ -67,6 +79,7 @@ def _magnitude(builder: ir.IRBuilder, x: View) -> ir.Value:
 class _Elimination:
     """The outcome of Gaussian elimination with partial pivoting."""
 
+    matrix: View
     # Only the upper triangle of these rows means anything.
     upper: list[View]
     right: list[View]
@@ -77,7 +90,22 @@ class _Elimination:
         return [row[i] for i, row in enumerate(self.upper)]
 
     def is_singular(self, builder: ir.IRBuilder) -> ir.Value:
-        return reduce(builder.or_, _against_zero(builder, "==", self.pivots))
+        has_zero = reduce(builder.or_, _against_zero(builder, "==", self.pivots))
+        dtype, n = self.matrix.dtype, len(self.upper)
+
+        def entry(row: int, column: int) -> Term:
+            return Term(builder, dtype, scalar_of(builder, self.upper[row][column]))
+
+        doubts = [is_doubtful(entry(k, k), entry(i, k)).value for k in range(n) for i in range(k)]
+        if not doubts:
+            return has_zero
+        found = cgutils.alloca_once_value(builder, has_zero)
+        with builder.if_then(reduce(builder.or_, doubts), likely=False):
+            spilled = cgutils.alloca_once(builder, register_type(dtype), size=n * n)
+            write(builder, spilled, self.matrix)
+            is_exact = is_exactly_singular(builder, dtype, spilled, ir.IntType(64)(n))
+            builder.store(builder.or_(has_zero, is_exact), found)
+        return builder.load(found)
 
 
 def _eliminate(builder: ir.IRBuilder, a: View, b: View | None = None) -> _Elimination:
@@ -101,7 +129,7 @@ def _eliminate(builder: ir.IRBuilder, a: View, b: View | None = None) -> _Elimin
             upper[i] = _minus_rounded_product(builder, upper[i], factor, upper[k])
             if right:
                 right[i] = _minus_product(builder, right[i], factor, right[k])
-    return _Elimination(upper, right, swaps)
+    return _Elimination(a, upper, right, swaps)
 
 
 def _substitute(builder: ir.IRBuilder, a: list[View], b: list[View], lower: bool) -> View:
@@ -141,7 +169,7 @@ def solve_triangular(a: types.Type, b: types.Type, lower: types.Type) -> Plan:
 
 @Builtin
 def is_singular(a: types.Type) -> Plan:
-    """Tell whether LU with partial pivoting meets a pivot of exactly zero."""
+    """Tell whether the matrix is exactly singular, or LU meets a pivot of zero all the same."""
     _square_dtype(a)
 
     def emit(builder: ir.IRBuilder, matrix: View) -> View:
@@ -185,11 +213,15 @@ def _cholesky(builder: ir.IRBuilder, a: View) -> tuple[View, list[View]]:
     squares = []
     for i in range(n):
         for j in range(i + 1):
+            # This order, and the inverse, are OpenBLAS's, so that the same matrices fail.
+            terms = [rounded_product(builder, factor[i][k], factor[j][k]) for k in range(j)]
             rest = a[i, j]
-            for k in range(j):
-                rest = _minus_rounded_product(builder, rest, factor[i][k], factor[j][k])
+            if terms:
+                total = reduce(partial(computed, builder, "add"), terms)
+                rest = computed(builder, "subtract", rest, total)
             if j < i:
-                factor[i][j] = _divided(builder, rest, factor[j][j])
+                inverse = _divided(builder, constant_view(a.dtype, 1), factor[j][j])
+                factor[i][j] = rounded_product(builder, rest, inverse)
             else:
                 squares.append(rest)
                 factor[i][i] = computed(builder, "sqrt", rest)

@@ -57,11 +57,55 @@ template <class T, int N> DEVICE auto pivots_of(Tile<T, N, N> a) {
     return pivots;
 }
 
+// Whether a pivot may be just what rounding left of an entry above it.
+template <class T> DEVICE bool is_doubtful(T pivot, T above) {
+    return fabs(pivot) < fabs(above) * T(sizeof(T) == 4 ? 0x1p-15 : 0x1p-36);
+}
+
+constexpr uint64 PRIME = 2147483629;
+
+// A float modulo the prime, after scaling by the power of two that makes all floats whole.
+DEVICE uint32 residue(double x) {
+    const uint64 bits = __double_as_longlong(fabs(x));
+    uint64 shift = bits >> 52 ? (bits >> 52) - 1 : 0, result = (bits - (shift << 52)) % PRIME;
+    for (uint64 factor = 2; shift; shift /= 2, factor = factor * factor % PRIME)
+        if (shift % 2) result = result * factor % PRIME;
+    return uint32((x < 0 ? PRIME - result : result) % PRIME);
+}
+
+#define RARE __device__ __noinline__
+
+// Elimination modulo a prime, which makes no rounding errors, of the first n * n elements.
+template <class T, int M> RARE bool is_exactly_singular(Tile<T, M, M> matrix, int n) {
+    uint32 a[M * M];
+#pragma unroll 1
+    for (int at = 0; at < n * n; ++at) a[at] = residue(matrix[at]);
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+        int first = k;
+        while (first < n && a[first * n + k] == 0) ++first;
+        if (first == n) return true;
+        for (int j = k; j < n; ++j) swap_if(true, a[k * n + j], a[first * n + j]);
+#pragma unroll 1
+        for (int r = k + 1; r < n; ++r) {
+            const uint64 pivot = a[k * n + k], opposite = PRIME - a[r * n + k];
+            for (int j = k; j < n; ++j)
+                a[r * n + j] = (a[r * n + j] * pivot + a[k * n + j] * opposite) % PRIME;
+        }
+    }
+    return false;
+}
+
 template <class T, int N> DEVICE bool is_singular(const Tile<T, N, N>& a) {
-    const auto pivots = pivots_of(a);
-    bool found = false;
-    UNROLLED(i, N) found |= pivots[i] == 0;
-    return found;
+    Tile<T, N, 1> unused = {};
+    auto upper = a;
+    eliminate(upper, unused);
+    bool has_zero = false, in_doubt = false;
+    UNROLLED(c, N) {
+        has_zero |= upper[c * N + c] == 0;
+        UNROLLED(r, N) if (r < c) in_doubt |= is_doubtful(upper[c * N + c], upper[r * N + c]);
+    }
+    return has_zero || (in_doubt && is_exactly_singular(a, N));
 }
 
 template <class T, int N> DEVICE T logabsdet(const Tile<T, N, N>& a) {
@@ -78,14 +122,17 @@ template <class T, int N> DEVICE T det_sign(const Tile<T, N, N>& a) {
     return is_singular(a) ? T(0) : result;
 }
 
-// Overwrites `a` with its Cholesky factor, and returns whether that failed.
+// Overwrites `a` with its Cholesky factor, and returns whether that failed. The order of
+// operations is that of NumPy's OpenBLAS, so that the same matrices fail.
 template <class T, int N> DEVICE bool take_root(Tile<T, N, N>& a) {
     bool failed = false;
     UNROLLED(c, N) UNROLLED(r, N) {
-        T rest = a[r * N + c];
-        UNROLLED(j, N) if (j < c) rest -= rounded_product(a[r * N + j], a[c * N + j]);
+        T total = 0;
+        UNROLLED(j, N) if (j < c) total += rounded_product(a[r * N + j], a[c * N + j]);
+        const T rest = a[r * N + c] - total;
         failed |= r == c && rest <= 0;
-        a[r * N + c] = r < c ? T(0) : r == c ? sqrt(rest) : rest / a[c * N + c];
+        a[r * N + c] = r < c ? T(0)
+            : r == c ? sqrt(rest) : rounded_product(rest, 1 / a[c * N + c]);
     }
     return failed;
 }
@@ -120,6 +167,11 @@ template <class Matrix> DEVICE bool has_zero_diagonal(Matrix a, int64 n) {
 // Returns whether the matrix is singular.
 template <class Team, class Matrix, class Pivots>
 DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
+    // A larger copy would take too much of each thread's stack.
+    Tile<decltype(+a[0]), 12, 12> original;
+    const bool is_kept = Team::rank() == 0 && n * n <= original.size;
+    for (int at = 0; is_kept && at < n * n; ++at) original[at] = a[at];
+    Team::sync();
     transpose_in_place<Team>(a, n);
     Team::sync();
     for (int64 c = 0; c < n; ++c) {
@@ -139,6 +191,11 @@ DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
         }
         Team::sync();
     }
+    bool in_doubt = false;
+    for (int c = 0; is_kept && c < n; ++c)
+        for (int r = 0; r < c; ++r) in_doubt |= is_doubtful(a[c * n + c], a[c * n + r]);
+    if (in_doubt && is_exactly_singular(original, int(n))) a[n * n - 1] = 0;
+    Team::sync();
     return has_zero_diagonal(a, n);
 }
 
@@ -174,15 +231,17 @@ template <class Matrix, class Pivots> DEVICE auto lu_sign(Matrix a, Pivots pivot
 // Returns whether the matrix is not positive definite.
 template <class Team, class Matrix> DEVICE bool cholesky_factor(Matrix a, int64 n) {
     for (int64 c = 0; c < n; ++c) {
-        for (int64 r = c + Team::rank(); r < n; r += Team::size())
-            for (int64 j = 0; j < c; ++j)
-                a[r * n + c] -= rounded_product(a[r * n + j], a[c * n + j]);
+        for (int64 r = c + Team::rank(); r < n; r += Team::size()) {
+            decltype(+a[0]) total = 0;
+            for (int64 j = 0; j < c; ++j) total += rounded_product(a[r * n + j], a[c * n + j]);
+            a[r * n + c] -= total;
+        }
         Team::sync();
         const auto square = a[c * n + c];
         Team::sync();
         if (square <= 0) return true;
         for (int64 r = c + Team::rank(); r < n; r += Team::size())
-            a[r * n + c] = r == c ? sqrt(square) : a[r * n + c] / sqrt(square);
+            a[r * n + c] = r == c ? sqrt(square) : a[r * n + c] * (1 / sqrt(square));
         Team::sync();
     }
     clear_upper<Team>(a, n);
