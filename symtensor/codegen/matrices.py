@@ -22,6 +22,7 @@ from symtensor.codegen.ir import (
     Output,
     Product,
     Routine,
+    Statement,
     View,
 )
 from symtensor.codegen.kinds import is_tile, tile_shape
@@ -30,7 +31,7 @@ from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
 from symtensor.expr.node import Expr
 from symtensor.expr.products import LONGEST_PRODUCT, sums_gradients
-from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, maximum, minimum
+from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
 
 #: A tile times a matrix stays in registers while no side of the matrix is longer than this.
 _LONGEST_REGISTER_SIDE = 128
@@ -94,15 +95,16 @@ def _lower_long_product(scope: Scope, whole: Product) -> None:
     term = values.converted(Load(latest), FLOAT64)
     add = Assign(new, values.elementwise("add", Load(so_far), term))
     outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
-    has_several = values.elementwise("greater", Index(depth), Index(LONGEST_PRODUCT))
-    inner.block.append(If(has_several, [Kernel(axes, [add], outputs, total.buffer.name, origin)]))
+    inner.block.append(Kernel(axes, [add], outputs, total.buffer.name, origin))
 
-    pieces = maximum(floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT), 1)
+    pieces = floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT)
     title = f"{out.buffer.name}: a long sum, in pieces"
-    scope.block += [
-        If(has_several, [filling(total, values.literal(0, FLOAT64), origin)]),
+    in_pieces: list[Statement] = [
+        filling(total, values.literal(0, FLOAT64), origin),
         For(piece, pieces, inner.block, title=title, origin=origin, cost=cost_of([whole])),
     ]
+    is_short = values.elementwise("less_equal", Index(depth), Index(LONGEST_PRODUCT))
+    scope.block += in_pieces if isinstance(depth, int) else [If(is_short, [whole], in_pieces)]
 
 
 def _address(view: View) -> tuple[Address]:

@@ -147,7 +147,7 @@ BINARY_ON_TILES(operator-, a - b)
 extern "C" __global__ void __launch_bounds__(256)
 rnn_kernel(
     float* h_history, const float* __restrict__ w, const float* __restrict__ xs,
-    float* term_history, double* d_w_total, int64 T) {
+    float* term_history, int64 T) {
     __shared__ float product_operand[16];
     __shared__ float product_array[16];
     __shared__ float w_T_packed[256];
@@ -220,24 +220,23 @@ rnn_kernel(
         d_h = load<16>(product_array_2);  // dL/dh
         __syncthreads();
     }
+}
 
-    if (T > 8192) {
-        // fill d_w_total (models.py:28)
-        for (int32 i_4 = Block::rank(); i_4 < 256; i_4 += Block::size()) {
-            d_w_total[i_4] = 0.0;
-        }
+extern "C" __global__ void __launch_bounds__(256)
+rnn_kernel_2(double* d_w_total) {
+    // fill d_w_total (models.py:28)
+    for (int32 i = Block::rank(); i < 256; i += Block::size()) {
+        d_w_total[i] = 0.0;
     }
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-rnn_kernel_2(double* d_w_total, float* d_w, int64 T) {
-    if (T > 8192) {
-        // d_w_total (models.py:28)
-        for (int32 i = Block::rank(); i < 256; i += Block::size()) {
-            double total_2 = d_w_total[i] + double(d_w[i]);
-            d_w_total[i] = total_2;
-            d_w[i] = float(total_2);
-        }
+rnn_kernel_3(double* d_w_total, float* d_w) {
+    // d_w_total (models.py:28)
+    for (int32 i = Block::rank(); i < 256; i += Block::size()) {
+        double total_2 = d_w_total[i] + double(d_w[i]);
+        d_w_total[i] = total_2;
+        d_w[i] = float(total_2);
     }
 }
 
@@ -272,7 +271,7 @@ total_kernel_2(
 }
 
 extern "C" __global__ void __launch_bounds__(1)
-rnn_kernel_3(const double* __restrict__ total, float* __restrict__ result_0) {
+rnn_kernel_4(const double* __restrict__ total, float* __restrict__ result_0) {
     result_0[0] = float(total[0]);
 }
 
@@ -287,17 +286,23 @@ rnn_kernel_3(const double* __restrict__ total, float* __restrict__ result_0) {
 //     d_w_total = work.buffer(2, 256, 'float64')
 //     total_sum_parts = work.buffer(2, max(min(2048, ((16 * T) // 512)), 1), 'float64')
 //     total = work.buffer(1, 1, 'float64')
-//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, d_w_total, T)
-//     # d_w: a long sum, in pieces
-//     for piece in range(max(((T + 8191) // 8192), 1)):
-//         depth = min(T - 8192 * piece, 8192)
+//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, T)
+//     if T <= 8192:
 //         work.library.product(
-//             (d_w, 0, 16, 1, 0), (h_history, 131072 * piece, 1, 16, 0),
-//             (term_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
-//         work.launch(rnn_kernel_2, 1, 256, d_w_total, d_w, T)
+//             (d_w, 0, 16, 1, 0), (h_history, 0, 1, 16, 0), (term_history, 0, 16, 1, 0), 16, 16,
+//             T, 1)
+//     else:
+//         work.launch(rnn_kernel_2, 1, 256, d_w_total)
+//         # d_w: a long sum, in pieces
+//         for piece in range(((T + 8191) // 8192)):
+//             depth = min(T - 8192 * piece, 8192)
+//             work.library.product(
+//                 (d_w, 0, 16, 1, 0), (h_history, 131072 * piece, 1, 16, 0),
+//                 (term_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
+//             work.launch(rnn_kernel_3, 1, 256, d_w_total, d_w)
 //     work.launch(
 //         total_kernel, min(((32 * max(min(2048, ((16 * T) // 512)), 1) + 255) // 256), 4096),
 //         256, h_history, total_sum_parts, T)
 //     work.launch(total_kernel_2, 1, 256, total_sum_parts, total, T)
-//     work.launch(rnn_kernel_3, 1, 1, total, result_0)
+//     work.launch(rnn_kernel_4, 1, 1, total, result_0)
 //     return [result_0, d_w]
