@@ -149,7 +149,7 @@ def _as_function(value: Any, name: str) -> Function:
     if isinstance(value, Jitted):
         if value._latest is None:
             raise CommandError(f"{name} is jitted, so the file must call it once to give it shapes")
-        return value._latest
+        return value._latest.standalone
     leaves, _ = tree.flatten(value)
     if not leaves or not all(isinstance(leaf, Expr) for leaf in leaves):
         kind = type(value).__name__

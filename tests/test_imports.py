@@ -44,7 +44,7 @@ def test_imports_run_one_way(layer):
 @pytest.mark.parametrize(
     ("use", "slow"),
     [
-        ("pass", {"numba", "scipy", "sympy"}),
+        ("pass", {"numba", "pandas", "scipy", "sympy"}),
         ("st.jit(st.tanh)(1.0)", {"scipy.linalg", "scipy.special", "sympy"}),
     ],
 )

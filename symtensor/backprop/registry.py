@@ -30,6 +30,11 @@ def rule_for(op: Op) -> Rule:
     return _registered.get(op.name, own_rule)
 
 
+def registered_rules() -> dict[str, Rule]:
+    """The rules that have been registered, in the dict that later ones go into."""
+    return _registered
+
+
 def _subclasses(kind: type[Op]) -> Iterator[type[Op]]:
     for subclass in kind.__subclasses__():
         yield subclass

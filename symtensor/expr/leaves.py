@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.conversion import to_array
+from symtensor.expr import state
+from symtensor.expr.axis_labels import Labels, labels_of
+from symtensor.expr.conversion import as_numbers, refuse_matrix, to_array
 from symtensor.expr.dtypes import INT64, DType, as_dtype, without_half
 from symtensor.expr.node import Binder, Expr, Scalar, Tensor, is_weak
 from symtensor.expr.op import Op, Sweep, Type
@@ -64,6 +66,7 @@ class Constant(Leaf):
 
     value: np.ndarray = field(compare=False)
     fingerprint: tuple[Any, ...]
+    labels: Labels = field(default=(), compare=False)
 
     def infer(self, *inputs: Expr) -> Type:
         return Type(self.value.dtype, self.value.shape)
@@ -151,23 +154,30 @@ def parameter(binder: Binder, dtype: DType, shape: Shape, name: str | None = Non
 
 
 def _numeric_array(value: Any, what: str) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
-        raise located(TypeError, f"{what} cannot be a masked array; fill it first")
-    array = np.asarray(value)
+    refuse_matrix(value, what)
+    array = np.asarray(value) if is_weak(value) else as_numbers(value, what)
     if array.dtype.kind not in "biufc":
+        if isinstance(value, int):
+            raise located(OverflowError, f"{what} is a Python integer that does not fit 64 bits")
         raise located(TypeError, f"{what} must hold numbers, but is {value!r:.60}")
     return np.array(array, without_half(array.dtype), order="C")
 
 
 def constant(value: Any, dtype: Any = None) -> Expr:
     """A fixed value. An array is copied, so later changes to it have no effect."""
+    labels = labels_of(value)
     if dtype is not None:
+        if not isinstance(value, int | float | complex):
+            refuse_matrix(value, "a constant")
+            # NumPy gets plain lists as they are, to refuse a Python integer that does not fit.
+            numbers = as_numbers(value, "a constant")
+            value = numbers if labels else value
         with np.errstate(over="ignore"):
             value = np.asarray(value, as_dtype(dtype))
     array = _numeric_array(value, "a constant")
     array.flags.writeable = False
     data = array.tobytes() if array.size < 16 else hashlib.blake2b(array.data).digest()
-    return Constant(array, (array.dtype, array.shape, data))()
+    return Constant(array, (array.dtype, array.shape, data), labels)()
 
 
 def size_value(size: Dim) -> Expr:
@@ -180,13 +190,14 @@ def size_value(size: Dim) -> Expr:
 class Shared(Expr):
     """A variable whose value outlives calls."""
 
-    __slots__ = ("array",)
+    __slots__ = ("array", "labels")
     array: np.ndarray
+    labels: Labels
 
     @property
     def value(self) -> Any:
         """A copy of the current value. Assigning needs the same shape and no loss."""
-        return self.array.copy()[()]
+        return state.read([self])[0].copy()[()]
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -194,7 +205,8 @@ class Shared(Expr):
         array = to_array(value, self.dtype, what).copy()
         if array.shape != self.shape:
             raise located(ValueError, f"{what} has shape {self.shape}, not {array.shape}")
-        self.array = array
+        state.assign([self], [array])
+        self.labels = labels_of(value)
 
 
 class SharedScalar(Shared, Scalar):
@@ -207,10 +219,10 @@ class SharedTensor(Shared, Tensor):
 
 def shared(array: Any, name: str | None = None) -> Shared:
     """State that outlives a call: read and assign `.value`, or pass `updates=` to `function`."""
-    array = _numeric_array(array, "a shared variable")
+    array, labels = _numeric_array(array, "a shared variable"), labels_of(array)
     kind = SharedTensor if array.ndim else SharedScalar
     node = kind(State(Type(array.dtype, array.shape)), (), array.dtype, array.shape)
-    node.array, node.name = array, name or "shared"
+    node.array, node.labels, node.name = array, labels, name or "shared"
     return node
 
 

@@ -105,6 +105,15 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]
     return method
 
 
+def _unary(name: str) -> Callable[[Expr], Expr]:
+    def method(self: Expr) -> Expr:
+        result = _public(name)(self)
+        result.weak = self.weak
+        return result
+
+    return method
+
+
 def _both_ways(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, Any], Expr]]:
     return _operator(name), _operator(name, reflected=True)
 
@@ -230,14 +239,10 @@ class Expr(Node):
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__ = _operator("equal")  # type: ignore[assignment]
     __ne__ = _operator("not_equal")  # type: ignore[assignment]
-    __abs__, __invert__, __pos__ = _method("abs"), _method("invert"), _method("positive")
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("invert")
     # Distinct nodes never share a hash, so dicts and sets do not reach the elementwise `==`.
     __hash__ = object.__hash__
-
-    def __neg__(self) -> Expr:
-        result = _public("negative")(self)
-        result.weak = self.weak
-        return result
 
     def __round__(self, decimals: int = 0) -> Expr:
         return self.round(decimals)

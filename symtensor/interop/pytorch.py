@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.gradients import vjp
-from symtensor.expr import tree
+from symtensor.expr import state, tree
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.origin import located
 from symtensor.runtime.function import Function
 from symtensor.runtime.jit import jit
+from symtensor.runtime.tracing import Trace
 
 
 def torch_function(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,15 +39,19 @@ class _TorchFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten((args, kwargs))
         if structure not in self._models:
-            self._models[structure] = _Model(functools.partial(self._on_leaves, structure))
+            self._models[structure] = _Model(_on_leaves(self._jitted, structure))
         return self._models[structure].apply(*leaves)
-
-    def _on_leaves(self, structure: tree.Structure, *leaves: Any) -> Any:
-        args, kwargs = structure.fill(leaves)
-        return self._jitted(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_jitted": self._jitted, "_models": {}}
+
+
+def _on_leaves(fn: Callable[..., Any], structure: tree.Structure) -> Callable[..., Any]:
+    def flat(*leaves: Any) -> Any:
+        args, kwargs = structure.fill(leaves)
+        return fn(*args, **kwargs)
+
+    return flat
 
 
 class _Model:
@@ -64,11 +69,13 @@ class _Model:
     def pullback(self, wanted: tuple[bool, ...], used: tuple[bool, ...]) -> _Model:
         """From the arguments, then the deltas of the `used` results, to the `wanted` gradients."""
 
+        fn = self.fn
+
         def gradients(*leaves: Any) -> Any:
             arguments, deltas = leaves[: len(wanted)], list(leaves[len(wanted) :])
             # Nodes of their own, so that the deltas count as constants whatever they depend on.
             own = [x.copy() if flag else x for x, flag in zip(arguments, wanted, strict=True)]
-            results = _chosen(tree.flatten(self.fn(*own))[0], used)
+            results = _chosen(tree.flatten(fn(*own))[0], used)
             return vjp([as_expr(y) for y in results], _chosen(own, wanted), deltas)
 
         if (wanted, used) not in self._pullbacks:
@@ -98,11 +105,28 @@ def _to_numpy(tensor: Any) -> np.ndarray:
 def _autograd_function() -> Any:
     import torch
 
+    def trace_of(model: _Model, leaves: Any) -> tuple[Trace, list[Any]]:
+        arrays = [_to_numpy(x) if torch.is_tensor(x) else x for x in leaves]
+        return model.compiled._prepared(*arrays)
+
+    def require_unchanged(ctx: Any, leaves: Any) -> None:
+        """The backward pass runs the function again, which must give the same graph."""
+        now, then = trace_of(ctx.model, leaves)[0].form, ctx.trace.form
+        is_same = now is then or (now.key, now.fingerprints) == (then.key, then.fingerprints)
+        if not is_same or any(x.array is not array for x, array in ctx.shared.items()):
+            raise located(
+                RuntimeError,
+                "something that the torch_function reads from outside has changed since its "
+                "forward pass; pass it as an argument, or call backward before changing it",
+            )
+
     class Symtensor(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, call: _Call, *leaves: Any) -> tuple[Any, ...]:
-            arrays = [_to_numpy(x) if torch.is_tensor(x) else x for x in leaves]
-            results, call.layout = tree.flatten(call.model.compiled(*arrays))
+            ctx.trace, data = trace_of(call.model, leaves)
+            with state.recording() as ctx.shared:
+                returned = ctx.trace.function(*data, *ctx.trace.extra)
+            results, call.layout = tree.flatten(returned)
             outputs = tuple(torch.from_numpy(np.asarray(y)) for y in results)
             ctx.model = call.model
             # PyTorch notices a saved tensor that is changed later, but not an array.
@@ -120,6 +144,7 @@ def _autograd_function() -> Any:
             wanted, used = ctx.needs_input_grad[1:], tuple(delta is not None for delta in deltas)
             if not any(used):
                 return (None,) * len(ctx.needs_input_grad)
+            require_unchanged(ctx, leaves)
             pullback = ctx.model.pullback(wanted, used)
             gradients = iter(pullback.apply(*leaves, *_chosen(deltas, used)))
             return None, *(next(gradients) if flag else None for flag in wanted)

@@ -46,7 +46,7 @@ def paired(**arguments: Any) -> tuple[Expr, Expr]:
 
 
 def training_flag(training: Any) -> bool | Expr:
-    """The argument `training`: a bool, or a bool Scalar, which is what `jit` makes of one."""
+    """The argument `training`: a bool, or a bool Scalar."""
     if not isinstance(training, Expr):
         return bool(training)
     return cast(shaped(training, (), "training"), BOOL)

@@ -37,6 +37,24 @@ _DIVIDER = f"""# {"-" * 98}
 # {"-" * 98}"""
 _DECODER = """def _array(dtype, shape, text):
     return np.frombuffer(_base64.b64decode(text), dtype).reshape(shape).copy()"""
+_IN_TURN = """import functools as _functools
+import os as _os
+import threading as _threading
+
+# Calls take turns, so that threads lose no updates. A fork waits for the one that is running.
+_turn = _threading.RLock()
+if _builtins.hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(
+        before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
+    )
+_unlocked = _function
+
+
+@_functools.wraps(_unlocked)
+def _function(*args, **kwargs):
+    with _turn:
+        return _unlocked(*args, **kwargs)
+"""
 
 
 def export(model: Model, path: Destination) -> None:
@@ -67,6 +85,14 @@ class _PythonWrapper(Wrapper):
             f"if {name}.ndim != {x.ndim}:",
             *indented(self.error(wrong_rank(x), f"{name}.shape", f"{name}.ndim")),
         ]
+
+    def label_checks(self) -> list[str]:
+        lines = []
+        for group in self.model.paired:
+            given = [(x, axis) for x, axis in group if x in set(self.model.inputs)]
+            axes = [f"({x.name!r}, {self.name(x)}, {axis})" for x, axis in given]
+            lines += wrapped("_require_paired(", axes, ")", indent=4) if len(axes) > 1 else []
+        return lines
 
     def error(self, template: str, *values: str) -> list[str]:
         return ["raise ValueError(", f"    {template!r}", f"    .format({', '.join(values)})", ")"]
@@ -161,10 +187,13 @@ def _module_text(model: Model) -> str:
         fields = f"{identifier(kind.__name__)!r}, {kind._fields!r}"  # type: ignore[attr-defined]
         lines.append(f"{record} = _collections.namedtuple({fields}, rename=True)")
     lines += ["constants = [", *indented(_constants(model)), "]", "", support, ""]
+    lines.append(f"from {package}.expr.axis_labels import require_paired as _require_paired")
     lines += [f"from {package}.expr.conversion import to_array as _to_array", *sections.back]
     lines += [f"{kernel} = kernel({kernel})" for kernel in sections.kernels]
     if wrapper.keys:
         lines += [f"{wrapper.state} = {{", *indented(_shared_values(wrapper)), "}"]
+    if model.updated:
+        lines += ["", _IN_TURN, ""]
     # Until the kernels are compiled, they may need this name for support code or a builtin.
     return "\n".join([*lines, f"{name} = _function", ""])
 

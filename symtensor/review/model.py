@@ -29,6 +29,8 @@ class Model:
     #: Each named size, with the input and the axis that give it.
     sizes: Mapping[Symbol, tuple[Expr, int]]
     requirements: Sequence[Requirement]
+    #: Groups of axes that are paired by position.
+    paired: Sequence[Sequence[tuple[Expr, int]]]
     module: Module
 
     def refuse_host_calls(self, action: str) -> None:

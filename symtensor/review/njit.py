@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from symtensor.codegen.cpu.layout import as_tuple
+from symtensor.codegen.cpu.layout import as_tuple, indented
 from symtensor.codegen.cpu.support import status
 from symtensor.codegen.naming import identifier
 from symtensor.expr.leaves import Shared
@@ -45,6 +45,7 @@ class _NumbaWrapper(Wrapper):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.namespace: dict[str, Any] = {"__name__": __name__, "np": np}
+        self.state = njit_parts.SharedAccess(model.shared, model.updated)
 
     def _global(self, value: Any) -> str:
         name = f"_global_{len(self.namespace)}"
@@ -53,7 +54,7 @@ class _NumbaWrapper(Wrapper):
 
     def argument(self, x: Expr) -> list[str]:
         if isinstance(x, Shared):
-            return [f"{self.name(x)} = {self._global(njit_parts.reader(x))}()"]
+            return [f"{self.name(x)} = {self._global(self.state.reader(x))}()"]
         return [f"{self.name(x)} = {self._global(njit_parts.converter(x))}({self.name(x)})"]
 
     def error(self, template: str, *values: str) -> list[str]:
@@ -61,7 +62,10 @@ class _NumbaWrapper(Wrapper):
         return [f"raise {kind}({template!r}, {', '.join(values)})"]
 
     def update(self, x: Shared, value: str) -> str:
-        return f"{self._global(njit_parts.writer(x))}({value})"
+        return f"if not {self._global(self.state.writer(x))}({value}): continue"
+
+    def attempts(self, lines: list[str]) -> list[str]:
+        return ["while True:", *indented(lines)] if self.model.updated else lines
 
     def container(self, structure: Structure, items: list[str]) -> str:
         """numba's lists and dicts hold one type, so these become tuples and named tuples."""

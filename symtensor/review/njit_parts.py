@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -15,6 +16,7 @@ from numba.extending import intrinsic, overload
 from symtensor.codegen.cpu.support.calling import WORDS_PER_ARGUMENT
 from symtensor.codegen.cpu.support.kernel import Kernel
 from symtensor.codegen.cpu.support.kernel_intrinsics import WORD, buffer_field
+from symtensor.expr import state
 from symtensor.expr.conversion import to_array
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr
@@ -121,29 +123,55 @@ def converter(x: Expr) -> Callable[[Any], np.ndarray]:
     return convert
 
 
-def reader(x: Shared) -> Any:
-    """A compiled function that gives the value that a shared variable has at the time."""
-    wanted = _array_type(x)
+class SharedAccess:
+    """Compiled functions that read `shared` and assign `updated`, each to be called in that order.
 
-    def current() -> np.ndarray:
-        return np.asarray(x.array)
+    Compiled code could not give up a turn when it raises. So it takes none, and starts again if
+    another thread has assigned what it read.
+    """
 
-    def read() -> np.ndarray:
-        with numba.objmode(array=wanted):
-            array = current()
-        return array
+    def __init__(self, shared: Sequence[Shared], updated: Sequence[Shared]) -> None:
+        self._shared, self._updated = shared, updated
+        #: For each thread, the values of its call.
+        self._old: dict[int, dict[Shared, Any]] = {}
+        self._new: dict[int, dict[Shared, Any]] = {}
 
-    return internal(read)
+    def reader(self, x: Shared) -> Any:
+        """Gives the value that `x` had when the first variable was read."""
+        wanted, shared = _array_type(x), self._shared
 
+        def current() -> np.ndarray:
+            thread = threading.get_ident()
+            if x is shared[0]:
+                self._old[thread] = dict(zip(shared, state.read(shared), strict=True))
+            is_last_use = x is shared[-1] and not self._updated
+            return np.asarray((self._old.pop(thread) if is_last_use else self._old[thread])[x])
 
-def writer(x: Shared) -> Any:
-    """A compiled function that assigns a shared variable."""
+        def read() -> np.ndarray:
+            with numba.objmode(array=wanted):
+                array = current()
+            return array
 
-    def assign(array: np.ndarray) -> None:
-        x.array = array
+        return internal(read)
 
-    def write(array: np.ndarray) -> None:
-        with numba.objmode():
-            assign(array)
+    def writer(self, x: Shared) -> Any:
+        """Takes the new value of `x`, and says whether to go on. The last one assigns them all."""
 
-    return internal(write)
+        def stage(array: np.ndarray) -> bool:
+            self._new.setdefault(threading.get_ident(), {})[x] = array
+            return x is not self._updated[-1] or self._commit()
+
+        def write(array: np.ndarray) -> bool:
+            with numba.objmode(is_done="boolean"):
+                is_done = stage(array)
+            return is_done
+
+        return internal(write)
+
+    def _commit(self) -> bool:
+        old, new = self._old.pop(threading.get_ident(), {}), self._new.pop(threading.get_ident())
+        with state.Turn(frozenset(old), frozenset(new)):
+            is_current = all(x.array is array for x, array in old.items())
+            if is_current:
+                state.commit(new, new.values())
+        return is_current

@@ -63,6 +63,14 @@ class Wrapper(ABC):
     def container(self, structure: Structure, items: list[str]) -> str:
         """One level of the outputs' structure."""
 
+    def label_checks(self) -> list[str]:
+        """Lines that refuse pandas arguments whose labels disagree."""
+        return []
+
+    def attempts(self, lines: list[str]) -> list[str]:
+        """What runs `lines`, which go from reading the shared values to returning."""
+        return lines
+
     def packed(self, x: Expr) -> str:
         """A complex argument as the driver takes it."""
         return self.name(x)
@@ -75,7 +83,8 @@ class Wrapper(ABC):
         model = self.model
         head = wrapped(f"def {name}(", list(map(self.name, model.inputs)), "):")
         arguments = [*model.inputs, *model.shared]
-        body = [line for x in arguments for line in self.argument(x)]
+        start = [*self.label_checks(), *(line for x in model.inputs for line in self.argument(x))]
+        body = [line for x in model.shared for line in self.argument(x)]
         for symbol, (x, axis) in model.sizes.items():
             body.append(f"{self.name(symbol)} = {self.name(x)}.shape[{axis}]")
         body += [line for x in arguments for line in self._shape_checks(x)]
@@ -87,7 +96,7 @@ class Wrapper(ABC):
         body += map(self.update, model.updated, arrays[count:])
         outputs = (a if x.shape else f"{a}[()]" for a, x in zip(arrays, model.roots, strict=True))
         body.append(f"return {self._filled(model.structure, outputs)}")
-        return [*head, *indented(body)]
+        return [*head, *indented([*start, *self.attempts(body)])]
 
     def _shape_checks(self, x: Expr) -> Iterator[str]:
         for axis, dim in enumerate(x.shape):

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.axis_labels import labels_of
 from symtensor.expr.conversion import to_array
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.size import Requirement, Size, Symbol, substitute
+from symtensor.runtime.pairing import Pairing
 
 _REMEMBERED_SHAPES = 256
+_UNLABELLED = frozenset([np.ndarray, np.float64, float, int, bool])
 
 
 class Signature:
     """The inputs of a function, and what their sizes must satisfy."""
+
+    pairing: Pairing
 
     def __init__(
         self,
@@ -27,6 +32,7 @@ class Signature:
     ) -> None:
         self.name, self.inputs, self.sizes, self.requirements = name, inputs, sizes, requirements
         self._dtypes = [x.dtype for x in inputs]
+        self._titles = [f"the input {x.name!r}" for x in inputs]
         self._accepted: set[tuple[Any, ...]] = set()
 
     def __str__(self) -> str:
@@ -38,9 +44,11 @@ class Signature:
             args = self._in_order(args, kwargs)
         arrays: list[np.ndarray] = []
         shapes = []
+        has_labels = False
         for value, dtype in zip(args, self._dtypes):  # noqa: B905 (equal by now, and this is hot)
             if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.carray:
-                value = to_array(value, dtype, f"the input {self.inputs[len(arrays)].name!r}")
+                has_labels = has_labels or type(value) not in _UNLABELLED
+                value = to_array(value, dtype, self._titles[len(arrays)])
             arrays.append(value)
             shapes.append(value.shape)
         key = tuple(shapes)
@@ -49,7 +57,12 @@ class Signature:
             if len(self._accepted) > _REMEMBERED_SHAPES:
                 self._accepted.clear()
             self._accepted.add(key)
+        if has_labels or (self.pairing.shared and self.pairing.has_labelled_state()):
+            self._check_labels(args)
         return arrays
+
+    def _check_labels(self, args: Sequence[Any]) -> None:
+        self.pairing.check(list(map(labels_of, args)))
 
     def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         if len(args) > len(self.inputs):

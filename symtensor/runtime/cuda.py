@@ -82,7 +82,7 @@ class CudaProgram:
     def load(self) -> Callable[..., Sequence[Any]]:
         """Compile the kernels; return a function of the inputs, on the device.
 
-        It finds the shared values itself, and returns their updates as DeviceState.
+        The shared values follow them, wherever they are. It returns their updates as DeviceState.
         """
         cupy, graph, module = load_cupy(), self._graph, self._module
         namespace: dict[str, Any] = {"floor_divide": floor_divide, "wrap": wrap}
@@ -95,7 +95,9 @@ class CudaProgram:
         complex_results = [i for i, x in enumerate(graph.roots) if x.dtype.kind == "c"]
 
         def run(*arrays: Any) -> list[Any]:
-            arguments = [*arrays, *(on_device(cupy, x) for x in graph.shared)]
+            count = len(graph.inputs)
+            shared = zip(graph.shared, arrays[count:], strict=True)
+            arguments = [*arrays[:count], *(on_device(cupy, x, value) for x, value in shared)]
             try:
                 results = workspaces.run(driver, map(_as_real, arguments))
             except ImportError as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr import state
 from symtensor.expr.conversion import to_array
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr
@@ -33,6 +34,7 @@ class DeviceSignature(Signature):
         if shapes != self._last_shapes:
             self._check_shapes(arrays)
             self._last_shapes = shapes
+        self._check_labels(args)
         return arrays
 
     def _clean(self, value: Any, x: Expr) -> Any:
@@ -85,17 +87,19 @@ class DeviceState:
         return np.array, (np.asarray(self),)
 
 
-def on_device(cupy: Any, x: Shared) -> Any:
-    """The value of a shared variable, ready for the current stream. It stays on the device."""
-    state: Any = x.array
-    if not isinstance(state, DeviceState) or state.array.device.id != cupy.cuda.runtime.getDevice():
-        host = np.asarray(state)
-        x.array = state = DeviceState(cupy, cupy.asarray(host), host)  # type: ignore[assignment]
+def on_device(cupy: Any, x: Shared, value: Any) -> Any:
+    """A value of a shared variable, ready for the current stream. It stays on the device."""
+    found = value
+    if not isinstance(found, DeviceState) or found.array.device.id != cupy.cuda.runtime.getDevice():
+        host = np.asarray(found)
+        found = DeviceState(cupy, cupy.asarray(host), host)
     stream = cupy.cuda.get_current_stream()
-    if stream.ptr != state.stream.ptr:
+    if stream.ptr != found.stream.ptr:
         # CuPy hands freed memory back to the stream that allocated it, so this one needs its own.
-        stream.wait_event(state.stream.record())
-        copy = state.array.copy()
-        state.stream.wait_event(stream.record())
-        x.array = state = DeviceState(cupy, copy)  # type: ignore[assignment]
-    return state.array
+        stream.wait_event(found.stream.record())
+        copy = found.array.copy()
+        found.stream.wait_event(stream.record())
+        found = DeviceState(cupy, copy)
+    if found is not value:
+        state.move(x, value, found)
+    return found.array

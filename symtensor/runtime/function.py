@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symtensor.expr import tree
+from symtensor.expr import state, tree
 from symtensor.expr.evaluate import evaluate
 from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
 from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.limits import refuse_if_too_large
+from symtensor.runtime.pairing import Pairing
 from symtensor.runtime.reviewing import Reviewable, reporting_nans
 
 
@@ -30,6 +31,7 @@ class Function(Reviewable):
         self._graph, self._backend, self.name, self._debug = graph, backend, name, debug
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated
+        self._access = frozenset(graph.shared), frozenset(graph.updated)
         self._count = len(graph.roots) - len(graph.updated)
         self._pack = _packer(graph.structure)
         self._scalars = [i for i, x in enumerate(graph.roots[: self._count]) if not x.shape]
@@ -42,14 +44,13 @@ class Function(Reviewable):
 
             self._program: Any = CudaProgram(graph, name)
             self._signature, self._run = self._program.signature(), self._program.load()
-            # The program finds the shared values itself, and keeps them on the device.
-            self._shared = []
         else:
             from symtensor.runtime.cpu import CpuProgram
 
             self._program = CpuProgram(graph, name, compiled=backend == "numba")
             self._signature.requirements = self._program.requirements
             self._run = self._program.load()
+        self._signature.pairing = Pairing(graph.inputs, graph.roots)
         if debug:
             self._run = reporting_nans(self._run, graph, self._signature.bind)
 
@@ -62,16 +63,22 @@ class Function(Reviewable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self._signature.arrays(args, kwargs)
-        if self._shared:
-            arrays += [np.asarray(x.array) for x in self._shared]
-        results = list(self._run(*arrays))
         if self._updated:
-            for target, array in zip(self._updated, results[self._count :], strict=True):
-                target.array = array
+            with state.Turn(*self._access):
+                results = list(self._run(*arrays, *self._shared_values()))
+                state.commit(self._updated, results[self._count :])
             del results[self._count :]
+        elif self._shared:
+            results = list(self._run(*arrays, *self._shared_values()))
+        else:
+            results = list(self._run(*arrays))
         for i in self._scalars:
             results[i] = results[i][()]
         return self._pack(results)
+
+    def _shared_values(self) -> Iterable[Any]:
+        values = state.read(self._shared)
+        return values if self._backend == "cupy" else map(np.asarray, values)
 
     def _evaluate(self, *arrays: np.ndarray) -> list[np.ndarray]:
         graph = self._graph

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import enum
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -13,45 +13,58 @@ import numpy as np
 
 from symtensor.backprop.gradients import grad
 from symtensor.expr import tree
-from symtensor.expr.dtypes import without_half
-from symtensor.expr.leaves import as_expr, tensor
+from symtensor.expr.axis_labels import labels_of
+from symtensor.expr.conversion import as_numbers, refuse_matrix
+from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import copy
-from symtensor.expr.node import Expr, is_weak
+from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.size import Size
-from symtensor.runtime.function import Function, function
+from symtensor.runtime.fixed_arguments import key_of
+from symtensor.runtime.programs import Programs
+from symtensor.runtime.tracing import Trace, argument_labels
+
+_MOST_TRACES = 1024
+#: A trace keeps its fixed arguments alive, so older ones go when their data takes this much.
+_MOST_BYTES = 2**28
+_INT64 = range(-(2**63), 2**63)
 
 
 class Jitted:
-    """A Python function that is traced and compiled once for each set of shapes and dtypes."""
+    """A Python function that is traced and compiled once for each set of shapes and dtypes.
+
+    It is traced again when something that it reads from outside has changed.
+    """
 
     def __init__(self, fn: Callable[..., Any], debug: bool = False) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._debug = fn, debug
+        self._fn = fn
         #: The call that made this, so that a pickle can make it again.
         self._recipe: tuple[Any, ...] = (jit, fn, debug)
-        self._compiled: dict[Any, Function] = {}
-        self._latest: Function | None = None
+        name = getattr(fn, "__name__", "")
+        self._programs = Programs(name if name.isidentifier() else None, debug)
+        self._traces: dict[Any, Trace] = {}
+        self._latest: Trace | None = None
 
     @property
     def source(self) -> str:
         """The text that the latest call ran."""
-        return self._traced().source
+        return self._traced().function.source
 
     @property
     def njit(self) -> Any:
         """`Function.njit` for the latest call. Its arguments are that call's, flattened."""
-        return self._traced().njit
+        return self._traced().standalone.njit
 
     def export(self, path: Any) -> None:
         """`Function.export` for the latest call. Its arguments are that call's, flattened."""
-        self._traced().export(path)
+        self._traced().standalone.export(path)
 
     def report(self, path: Any) -> None:
         """`Function.report` for the latest call."""
-        self._traced().report(path)
+        self._traced().standalone.report(path)
 
-    def _traced(self) -> Function:
+    def _traced(self) -> Trace:
         if self._latest is None:
             raise AttributeError("there is no source until the first call")
         return self._latest
@@ -78,40 +91,75 @@ class Jitted:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key: Any
-        if not kwargs and all(type(arg) is np.ndarray for arg in args):
-            key, data = tuple([(arg.shape, arg.dtype) for arg in args]), list(args)
-        else:
-            leaves, structure = tree.flatten((args, kwargs))
-            if any(isinstance(leaf, Expr | Size) for leaf in leaves):
-                return self._fn(*args, **kwargs)
+        key = None if kwargs else _simple_key(args)
+        trace = self._traces.get(key)
+        if trace is not None and trace.is_current() and (trace.fits is None or trace.fits(args)):
+            self._latest = trace
+            return trace.function(*args, *trace.extra)
+        leaves, structure = tree.flatten((args, kwargs))
+        if any(isinstance(leaf, Expr | Size) for leaf in leaves):
+            return self._fn(*args, **kwargs)
+        trace, data = self._prepare(args, kwargs, key, leaves, structure)
+        return trace.function(*data, *trace.extra)
+
+    def _prepared(self, *args: Any) -> tuple[Trace, list[Any]]:
+        """The trace for a call on arrays, and the arguments that are data to it."""
+        return self._prepare(args, {}, _simple_key(args), *tree.flatten((args, {})))
+
+    def _prepare(
+        self, args: Any, kwargs: Any, key: Any, leaves: list[Any], structure: tree.Structure
+    ) -> tuple[Trace, list[Any]]:
+        if _has_lists(structure):
             leaves, structure = tree.flatten(_lists_as_arrays((args, kwargs)))
-            key = (structure, *map(_type_of, leaves))
-            data = [leaf for leaf in leaves if _is_data(leaf)]
-        compiled = self._compiled.get(key)
-        if compiled is None:
-            compiled = self._compiled[key] = self._trace(*_lists_as_arrays((args, kwargs)))
-        self._latest = compiled
-        return compiled(*data)
+        traced = list(map(_is_data, leaves))
+        labels = [labels_of(x) for x, flag in zip(leaves, traced, strict=True) if flag]
+        for i, leaf in enumerate(leaves):
+            if traced[i] and type(leaf) not in (int, float, complex):
+                leaves[i] = self._as_array(leaf, structure, i)
+        trace, data = self._find(key, leaves, structure, traced)
+        if trace.fits is not None and not trace.fits(data):
+            # Python itself then does the arithmetic, and NumPy's rules refuse what does not fit.
+            kept = [type(x) is not int for x in data]
+            labels = [x for x, flag in zip(labels, kept, strict=True) if flag]
+            traced = [flag and type(x) is not int for x, flag in zip(leaves, traced, strict=True)]
+            trace, data = self._find(None, leaves, structure, traced)
+        if any(labels):
+            trace.pairing.check(labels)
+        self._latest = trace
+        return trace, data
 
-    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:
-        inputs = []
+    def _as_array(self, leaf: Any, structure: tree.Structure, position: int) -> np.ndarray:
+        if type(leaf) is np.ndarray and leaf.dtype.kind in "biufc":
+            return leaf
+        try:
+            return _numbers(leaf, "an argument")
+        except (TypeError, ValueError):
+            pass
+        # Only an error needs the name, which is slow to find.
+        return _numbers(leaf, f"the argument {argument_labels(self._fn, structure)[position]!r}")
 
-        def symbolic(name: str, value: Any) -> Any:
-            leaves, structure = tree.flatten(value)
-            for i, label in enumerate(structure.names(name)):
-                if _is_data(leaves[i]):
-                    array, weak = _as_array(leaves[i], label), is_weak(leaves[i])
-                    leaves[i] = tensor(label, array.shape, without_half(array.dtype))
-                    leaves[i].weak = weak
-                    inputs.append(leaves[i])
-            return structure.fill(leaves)
+    def _find(
+        self, key: Any, leaves: list[Any], structure: tree.Structure, traced: list[bool]
+    ) -> tuple[Trace, list[Any]]:
+        if key is None:
+            kinds = map(_type_of, leaves, traced)
+            key = (_structure_key(structure), *kinds)
+        trace = self._traces.get(key)
+        if trace is None or not trace.is_current():
+            trace = Trace(self._fn, leaves, structure, traced, self._programs, trace)
+            self._keep(key, trace)
+        return trace, [x for x, flag in zip(leaves, traced, strict=True) if flag]
 
-        positional = list(map(symbolic, _positional_names(self._fn, len(args)), args))
-        outputs = self._fn(*positional, **{k: symbolic(k, v) for k, v in kwargs.items()})
-        name = getattr(self._fn, "__name__", "")
-        name = name if name.isidentifier() else None
-        return function(inputs, outputs, name=name, debug=self._debug)
+    def _keep(self, key: Any, trace: Trace) -> None:
+        is_new = key not in self._traces
+        self._traces[key] = trace
+        size = 0
+        for age, (old_key, old) in enumerate(
+            reversed(list(self._traces.items())) if is_new else ()
+        ):
+            size += old.size if old.fixed else 0
+            if age >= _MOST_TRACES or (age > 1 and old.fixed and size > _MOST_BYTES):
+                self._traces.pop(old_key, None)
 
 
 def _found_by_name(fn: Callable[..., Any]) -> Any:
@@ -121,39 +169,61 @@ def _found_by_name(fn: Callable[..., Any]) -> Any:
     return found
 
 
-def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
-    try:
-        params = list(inspect.signature(fn).parameters.values())
-    except (TypeError, ValueError):
-        params = []
-    names = [p.name for p in params if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [names[i] if i < len(names) else f"arg_{i}" for i in range(count)]
+def _simple_key(args: Sequence[Any]) -> Any:
+    """The key of a call on arrays and numbers alone, or None for any other."""
+    key: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind is np.ndarray:
+            key.append((arg.shape, arg.dtype))
+        elif kind is float or kind is np.float64 or (kind is int and arg in _INT64):
+            key.append(kind)
+        else:
+            return None
+    return tuple(key)
 
 
 def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | complex) or hasattr(type(leaf), "__array__")
+    """Whether it is traced. Code tests flags with `is`, and no dtype holds a huge integer."""
+    if isinstance(leaf, bool | enum.Enum | np.str_):
+        return False
+    if isinstance(leaf, int):
+        return int(leaf) in _INT64
+    return isinstance(leaf, float | complex) or hasattr(type(leaf), "__array__")
 
 
-def _as_array(leaf: Any, name: str) -> np.ndarray:
-    array = np.asarray(leaf)
+def _numbers(leaf: Any, what: str) -> np.ndarray:
+    refuse_matrix(leaf, what)
+    array = as_numbers(leaf, what)
     if array.dtype.kind not in "biufc":
-        raise located(TypeError, f"the argument {name!r} must hold numbers, not {array.dtype}")
+        raise located(TypeError, f"{what} must hold numbers, not {array.dtype}")
     return array
 
 
-def _type_of(leaf: Any) -> Any:
-    """What a trace depends on. Arguments that are not numbers, such as strings, count by value."""
-    if not _is_data(leaf):
-        return "static", leaf
-    array = np.asarray(leaf)
-    return array.shape, array.dtype, is_weak(leaf)
+def _type_of(leaf: Any, is_traced: bool) -> Any:
+    """What a trace depends on."""
+    if not is_traced:
+        return "fixed", key_of(leaf)
+    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
+
+
+def _structure_key(structure: tree.Structure) -> Any:
+    if not structure.children:
+        return structure.kind
+    return structure.kind, *map(key_of, structure.keys), *map(_structure_key, structure.children)
+
+
+def _has_lists(structure: tree.Structure) -> bool:
+    return structure.kind is list or any(map(_has_lists, structure.children))
 
 
 def _is_list_of_numbers(value: Any) -> bool:
     if not isinstance(value, list) or not value:
         return False
     return all(
-        isinstance(x, int | float | complex | np.number) or _is_list_of_numbers(x) for x in value
+        (isinstance(x, int | float | complex | np.number) and not isinstance(x, enum.Enum))
+        or _is_list_of_numbers(x)
+        for x in value
     )
 
 
@@ -172,7 +242,7 @@ def jit(fn: Callable[..., Any], debug: bool = False) -> Jitted:
     """Compile `fn` for the shapes and dtypes it is called with. On expressions it is just `fn`.
 
     Arguments may be nested tuples, lists and dicts of arrays; a list of numbers is an array.
-    `debug` is as for `function`.
+    Each call sees the present values of what `fn` reads from outside. `debug` is as for `function`.
     """
     return Jitted(fn, debug)
 
@@ -184,7 +254,7 @@ def value_and_grad(
 
     It suits `scipy.optimize.minimize(..., jac=True)`. `debug` is as for `function`.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
 
     @functools.wraps(fn, updated=())
     def both(*args: Any, **kwargs: Any) -> tuple[Expr, Any]:

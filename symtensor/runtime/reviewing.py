@@ -13,6 +13,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
 from symtensor.expr.size import Symbol
 from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.pairing import Pairing
 
 if TYPE_CHECKING:
     from symtensor.review.files import Destination
@@ -70,6 +71,7 @@ class Reviewable:
             structure=graph.structure,
             sizes=graph.sizes,
             requirements=program.requirements,
+            paired=Pairing(graph.inputs, graph.roots).groups,
             module=program.module,
         )
 

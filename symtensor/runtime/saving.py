@@ -12,6 +12,7 @@ import numpy as np
 
 from symtensor.expr.conversion import to_array
 from symtensor.expr.leaves import Shared
+from symtensor.expr.state import assign, read
 from symtensor.review.files import replacing
 
 #: The newest format that this release reads, and the one that it writes.
@@ -27,7 +28,8 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     goes by its key; elsewhere by its name, or by its position if it has none. The file appears
     whole or not at all, and holds no pickles.
     """
-    arrays = {key: np.asarray(x.array) for key, x in _by_key(state).items()}
+    variables = _by_key(state)
+    arrays = dict(zip(variables, map(np.asarray, read(list(variables.values()))), strict=True))
     if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
         raise FileNotFoundError(f"cannot save to {os.fspath(path)!r}: its folder does not exist")
     with replacing(path) as file:
@@ -60,8 +62,9 @@ def load(path: str | os.PathLike[str], state: Any = None) -> dict[str, np.ndarra
         if x in values and values[x].tobytes() != value.tobytes():
             raise ValueError(f"{where} has different values for the one variable {x.name!r}")
         values[x] = value
-    for x, value in values.items():
-        x.array = value
+    assign(values, values.values())
+    for x in values:
+        x.labels = ()
     return arrays
 
 

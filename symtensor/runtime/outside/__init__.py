@@ -1,0 +1,1 @@
+"""What a Python function reads from outside, and whether that has changed since it was traced."""
