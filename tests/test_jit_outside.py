@@ -410,3 +410,13 @@ def test_torch_function_sees_present_values_and_refuses_a_stale_backward_pass(co
     data += 1
     with pytest.raises(RuntimeError, match="changed since its forward pass"):
         y.backward()
+
+
+def test_repeated_calls_in_every_layout(traces):
+    f, base = st.jit(lambda x: x * np.arange(2.0)), np.arange(8.0).reshape(2, 4)
+    frozen = base[:, :2].copy()
+    frozen.flags.writeable = False
+    for x in (frozen.copy(), frozen, base[:, ::2], frozen.T, frozen.astype(">f8")):
+        for _ in range(2):
+            assert_equal(f(x), x * np.arange(2.0))
+    assert len(traces) == 2

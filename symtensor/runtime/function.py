@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -72,6 +73,17 @@ class Function(Reviewable):
             results = list(self._run(*arrays, *self._shared_values()))
         else:
             results = list(self._run(*arrays))
+        for i in self._scalars:
+            results[i] = results[i][()]
+        return self._pack(results)
+
+    def _caller_for(self, args: Sequence[Any]) -> Callable[..., Any]:
+        """The cheapest way to call this on arguments of the same types and shapes, in C order."""
+        is_clean = all(map(operator.is_, self._signature.arrays(args, {}), args))
+        return self._unchecked if is_clean and not (self._shared or self._updated) else self
+
+    def _unchecked(self, *arrays: np.ndarray) -> Any:
+        results = list(self._run(*arrays))
         for i in self._scalars:
             results[i] = results[i][()]
         return self._pack(results)

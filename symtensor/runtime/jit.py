@@ -91,20 +91,22 @@ class Jitted:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key = None if kwargs else _simple_key(args)
+        key, is_contiguous = (None, False) if kwargs else _simple_key(args)
         trace = self._traces.get(key)
         if trace is not None and trace.is_current() and (trace.fits is None or trace.fits(args)):
             self._latest = trace
-            return trace.function(*args, *trace.extra)
+            return (trace.call if is_contiguous else trace.function)(*args, *trace.extra)
         leaves, structure = tree.flatten((args, kwargs))
         if any(isinstance(leaf, Expr | Size) for leaf in leaves):
             return self._fn(*args, **kwargs)
         trace, data = self._prepare(args, kwargs, key, leaves, structure)
+        if key is not None and self._traces.get(key) is trace:
+            trace.call = trace.function._caller_for([*args, *trace.extra])
         return trace.function(*data, *trace.extra)
 
     def _prepared(self, *args: Any) -> tuple[Trace, list[Any]]:
         """The trace for a call on arrays, and the arguments that are data to it."""
-        return self._prepare(args, {}, _simple_key(args), *tree.flatten((args, {})))
+        return self._prepare(args, {}, _simple_key(args)[0], *tree.flatten((args, {})))
 
     def _prepare(
         self, args: Any, kwargs: Any, key: Any, leaves: list[Any], structure: tree.Structure
@@ -169,18 +171,20 @@ def _found_by_name(fn: Callable[..., Any]) -> Any:
     return found
 
 
-def _simple_key(args: Sequence[Any]) -> Any:
-    """The key of a call on arrays and numbers alone, or None for any other."""
+def _simple_key(args: Sequence[Any]) -> tuple[Any, bool]:
+    """The key of a call on arrays and numbers alone, or None, and whether it is all in C order."""
     key: list[Any] = []
+    is_contiguous = True
     for arg in args:
         kind = type(arg)
         if kind is np.ndarray:
             key.append((arg.shape, arg.dtype))
+            is_contiguous = is_contiguous and arg.flags.carray
         elif kind is float or kind is np.float64 or (kind is int and arg in _INT64):
             key.append(kind)
         else:
-            return None
-    return tuple(key)
+            return None, False
+    return tuple(key), is_contiguous
 
 
 def _is_data(leaf: Any) -> bool:

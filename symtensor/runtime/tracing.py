@@ -66,6 +66,8 @@ class Trace:
         self.fits = integer_test(self.form.inputs, self.form.roots)
         self.pairing = Pairing(self.form.inputs, self.form.roots)
         self.function, self.extra = programs.find(self.form)
+        #: `function` for arrays in C order, without the checks that this trace's key has settled.
+        self.call: Callable[..., Any] = self.function
 
     def _watch(self, fn: Callable[..., Any]) -> Snapshot | None:
         try:
