@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Sequence
 
-from symtensor.expr.dtypes import accumulating_dtype
-from symtensor.expr.elementwise import is_call
+from symtensor.expr.dtypes import BOOL, DType, accumulating_dtype
+from symtensor.expr.elementwise import Where, is_call
 from symtensor.expr.graph import downstream, region
 from symtensor.expr.leaves import parameter
 from symtensor.expr.markers import Label
@@ -18,30 +16,28 @@ from symtensor.expr.rewrite import inherit
 from symtensor.expr.shapes import zeros_of
 from symtensor.loop.loop import Carry, Loop
 
-#: Bounds the search through additions, which may share their operands.
-_MOST_TERMS = 1000
-
 
 def with_wide_sums(loop: Loop) -> Sequence[Expr]:
     """The results of `loop`, whose running sums of single precision do not drift."""
     carries, narrowed, starts = list(loop.carries), {}, {}
+    wide_terms = _wide_terms(loop)
     for i, carry in enumerate(loop.carries):
         param, init, _ = carry
         wide = accumulating_dtype(param.dtype)
-        if wide == param.dtype or not (terms := _added(carry, loop)):
+        if wide == param.dtype or not (path := _summing_path(carry, loop)):
             continue
         # An outer loop can then see that this one only adds to what it was given.
-        if init.scope and not is_zero(init) and _is_private(i, loop):
+        if init.scope and not is_zero(init) and _only_adds(path, param) and _is_private(i, loop):
             starts[i], init = init, zeros_of(init)
-        widened = [x.inputs[0] for x in terms if _is_narrowing(x)]
-        if not widened and not is_long_sum(loop.length):
+        has_wide_terms = any(y in wide_terms for x in path for y in x.inputs)
+        if not has_wide_terms and not is_long_sum(loop.length):
             carries[i] = carry._replace(init=init)
             continue
-        if narrow := [x for x in terms if not _is_narrowing(x)]:
-            widened.append(cast(functools.reduce(operator.add, narrow), wide))
-        total = parameter(loop.body.binder, wide, param.shape)
+        narrowed[param] = total = parameter(loop.body.binder, wide, param.shape)
         inherit(total, param)
-        carries[i], narrowed[param] = Carry(total, cast(init, wide), sum(widened, total)), total
+        carries[i] = Carry(
+            total, cast(init, wide), _widened(path, {**wide_terms, param: total}, wide)
+        )
     if not narrowed and not starts:
         return loop.results
     replacing = {param: cast(total, param.dtype) for param, total in narrowed.items()}
@@ -50,20 +46,47 @@ def with_wide_sums(loop: Loop) -> Sequence[Expr]:
     return [starts[i] + x if i in starts else x for i, x in enumerate(results)]
 
 
-def _added(carry: Carry, loop: Loop) -> list[Expr]:
-    """What a step adds to a carry, if it does just that and the terms do not depend on it."""
-    terms: list[Expr] = []
-    pending = [carry.next]
-    while pending:
-        x = pending.pop()
-        is_sum = is_call(x, "add") or isinstance(x.op, Label)
-        if is_sum and loop.body.holds(x) and len(terms) < _MOST_TERMS:
-            pending += reversed(x.inputs)
-        else:
-            terms.append(x)
-    others = [x for x in terms if x is not carry.param]
-    is_running = len(others) == len(terms) - 1
-    return others if is_running and carry.param not in set(region(others, loop.body.binder)) else []
+def _summing_path(carry: Carry, loop: Loop) -> list[Expr]:
+    """The nodes from a carry to its next value, if they only add to it and select from it."""
+    nodes = region([carry.next], loop.body.binder)
+    reached = downstream(nodes, [carry.param])
+    path = [x for x in nodes if x in reached and x is not carry.param and isinstance(x, Expr)]
+    is_sum = all(_is_addition(x) or isinstance(x.op, Where) for x in path)
+    return path if is_sum and any(is_call(x, "add") for x in path) else []
+
+
+def _only_adds(path: list[Expr], param: Expr) -> bool:
+    """Whether the carry reaches its next value once, whatever the data."""
+    inner = {param, *path}
+    is_chain = all(sum(y in inner for y in x.inputs) == 1 for x in path)
+    return is_chain and not any(isinstance(x.op, Where) for x in path)
+
+
+def _wide_terms(loop: Loop) -> dict[Expr, Expr]:
+    """The step's sums that were narrowed only at their end, as they are without that.
+
+    The gradient of a gather is one. It can be added in place only if nothing lies in between.
+    """
+    found: dict[Expr, Expr] = {}
+    for x in (node for node in loop.body.nodes if isinstance(node, Expr)):
+        if _is_narrowing(x):
+            found[x] = x.inputs[0]
+        elif _is_addition(x) and any(y in found for y in x.inputs):
+            _widened([x], found, accumulating_dtype(x.dtype))
+    return found
+
+
+def _widened(nodes: list[Expr], done: dict[Expr, Expr], dtype: DType) -> Expr:
+    """The last of `nodes`, computed in `dtype`. Each is added to `done`."""
+    for x in nodes:
+        operands = (done.get(y, y) for y in x.inputs)
+        done[x] = x.op(*(y if y.dtype == BOOL else cast(y, dtype) for y in operands))
+        inherit(done[x], x)
+    return done[nodes[-1]]
+
+
+def _is_addition(x: Expr) -> bool:
+    return is_call(x, "add") or isinstance(x.op, Label)
 
 
 def _is_private(position: int, loop: Loop) -> bool:

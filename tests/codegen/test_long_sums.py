@@ -16,6 +16,11 @@ def carried(c, xs, **options):
     return st.scan(lambda c, x: (c, c * x), c, xs, **options)[1].sum()
 
 
+def selected(c, xs):
+    last, terms = st.scan(lambda c, x: (st.where(x < 1, c, x), c * x), c, xs)
+    return terms.sum() + 0 * last
+
+
 def nested(c, xs):
     rows = xs.reshape(-1, 4)
     return st.scan(lambda c, row: st.scan(lambda c, x: (c, c * x), c, row), c, rows)[1].sum()
@@ -55,6 +60,7 @@ MODELS = {
     "checkpointed": (lambda c, xs: scanned(c, xs, checkpoint=4), ()),
     "carried": (carried, (3,)),
     "carried and checkpointed": (lambda c, xs: carried(c, xs, checkpoint=4), ()),
+    "selected": (selected, ()),
     "nested": (nested, ()),
     "while": (repeated, ()),
     "costly": (lambda c, xs: st.scan(lambda h, x: (h * 0 + x / (1 - c), h), ZERO, xs)[1].sum(), ()),
@@ -98,6 +104,18 @@ def test_long_loops_of_the_reference(name):
 @pytest.mark.parametrize("name", ["gathered", "product", "filter", "complex broadcast"])
 def test_long_arrays_of_the_reference(name):
     check_long_gradient("numpy", name, 1_000_000)
+
+
+def test_gathers_in_a_step_add_to_the_total_in_place():
+    def step(h, i):
+        h = st.tanh(h.sum() + table[i].sum(0)) + table[i - 1].sum(0) + table[i[0]]
+        return h, h
+
+    table, ids = st.matrix("table", 999, 8, "float32"), st.matrix("ids", "T", "k", "int64")
+    total = st.scan(step, st.zeros(8, "float32"), ids)[1].sum()
+    source = st.emit([table, ids], st.grad(total, table))
+    # The total is cleared before the backward loop, and narrowed after it.
+    assert source.count(f"in range(0, {999 * 8},") == 2
 
 
 @pytest.mark.parametrize("length", [0, 5, 8192, 8193])

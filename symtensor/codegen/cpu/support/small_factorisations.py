@@ -102,29 +102,24 @@ def cholesky_factor(code: Code, a: Matrix, n: Int) -> Any:
     """Factor the lower triangle, whose rows are contiguous, and return whether that failed."""
     builder, failed = code.builder, [cgutils.false_bit]
     root = builder.module.declare_intrinsic("llvm.sqrt", [code.element])
-    finished = Matrix(code.stack(MAX_ORDER), code.integer(1), code.integer(0))
-    # Terms are summed apart and scaled by an inverse, as in OpenBLAS, so the same matrices fail.
-    sums = Matrix(code.stack(MAX_ORDER**2), n, code.integer(1))
-    for row in code.loop(0, n):
-        for column in code.loop(0, row + 1):
-            builder.store(code.element(0), sums.at(row, column))
-
-    def rest(row: Int, column: Int) -> Any:
-        return builder.fadd(builder.load(a.at(row, column)), builder.load(sums.at(row, column)))
-
     for step in code.carrying_loop(0, n, 1, failed):
-        square, following = rest(step, step), step + 1
+
+        def rest(row: Int, step: Int = step) -> Any:
+            # Terms are summed apart and scaled by an inverse, as in OpenBLAS, so that the same
+            # matrices fail.
+            total = [code.element(0)]
+            for k in code.carrying_loop(0, step, 1, total):
+                term = builder.fmul(builder.load(a.at(row, k)), builder.load(a.at(step, k)))
+                total[0] = builder.fadd(total[0], term)
+            return builder.fsub(builder.load(a.at(row, step)), total[0])
+
+        square = rest(step)
         failed[0] = builder.or_(failed[0], builder.fcmp_ordered("<=", square, code.element(0)))
         diagonal = builder.call(root, [square])
         builder.store(diagonal, a.at(step, step))
         inverse = builder.fdiv(code.element(1), diagonal)
-        for row in code.loop(following, n):
-            entry = builder.fmul(rest(row, step), inverse)
-            builder.store(entry, a.at(row, step))
-            builder.store(entry, finished.at(row, 0))
-        for row in code.loop(following, n):
-            runs = sums.at(row, following), finished.at(following, 0)
-            _subtract_multiple(code, *runs, builder.load(a.at(row, step)), row - step)
+        for row in code.loop(step + 1, n):
+            builder.store(builder.fmul(rest(row), inverse), a.at(row, step))
     return failed[0]
 
 
