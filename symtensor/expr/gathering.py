@@ -38,6 +38,9 @@ def may_repeat(indices: Sequence[Expr]) -> bool:
 class Gather(Op):
     """`x[i, j, ...]`, for int64 indices of one shape on the leading axes."""
 
+    #: Whether only a few of the indices can point at one place, which keeps gradients' sums short.
+    seldom_repeats: bool = False
+
     def infer(self, *inputs: Expr) -> Type:
         x, *indices = inputs
         return Type(x.dtype, indices[0].shape + x.shape[len(indices) :])
@@ -47,8 +50,8 @@ class Gather(Op):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         x, *indices = node.inputs
-        # All of the indices may point at one place.
-        dtype = accumulating_dtype(x.dtype) if is_long_sum(indices[0].size) else x.dtype
+        is_long = not self.seldom_repeats and is_long_sum(indices[0].size)
+        dtype = accumulating_dtype(x.dtype) if is_long else x.dtype
         total = Scatter(accumulate=True)(filled(0, dtype, x.shape), cast(delta, dtype), *indices)
         sweep.push_gradient_to(x, cast(total, x.dtype))
 

@@ -16,7 +16,7 @@ from symtensor.expr.maths import maximum, minimum
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import Reduce, accumulator, identity, inexact
+from symtensor.expr.reductions import Reduce, accumulator, identity, inexact, is_long_sum
 from symtensor.expr.shapes import reshaped, spread, transposed
 from symtensor.expr.size import Dim, count, floor_divide
 from symtensor.expr.size import maximum as larger
@@ -102,13 +102,15 @@ def _first_positions(windows: Expr, peaks: Expr, pool: _Pool) -> Expr:
     return cast(pool.reduced("min", candidates), INT64)
 
 
-def _elements_at(x: Expr, positions: Expr, pool: _Pool) -> Expr:
+def _elements_at(x: Expr, positions: Expr, pool: _Pool, taps: Dim) -> Expr:
     """For each line of `x` through the pooled axes, the elements at some flat positions."""
     axes = pool.geometry.sliding(pool.first).axes
     shape = (*x.shape[: axes.start], count(pool.geometry.extents), *x.shape[axes.stop :])
     others = (axis for axis in range(x.ndim) if axis not in axes)
     lines = [spread(Iota(x.shape[axis])(), positions.shape, [axis]) for axis in others]
-    return Gather()(reshaped(x, shape), *lines[: axes.start], positions, *lines[axes.start :])
+    # An element lies in at most as many windows as one of them has taps.
+    gather = Gather(seldom_repeats=not is_long_sum(taps))
+    return gather(reshaped(x, shape), *lines[: axes.start], positions, *lines[axes.start :])
 
 
 def max_pool(
@@ -137,7 +139,7 @@ def max_pool(
     windows = geometry.windows(stop_gradient(x), pool.first, identity("max", x.dtype))
     peaks = pool.reduced("max", windows)
     positions, size = _first_positions(windows, peaks, pool), count(geometry.extents)
-    winners = _elements_at(x, minimum(positions, size - 1), pool)
+    winners = _elements_at(x, minimum(positions, size - 1), pool, count(windows.shape[x.ndim :]))
     if max(geometry.dilations) > 1:  # all taps of a window may then fall in the padding
         winners = where(positions < size, winners, 0)
         positions = where(positions < size, positions, -1)
