@@ -35,6 +35,8 @@ def is_exactly_singular(
     function = declare(builder.module, name, ir.IntType(1), pointer, _WORD)
     if function.is_declaration:
         function.linkage = "internal"
+        # The loop around a call can then keep its values in registers.
+        function.calling_convention = "coldcc"
         # Optimising it would add to the compile time of every kernel that solves.
         for attribute in ("noinline", "optnone", "cold"):
             function.attributes.add(attribute)
