@@ -81,7 +81,7 @@ class _Release(Rewriter):
         return super().expr(node)
 
     def reaches_into(self, node: Compound) -> bool:
-        return self.token in node.free
+        return any(x is self.token for x in node.free)
 
 
 def released(body: Body, roots: Sequence[Expr] | None = None) -> list[Expr]:
