@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.gradients import vjp
+from symtensor.backprop.sources import sources_in
 from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr, tensor
 from symtensor.expr.node import Expr, describe
@@ -70,7 +71,11 @@ def _loss_by_shift(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The terms of the weighted sum of `y`, as a function of an array that is added to `x`."""
     shift = tensor("shift", np.shape(x.eval(values)), x.dtype)
-    shifted = Patch({x: x + shift}).apply(y)
+    (source,) = sources_in([y], [x])
+    whole = source.array
+    # The gradient of a pick puts its elements back in their places.
+    placed = vjp(x, whole, shift) if source.picks else shift
+    shifted = Patch({whole: whole + placed}).apply(y)
     return lambda array: np.real(np.conj(weights) * shifted.eval({**values, shift: array}))
 
 

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.detour import Detour
+from symtensor.backprop.linear_parts import apply_rule
+from symtensor.backprop.masks import Gradient
+from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr import tree
 from symtensor.expr.arranging import concatenate, ravel
 from symtensor.expr.dtypes import is_inexact
-from symtensor.expr.elementwise import is_call
-from symtensor.expr.graph import Compound, downstream, toposort
+from symtensor.expr.graph import Compound, toposort
 from symtensor.expr.leaves import Constant, Variable, as_expr
 from symtensor.expr.markers import Marker, resize, stop_gradient
-from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.op import Batch, Sweep
 from symtensor.expr.origin import located
@@ -211,32 +212,29 @@ class CustomGradient(Marker):
         return op(batch.all_batched()[0], *batch.inputs[1:])
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        assert isinstance(sweep, Backpropagation)
         value, *others = node.inputs
-        sweep.push_gradient_to(value, delta)
-        gradients = self._pull([delta, node, *others], 0, sweep.masked)
+        incoming = Gradient(delta, sweep.mask)
+        sweep.push(value, incoming)
+        gradients = apply_rule(lambda delta: self._pull([delta, node, *others], 0), incoming)
         for x, gradient in zip(others, gradients, strict=False):
-            sweep.push_gradient_to(x, gradient)
+            sweep.push(x, gradient)
 
-    def _pull(self, arguments: list[Expr], depth: int, masked: bool) -> list[Expr]:
+    def _pull(self, arguments: list[Expr], depth: int) -> list[Expr]:
         if depth == len(self.mapped):
-            return _Instance(self, arguments, masked).run(self.rule.gradients)
+            return _Instance(self, arguments).run(self.rule.gradients)
         flags = self.mapped[depth]
         axes = [0 if flag else None for flag in (True, True, *flags)]
-        rows = vmap(lambda row: self._pull(row, depth + 1, masked), [axes])(arguments)
+        rows = vmap(lambda row: self._pull(row, depth + 1), [axes])(arguments)
         return [x if flag else x.sum(0) for x, flag in zip(rows, flags, strict=False)]
 
 
 class _Instance(Rewriter):
-    """A rule's graph on a node's operands. After a `where`, the zeros of delta absorb NaN."""
+    """A rule's graph on a node's operands."""
 
-    def __init__(self, op: CustomGradient, arguments: list[Expr], masked: bool) -> None:
-        rule = op.rule
-        super().__init__(dict(zip(rule.params, arguments, strict=True)))
-        self.dims = dict(zip(rule.symbols, op.dims, strict=True))
-        self.absorbing: set[Node] = set()
-        if masked:
-            nodes = toposort(rule.gradients, lambda node: node not in self.replacements)
-            self.absorbing = downstream(nodes, rule.params[:1])
+    def __init__(self, op: CustomGradient, arguments: list[Expr]) -> None:
+        super().__init__(dict(zip(op.rule.params, arguments, strict=True)))
+        self.dims = dict(zip(op.rule.symbols, op.dims, strict=True))
 
     def size(self, dim: Dim) -> Dim:
         def value_of(leaf: Symbol | Computed) -> Dim:
@@ -248,9 +246,4 @@ class _Instance(Rewriter):
         return True
 
     def expr(self, node: Expr) -> Expr:
-        if node in self.absorbing and is_call(node, "multiply"):
-            return absorbing_multiply(*map(self.operand, node.inputs))
-        if is_call(node, "divide") and node.inputs[0] in self.absorbing:
-            top, bottom = map(self.operand, node.inputs)
-            return absorbing_multiply(top, 1 / bottom)
         return self.copy(node) if node.deps or node.op.size_fields else node

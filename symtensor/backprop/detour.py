@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symtensor.backprop.sweep import Backpropagation, Gradient
+from symtensor.backprop.masks import Gradient
+from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import constant
 from symtensor.expr.node import Expr, Node
@@ -31,7 +32,7 @@ class Detour:
         """Sweep back from `results` to the older nodes, and hand their gradients to `bp`."""
         seeds = [(y, delta) for y, delta in zip(results, deltas, strict=True) if delta is not None]
         sources = list(filter(bp.wants, self.older(results)))
-        inner = Backpropagation(seeds, sources, self.holds)
+        inner = bp.nested(seeds, sources, self.holds)
         for x in sources:
             if gradient := inner.gradient(x):
-                bp.push_gradient_to(x, *gradient)
+                bp.push(x, gradient)

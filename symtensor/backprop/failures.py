@@ -1,37 +1,32 @@
-"""What can fail, and is needed only by a body that may not run, is differentiated inside it.
+"""A gradient does not raise for work that only an untaken branch or a loop of no steps needs.
 
-Its backward rule would otherwise run regardless, and raise where the value does not.
+The backward rules of such work use its values, and would make it run. So what they compute is
+marked as needed only if the work is, and `defer_failures` later sees to it.
 """
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
-from symtensor.backprop.detour import Detour
-from symtensor.backprop.sweep import Backpropagation, Gradient, unconditional_nodes
-from symtensor.expr.graph import Compound
-from symtensor.expr.node import Expr, Node
-from symtensor.loop.confine import risky_for, used_by_every_run, with_deferred
-from symtensor.loop.loop import Loop
+from symtensor.backprop.masks import Gradient, Mask
+from symtensor.expr.markers import NeededIf
+from symtensor.expr.node import Expr
 
 
-def reversed_with_failures_inside(
-    node: Compound, deltas: Sequence[Gradient | None], bp: Backpropagation
-) -> bool:
-    """Push the gradients of `node` through a copy that holds such work, if there is any."""
-    sure = unconditional_nodes(bp)
-    risky = set() if sure is None else _risky(node, sure)
-    if not any(bp.wants(x) for x in node.free if x in risky):
-        return False
-    detour = Detour()
-    detour.push(bp, with_deferred(node, risky), deltas)
-    bp.bypassed.update(x for x in risky if isinstance(x, Expr))
-    return True
+def guarded(gradient: Gradient, guard: Expr) -> Gradient:
+    """`gradient`, of which nothing can fail unless `guard` holds."""
+    passed, shape = Mask.of(guard), gradient.value.shape
+    mask = gradient.mask.split(passed.conditions.__contains__)[1]
+    if mask:
+        mask = Mask.of(NeededIf()(mask.array(shape, mask.axes), guard), mask.axes)
+    return Gradient(NeededIf()(gradient.value, guard), passed & mask)
 
 
-def _risky(node: Compound, sure: set[Node]) -> set[Node]:
-    """What to move. A gradient computes it again, which is too dear at each step, or if nested."""
-    always = used_by_every_run(node.body) if isinstance(node, Loop) else set(node.free)
-    risky = risky_for(node, (x for x in node.free if x in always), sure)
-    is_nested = any(isinstance(x, Compound) for x in risky)
-    return set() if is_nested or not always >= risky.intersection(node.free) else risky
+def any_reaches(gradients: Sequence[Gradient]) -> Expr | None:
+    """Whether any element of `gradients` reaches the result, or None if one always does."""
+    if not all(gradient.mask for gradient in gradients):
+        return None
+    tests = (mask.array(value.shape, mask.axes).any() for value, mask in gradients)
+    return functools.reduce(operator.or_, tests)

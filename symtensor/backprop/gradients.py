@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 # Importing these registers the rules of loops, branches and logs.
 import symtensor.backprop.rules
 import symtensor.backprop.stabilising  # noqa: F401
-from symtensor.backprop.sweep import Backpropagation, Gradient, require_differentiable, seed_for
+from symtensor.backprop.masks import Gradient
+from symtensor.backprop.sources import Source, require_differentiable, sources_in
+from symtensor.backprop.sweep import Backpropagation, seed_for
 from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
@@ -31,19 +34,42 @@ def vjp(y: Any, wrt: Any, delta: Any) -> Any:
     deltas = layout.leaves_of(delta)
     if deltas is None:
         raise located(ValueError, f"delta is {tree.flatten(delta)[1]} but y is {layout}")
-    sources, structure = tree.flatten(wrt)
-    for x in sources:
-        require_differentiable(x)
-    pairs = zip(map(differentiated, outputs), deltas, strict=True)
-    bp = Backpropagation([(y, Gradient(seed_for(y, seed))) for y, seed in pairs], sources)
-    return structure.fill([bp[x] for x in sources])
+    outputs = list(map(differentiated, outputs))
+    leaves, structure = tree.flatten(wrt)
+    seeds = [Gradient(seed_for(y, seed)) for y, seed in zip(outputs, deltas, strict=True)]
+    return structure.fill(pull_back(outputs, sources_in(outputs, leaves), seeds))
+
+
+def pull_back(
+    outputs: Sequence[Expr],
+    sources: Sequence[Source],
+    deltas: Sequence[Gradient],
+    keeps_masks: bool = True,
+) -> list[Expr]:
+    """The gradient for each of `sources`, given those of the `outputs`."""
+    seeds = list(zip(outputs, deltas, strict=True))
+    bp = Backpropagation(seeds, [x.array for x in sources], keeps_masks=keeps_masks)
+    return list(map(bp.derivative, sources))
 
 
 def grad(y: Any, wrt: Any) -> Any:
     """The gradient of a Scalar, in the structure of `wrt`: an expression or a container of them.
 
-    It is zero where `y` does not depend on `wrt`, and can itself be differentiated.
+    Elements picked from an array, such as `theta[0]`, get their part of its gradient. It is zero
+    where `y` does not depend on `wrt`, and can itself be differentiated.
     """
+    return vjp(real_scalar(y), wrt, None)
+
+
+def gradients_for_own(y: Expr, nodes: Sequence[Expr]) -> list[Expr]:
+    """The gradients for exactly these nodes, which are zero for one that `y` was not built from."""
+    for x in nodes:
+        require_differentiable(x)
+    return pull_back([y], list(map(Source, nodes)), [Gradient(seed_for(y, None))])
+
+
+def real_scalar(y: Any) -> Expr:
+    """`y` as an expression that has a gradient."""
     y = differentiated(y)
     if y.shape:
         raise located(
@@ -52,7 +78,7 @@ def grad(y: Any, wrt: Any) -> Any:
         )
     if y.dtype.kind == "c":
         raise located(TypeError, f"grad needs a real Scalar, not {describe(y)}")
-    return vjp(y, wrt, None)
+    return y
 
 
 class NotAScalarError(TypeError, ValueError):

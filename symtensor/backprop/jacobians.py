@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symtensor.backprop.gradients import differentiated, grad, vjp
-from symtensor.backprop.sweep import active_nodes, require_differentiable, seed_for
+from symtensor.backprop.gradients import differentiated, grad, pull_back
+from symtensor.backprop.masks import Gradient, Mask
+from symtensor.backprop.sources import Source, require_differentiable, sources_in
+from symtensor.backprop.sweep import active_nodes, seed_for
 from symtensor.expr import tree
 from symtensor.expr.arranging import eye
 from symtensor.expr.dtypes import is_inexact
@@ -19,7 +21,7 @@ from symtensor.expr.size import Dim, estimate
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.mapping import vmap
 
-Linear = Callable[[list[Expr]], list[Expr]]
+Linear = Callable[[list[Gradient]], list[Expr]]
 
 #: How many elements of a loop's state fill a SIMD register, and how many fill all that it may use.
 _FILLS_LANES, _FILLS_REGISTERS = 8, 64
@@ -31,19 +33,14 @@ def jvp(y: Any, wrt: Any, tangent: Any) -> Any:
     This is the rate at which `y` changes as `wrt` moves along `tangent`. Results that hold
     integers get zeros.
     """
-    sources, structure = _sources(wrt)
+    leaves, structure = tree.flatten(wrt)
+    outputs, layout = tree.flatten(tree.map_leaves(differentiated, y))
+    sources = sources_in(outputs, leaves)
     given = structure.leaves_of(tangent)
     if given is None:
         raise located(ValueError, f"tangent is {tree.flatten(tangent)[1]} but wrt is {structure}")
-    outputs, layout = tree.flatten(tree.map_leaves(differentiated, y))
-    return layout.fill(_push_forward(outputs, sources, list(map(_tangent_of, sources, given))))
-
-
-def _sources(wrt: Any) -> tuple[list[Expr], tree.Structure]:
-    sources, structure = tree.flatten(wrt)
-    for x in sources:
-        require_differentiable(x)
-    return sources, structure
+    tangents = [Gradient(_tangent_of(x, value)) for x, value in zip(leaves, given, strict=True)]
+    return layout.fill(_push_forward(outputs, sources, tangents))
 
 
 def _tangent_of(x: Expr, given: Any) -> Expr:
@@ -54,7 +51,9 @@ def _tangent_of(x: Expr, given: Any) -> Expr:
     return resize(tangent, x.shape, context)
 
 
-def _push_forward(outputs: list[Expr], sources: list[Expr], tangents: list[Expr]) -> list[Expr]:
+def _push_forward(
+    outputs: list[Expr], sources: list[Source], tangents: list[Gradient]
+) -> list[Expr]:
     """A vjp is linear in its delta, so its own vjp is the jvp, whatever that delta is.
 
     Nothing in the result uses the first sweep's values. Its backward loops are dropped, and their
@@ -63,8 +62,9 @@ def _push_forward(outputs: list[Expr], sources: list[Expr], tangents: list[Expr]
     smooth = [y for y in outputs if is_inexact(y.dtype)]
     # The marker hides the zeros from the sweep, which would not push them.
     deltas = {y: stop_gradient(zeros_of(y)) for y in smooth}
-    pulled = vjp(list(deltas), sources, list(deltas.values()))
-    pushed = vjp(pulled, deltas, tangents)
+    pulled = pull_back(list(deltas), sources, list(map(Gradient, deltas.values())), False)
+    found = pull_back(pulled, list(map(Source, deltas.values())), tangents)
+    pushed = dict(zip(deltas, found, strict=True))
     return [pushed[y] if y in pushed else zeros_of(y) for y in outputs]
 
 
@@ -75,11 +75,17 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None) -> Any:
     default is the smaller, where a named size counts as larger than any fixed one. For containers,
     the result is in the structure of `y`, with the structure of `x` at each leaf.
     """
+    leaves, structure = tree.flatten(x)
+    y = tree.map_leaves(differentiated, y)
+    return _jacobian(y, sources_in(tree.flatten(y)[0], leaves), structure, mode)
+
+
+def _jacobian(y: Any, sources: list[Source], structure: tree.Structure, mode: str | None) -> Any:
     if mode not in (None, "forward", "reverse"):
         raise located(ValueError, f'mode is "forward" or "reverse", not {mode!r}')
-    sources, structure = _sources(x)
-    outputs, layout = tree.flatten(tree.map_leaves(differentiated, y))
-    for leaf in (*outputs, *sources):
+    outputs, layout = tree.flatten(y)
+    inputs = [source.wanted for source in sources]
+    for leaf in (*outputs, *inputs):
         if leaf.dtype.kind == "c":
             raise located(
                 TypeError,
@@ -89,20 +95,17 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None) -> Any:
     for leaf in outputs:
         require_differentiable(leaf)
     # Of the two, forward mode keeps less for each step of a loop, so it wins a tie.
-    is_smaller = _rank(sources) <= _rank(outputs) and _rank(outputs) != (False, 1)
+    is_smaller = _rank(inputs) <= _rank(outputs) and _rank(outputs) != (False, 1)
     is_forward = mode == "forward" if mode else is_smaller
     in_turn = _is_faster_in_turn(outputs, sources, is_forward)
     if is_forward:
-        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), sources, in_turn)
+        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), inputs, in_turn)
         blocks = [
-            [
-                _leading_last(column[i], source.ndim)
-                for column, source in zip(columns, sources, strict=True)
-            ]
+            [_leading_last(column[i], x.ndim) for column, x in zip(columns, inputs, strict=True)]
             for i in range(len(outputs))
         ]
     else:
-        blocks = _on_basis(lambda unit: vjp(outputs, sources, unit), outputs, in_turn)
+        blocks = _on_basis(lambda unit: pull_back(outputs, sources, unit), outputs, in_turn)
     return layout.fill(structure.fill(row) for row in blocks)
 
 
@@ -112,8 +115,13 @@ def hessian(y: Any, x: Any, *, mode: str | None = None) -> Any:
     This is the Jacobian, in `mode`, of the gradient. For a container `x`, the result has the
     structure of `x` at each leaf of that structure.
     """
-    is_scalar = not isinstance(y, tuple | list | dict) and not differentiated(y).shape
-    return jacobian(grad(y, x) if is_scalar else jacobian(y, x), x, mode=mode)
+    leaves, structure = tree.flatten(x)
+    y = tree.map_leaves(differentiated, y)
+    # The gradient may no longer hold the nodes that `y` was built from, so they are found once.
+    sources = sources_in(tree.flatten(y)[0], leaves)
+    is_scalar = isinstance(y, Expr) and not y.shape
+    first = grad(y, x) if is_scalar else _jacobian(y, sources, structure, None)
+    return _jacobian(first, sources, structure, mode)
 
 
 def _total_size(leaves: Sequence[Expr]) -> Dim:
@@ -126,21 +134,22 @@ def _rank(leaves: Sequence[Expr]) -> tuple[bool, int]:
     return not isinstance(size, int), estimate(size)
 
 
-def _is_faster_in_turn(outputs: list[Expr], sources: list[Expr], is_forward: bool) -> bool:
+def _is_faster_in_turn(outputs: list[Expr], sources: list[Source], is_forward: bool) -> bool:
     """Whether to take the unit vectors one after another, rather than all at once.
 
     That suits a backward loop whose state fills the SIMD lanes and fits in registers, as the
     states for all of them would not. It also keeps one history at a time.
     """
-    loops = [x for x in active_nodes(toposort(outputs), sources) if isinstance(x, Loop)]
+    active = active_nodes(toposort(outputs), (source.array for source in sources))
+    loops = [x for x in active if isinstance(x, Loop)]
     if is_forward and not any(loop.header.reverse for loop in loops):
         return False
     state = max((estimate(c.param.size) for loop in loops for c in loop.carries), default=0)
-    count = estimate(_total_size(sources if is_forward else outputs))
+    count = estimate(_total_size([x.wanted for x in sources] if is_forward else outputs))
     return _FILLS_LANES <= state <= _FILLS_REGISTERS < state * count
 
 
-def _in_turn(linear: Linear, basis: list[Expr]) -> Sequence[Expr]:
+def _in_turn(linear: Callable[[list[Expr]], list[Expr]], basis: list[Expr]) -> Sequence[Expr]:
     step = Step("directions")
     step.index.name = "direction"
     feeds = [step.feed(units, "unit") for units in basis]
@@ -155,14 +164,19 @@ def _on_basis(linear: Linear, like: list[Expr], in_turn: bool) -> list[list[Expr
     """
     total = _total_size(like)
     if not like or (len(like) == 1 and total == 1):
-        units = [seed_for(x, 1) for x in like]
+        units = [Gradient(seed_for(x, 1)) for x in like]
         return [[reshaped(y, x.shape + y.shape) for y in linear(units)] for x in like]
     starts = [_total_size(like[:i]) for i in range(len(like))]
     basis = [
         reshaped(eye(total, x.size, -start, x.dtype), (total, *x.shape))  # type: ignore[arg-type]
         for x, start in zip(like, starts, strict=True)
     ]
-    stacked = _in_turn(linear, basis) if in_turn else vmap(linear)(basis)
+
+    def on_units(unit: list[Expr]) -> list[Expr]:
+        # The other elements take no part, so their NaNs must not reach this row or column.
+        return linear([Gradient(x, Mask.of(x != 0, is_applied=True)) for x in unit])
+
+    stacked = _in_turn(on_units, basis) if in_turn else vmap(on_units)(basis)
     return [
         [reshaped(slice_axis(y, 0, start, x.size), x.shape + y.shape[1:]) for y in stacked]
         for x, start in zip(like, starts, strict=True)

@@ -35,6 +35,11 @@ def registered_rules() -> dict[str, Rule]:
     return _registered
 
 
+def is_built_in(rule: Rule) -> bool:
+    """Whether `rule` is symtensor's own."""
+    return (getattr(rule, "__module__", None) or "").startswith("symtensor.")
+
+
 def _subclasses(kind: type[Op]) -> Iterator[type[Op]]:
     for subclass in kind.__subclasses__():
         yield subclass
@@ -75,9 +80,8 @@ def show_registry() -> str:
     lines = []
     for name in _names():
         rule = _registered.get(name, own_rule)
-        module = getattr(rule, "__module__", None) or ""
-        built_in = module.startswith("symtensor.")
-        lines.append(f"{name:20} {'built in' if built_in else getattr(rule, '__name__', rule)}")
+        source = "built in" if is_built_in(rule) else getattr(rule, "__name__", rule)
+        lines.append(f"{name:20} {source}")
     text = "\n".join(lines)
     print(text)
     return text

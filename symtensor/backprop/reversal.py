@@ -6,90 +6,72 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
 from symtensor.backprop.detour import Detour
-from symtensor.backprop.failures import reversed_with_failures_inside
-from symtensor.backprop.idle_steps import NEVER, Idleness, StepSweep, Unread, idle_steps
+from symtensor.backprop.masks import Gradient, total
 from symtensor.backprop.saving import saved_values
 from symtensor.backprop.sweep import (
     Backpropagation,
-    Gradient,
     active_nodes,
-    adjoint_labels,
     carries_gradient,
     reverse_compound,
 )
 from symtensor.expr.graph import toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
-from symtensor.expr.shapes import Reshape, Slice, Transpose, zeros_of
+from symtensor.expr.shapes import Reshape, Slice, Transpose
 from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.checkpointing import in_chunks
-from symtensor.loop.loop import Carry, Feed, Loop, Step
+from symtensor.loop.loop import Feed, Loop, Step
 
 
 @reverse_compound.register(Loop)
 def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
     """Differentiate the body once, then put saved values in place of its parameters."""
-    if reversed_with_failures_inside(loop, deltas, bp):
-        return
     detour = Detour()
     if (chunked := in_chunks(loop)) is not None:
         detour.push(bp, chunked, deltas)
         return
-    count = len(loop.carries)
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name
+    parts = BackwardStep(loop, step)
     outer = [x for x in loop.free if bp.wants(x)]
     fed = [feed for feed in loop.feeds if bp.wants(feed.sequence)]
     sources = [*outer, *(feed.param for feed in fed)]
     live = _carries_with_gradients(loop, deltas, sources, bp)
     sources += [loop.carries[i].param for i in live]
 
-    adjoints = {i: _adjoint(step, loop.carries[i].param) for i in live}
-    feeds, seeds = [], []
-    for y, delta in zip(loop.outputs, deltas[count:], strict=True):
-        if delta is not None:
-            feeds.append(step.feed(delta.value, adjoint_labels(y)[0] or "d_y"))
-            seeds.append((y, Gradient(feeds[-1].param, delta.masked)))
-    masked = {i for i in live if (delta := deltas[i]) is not None and delta.masked}
-    kept = {i for i in live if deltas[i] is not None}
-    idleness = Idleness(loop, live, kept, [y for y, _ in seeds], step.index)
-    fixed = {carry.param for carry in loop.carries if not bp.wants(carry.init)}
+    adjoints = [(loop.carries[i], Adjoint(parts, loop.carries[i], deltas[i])) for i in live]
+    outputs = zip(loop.outputs, deltas[len(loop.carries) :], strict=True)
+    seeds = [(y, parts.fed(y, delta)) for y, delta in outputs if delta is not None]
     while True:
-        carried = [(loop.carries[i].next, Gradient(adjoints[i], i in masked)) for i in live]
-        inner = StepSweep(idleness, [*carried, *seeds], sources, fixed)
-        found = {i: inner.gradient(loop.carries[i].param) for i in live}
-        # A carry that no step reads has a gradient of exactly zero before the last.
-        now_masked = {i for i, gradient in found.items() if gradient is None or gradient.masked}
-        if now_masked <= masked:
+        carried = [(carry.next, adjoint.seed) for carry, adjoint in adjoints]
+        inner = bp.nested([*carried, *seeds], sources, loop.body.holds)
+        changes = [adjoint.learn(inner.gradient(carry.param)) for carry, adjoint in adjoints]
+        if not any(changes):
             break
-        masked |= now_masked
 
-    carries, targets = [], []
-    for i in live:
-        start, gradient, like = deltas[i], found[i], loop.carries[i].init
-        new = gradient.value if gradient else zeros_of(like)
-        carries.append(Carry(adjoints[i], start.value if start else zeros_of(like), new))
-        targets.append((like, i in masked))
+    targets: list[tuple[Expr, Finish]] = [
+        (carry.init, adjoint.carried(inner.gradient(carry.param))) for carry, adjoint in adjoints
+    ]
     for x, *repeats in _equal_picks([x for x in outer if inner.gradient(x)], bp):
-        values, masks = zip(*filter(None, map(inner.gradient, [x, *repeats])), strict=True)
-        total = _adjoint(step, x)
-        carries.append(Carry(total, zeros_of(x), total + sum(values[1:], values[0])))
-        targets.append((x, any(masks)))
-    outputs = []
+        gradient = total(list(filter(None, map(inner.gradient, [x, *repeats]))))
+        targets.append((x, parts.summed(x, gradient, bp.needs_mask(x))))
     for param, sequence in fed:
-        if gradient := inner.gradient(param):
-            outputs.append(gradient.value)
-            targets.append((sequence, gradient.masked))
+        if (found := inner.gradient(param)) is not None:
+            targets.append((sequence, parts.stacked(found, bp.needs_mask(sequence))))
 
-    results, saved = _on_saved_values(loop, step, [*(c.next for c in carries), *outputs])
-    carries = [carry._replace(next=new) for carry, new in zip(carries, results, strict=False)]
+    results, saved = _on_saved_values(
+        loop, step, [*(c.next for c in parts.carries), *parts.outputs]
+    )
+    carries = [carry._replace(next=new) for carry, new in zip(parts.carries, results, strict=False)]
     header = replace(
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
     )
-    backward = Loop(header, step.index, carries, [*feeds, *saved], results[len(carries) :])
-    for (x, is_masked), result in zip(targets, with_wide_sums(backward), strict=True):
-        bp.push_gradient_to(x, result, is_masked)
+    backward = Loop(header, step.index, carries, [*parts.feeds, *saved], results[len(carries) :])
+    sums = with_wide_sums(backward)
+    for x, finish in targets:
+        bp.push(x, finish(sums))
 
 
 def _equal_picks(values: list[Expr], bp: Backpropagation) -> list[list[Expr]]:
@@ -111,12 +93,6 @@ def _picks_behind(x: Expr, bp: Backpropagation) -> list[Expr]:
         picks.append(x)
         (x,) = x.inputs
     return picks
-
-
-def _adjoint(step: Step, x: Expr) -> Expr:
-    param = step.like(x)
-    param.name, param.note = adjoint_labels(x)
-    return param
 
 
 def _carries_with_gradients(
@@ -152,10 +128,8 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
     needed = [x for x in used if x in stops and x is not loop.index and isinstance(x, Expr)]
     saved = [x for x in needed if x not in sequences]
     if saved:
-        idle = idle_steps(((x, NEVER) for x in results), set(recomputed).__contains__)
-        recorded = [Unread(idle[x])(x) if any(idle[x]) else x for x in saved]
         # The optimiser merges this loop with the one that computes the value.
-        recording = loop.variant(outputs=[*loop.outputs, *recorded])
+        recording = loop.variant(outputs=[*loop.outputs, *saved])
         sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))
     names = {c.next: f"{c.param.name}_next" for c in loop.carries if c.param.name}
     feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]

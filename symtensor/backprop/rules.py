@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symtensor.backprop.failures import reversed_with_failures_inside
+from symtensor.backprop.masks import Gradient, Mask, exact_or_zeros, mask_array
 from symtensor.backprop.registry import register_gradient
 from symtensor.backprop.reversal import reverse_loop
-from symtensor.backprop.sweep import Backpropagation, Gradient, reverse_compound
+from symtensor.backprop.sweep import Backpropagation, reverse_compound
 from symtensor.expr import size as sizes
 from symtensor.expr.graph import Body
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.rewrite import size_of_scalar
-from symtensor.expr.shapes import filled, reshaped, spread, transposed, zeros_of
+from symtensor.expr.shapes import filled, reshaped, spread, transposed
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, Header, Loop
 from symtensor.loop.scan import scan
@@ -22,25 +22,33 @@ from symtensor.loop.scan import scan
 
 @reverse_compound.register(Cond)
 def _reverse_cond(node: Cond, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
-    if reversed_with_failures_inside(node, deltas, bp):
-        return
     sources = [x for x in node.free if bp.wants(x)]
     sweeps = []
     for body in node.bodies:
         seeds = [
-            (y, Gradient(Pin()(delta.value, body.params[0]), delta.masked))
+            (y, delta._replace(value=Pin()(delta.value, body.params[0])))
             for y, delta in zip(body.results, deltas, strict=True)
             if delta is not None
         ]
-        sweeps.append(Backpropagation(seeds, sources, body.holds))
-    targets = [x for x in sources if any(sweep.gradient(x) for sweep in sweeps)]
-    bodies = [
-        Body(body.params, [g.value if (g := sweep.gradient(x)) else zeros_of(x) for x in targets])
-        for body, sweep in zip(node.bodies, sweeps, strict=True)
-    ]
-    for x, gradient in zip(targets, Cond(node.predicate, *bodies).results, strict=True):
-        # As with `where`, what only the other branch uses gets a zero that must stay one.
-        bp.push_gradient_to(x, gradient, masked=True)
+        sweeps.append(bp.nested(seeds, sources, body.holds))
+    found = {x: pair for x in sources if any(pair := [sweep.gradient(x) for sweep in sweeps])}
+    results = [[exact_or_zeros(pair[side], x) for x, pair in found.items()] for side in (0, 1)]
+    # Where a branch drops some elements itself, only that branch can tell which.
+    inner = {
+        x: tuple(sorted({axis for gradient in pair if gradient for axis in gradient.mask.axes}))
+        for x, pair in found.items()
+        if bp.needs_mask(x) and any(gradient and gradient.mask for gradient in pair)
+    }
+    for side, values in enumerate(results):
+        values += (mask_array(found[x][side], x.shape, axes) for x, axes in inner.items())
+    bodies = (Body(body.params, values) for body, values in zip(node.bodies, results, strict=True))
+    merged = Cond(node.predicate, *bodies).results
+    tests = dict(zip(inner, merged[len(found) :], strict=True))
+    for (x, (if_true, if_false)), value in zip(found.items(), merged, strict=False):
+        mask = Mask.of(tests[x], inner[x]) if x in inner else Mask()
+        if not (if_true and if_false):
+            mask = Mask.of(node.predicate if if_true else ~node.predicate) & mask
+        bp.push(x, Gradient(value, mask.marked(True)))
 
 
 @reverse_compound.register(While)

@@ -16,6 +16,7 @@ from symtensor.expr.routines import StackedOp
 from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.loop import Loop
+from symtensor.loop.needs import risky_nodes, surely_needed
 
 #: A costly value is saved for the backward loop if it has at most this many elements,
 _SMALL = 64
@@ -31,7 +32,10 @@ _SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | G
 
 def saved_values(loop: Loop, results: list[Expr]) -> set[Node]:
     """The nodes of the body that are saved if `results`, of the backward step, need them."""
-    return _worth_saving(loop) - _compared_extremes(loop, results)
+    body = loop.body
+    # Saved, what only an untaken branch needs would be computed at every step, and might fail.
+    risky = risky_nodes(body.nodes, surely_needed(body.results, body.nodes))
+    return _worth_saving(loop) - _compared_extremes(loop, results) - risky
 
 
 def _compared_extremes(loop: Loop, results: list[Expr]) -> set[Node]:

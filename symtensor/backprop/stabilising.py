@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.detour import Detour
+from symtensor.backprop.masks import Gradient
 from symtensor.backprop.registry import own_rule, register_gradient, rule_for
-from symtensor.backprop.sweep import Backpropagation, Gradient
+from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr import maths
 from symtensor.expr.arranging import stack
 from symtensor.expr.elementwise import Elementwise, Where, is_call
@@ -23,7 +24,7 @@ from symtensor.expr.graph import Compound
 from symtensor.expr.leaves import Constant
 from symtensor.expr.markers import Label, Pin, Resize, StopGradient
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep
 from symtensor.expr.reductions import Reduce, logsumexp
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose
@@ -37,11 +38,8 @@ _DEEPEST_SUM = 6
 
 
 @dataclass(frozen=True)
-class LogSigmoid(Op):
+class LogSigmoid(Pointwise):
     """log(sigmoid(x)). The formula it expands to has a kink at 0 in each term, but not in all."""
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         (x,) = values
@@ -49,7 +47,7 @@ class LogSigmoid(Op):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         (x,) = node.inputs
-        sweep.push_gradient_to(x, sweep.times(delta, maths.sigmoid(-x)))
+        sweep.push_gradient_to(x, sweep.times(delta, maths.sigmoid(-x)), only=x != np.inf)
 
     def expand(self, *inputs: Expr) -> Expr:
         (x,) = inputs
@@ -245,7 +243,7 @@ def _through_stable_form(bp: Backpropagation, y: Expr, delta: Expr) -> None:
     if found is None:
         own_rule(bp, y, delta)
     else:
-        detour.push(bp, [found], [Gradient(delta, bp.masked)])
+        detour.push(bp, [found], [Gradient(delta, bp.mask)])
         bp.bypassed |= matcher.opened
 
 

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, singledispatch
-from typing import Any, NamedTuple
+from typing import Any
 
-from symtensor.backprop.registry import rule_for
+from symtensor.backprop import reach
+from symtensor.backprop.failures import any_reaches, guarded
+from symtensor.backprop.masks import Gradient, Mask, total
+from symtensor.backprop.registry import is_built_in, rule_for
+from symtensor.backprop.sources import Source, sources_in
+from symtensor.backprop.zeroing import chained, is_regular, zeroed_by
 from symtensor.expr import tree
-from symtensor.expr.dtypes import is_inexact
+from symtensor.expr.arranging import broadcast_to
+from symtensor.expr.dtypes import BOOL, is_inexact
 from symtensor.expr.echoes import echoed
+from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
 from symtensor.expr.leaves import State, Variable, as_expr
 from symtensor.expr.markers import Checked, StopGradient, labelled, resize
-from symtensor.expr.maths import absorbing_multiply
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.origin import DerivativeOrigin, building_for, located
+from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
 from symtensor.expr.shapes import Reshape, Slice, filled, zeros_of
 from symtensor.expr.size import Requirement
-from symtensor.loop.confine import surely_needed
+from symtensor.loop.needs import Needs
 
-
-class Gradient(NamedTuple):
-    """A derivative, and whether it has passed a `where`, so that its zeros are exact."""
-
-    value: Expr
-    masked: bool = False
+Seeds = Sequence[tuple[Expr, Gradient]]
 
 
 def carries_gradient(node: Node) -> bool:
@@ -60,28 +63,211 @@ class Backpropagation:
 
     def __init__(
         self,
-        seeds: Sequence[tuple[Expr, Gradient]],
+        seeds: Seeds,
         sources: Sequence[Expr],
         enter: Callable[[Node], bool] | None = None,
+        keeps_masks: bool = True,
     ) -> None:
-        #: Whether the delta that the current rule was given has passed a `where`.
-        self.masked = False
         #: The nodes whose gradients were asked for. No rule may take a short cut past one.
         self.sources = frozenset(sources)
         #: The nodes that a short cut has passed, so that their gradients are incomplete.
         self.bypassed: set[Expr] = set()
+        #: If not, zeros are put in place at once and then forgotten. That suits the sweep that
+        #: forward mode transposes, which must not need anything that its backward loops compute.
+        self.keeps_masks = keeps_masks
+        #: The mask of the delta that the current rule was given.
+        self.mask = Mask()
         self._seeds, self._enter = seeds, enter
-        self._gradients: dict[Expr, Gradient] = {}
-        self._rule: str | None = None
-        self._compound: Compound | None = None
-        self._nodes = nodes = toposort((y for y, _ in seeds), enter)
+        #: What has been pushed to each node, added up for each guard and mask.
+        self._parts: dict[Expr, dict[tuple[Any, ...], tuple[Gradient, Expr | None]]] = {}
+        self._node: Node | None = None
+        self._delta: Expr | None = None
+        #: What must hold for anything that the current rule computes to run.
+        self._guard: Expr | None = None
+        #: The conditions that all that a compound pushes is under, and that its rule does not see.
+        self._shared = Mask()
+        nodes = toposort((y for y, _ in seeds), enter)
         self._active = active_nodes(nodes, sources)
+        can_fail = any(node.can_fail for node in nodes)
+        self._needs = Needs([y for y, _ in seeds], nodes if can_fail else [])
         for y, seed in seeds:
-            self.push_gradient_to(y, *seed)
+            self.push(y, seed)
         for node in reversed(nodes):
             if not self._active.isdisjoint(node.deps):
                 with building_for(DerivativeOrigin(*node.origin)):
                     self._visit(node)
+        self._node, self._guard, self._shared = None, None, Mask()
+
+    def nested(
+        self, seeds: Seeds, sources: Sequence[Expr], enter: Callable[[Node], bool]
+    ) -> Backpropagation:
+        """A sweep of the same kind over other nodes, such as those of a body."""
+        keeps_masks = self.keeps_masks or not self._needs.risky.isdisjoint(sources)
+        return Backpropagation(seeds, sources, enter, keeps_masks)
+
+    def _visit(self, node: Node) -> None:
+        self._node, self._shared = node, Mask()
+        if isinstance(node, Compound):
+            self._visit_compound(node)
+        elif isinstance(node, Expr) and node in self._parts and not isinstance(node.op, Result):
+            (gradient,) = self._arrived(node, [node])
+            assert gradient is not None
+            rule = rule_for(node.op)
+            # A user's rule may look at all of its delta.
+            ready = reach.ready_for_rule(node, gradient) if is_built_in(rule) else gradient.zeroed()
+            self._delta, self.mask = _named_after(ready.value, node), ready.mask
+            returned = rule(self, node, self._delta)
+            if returned is not None and tree.flatten(returned)[0]:
+                raise located(
+                    TypeError,
+                    f"the rule for {node.op.name!r} returned a value, which would be lost; "
+                    "a rule calls bp.push_gradient_to(x, gradient) instead",
+                )
+
+    def _visit_compound(self, node: Compound) -> None:
+        deltas = self._arrived(node, node.results)
+        masks = [delta.mask for delta in deltas if delta is not None]
+        if not masks:
+            return
+        # A Scalar condition on all the results need not be tested inside.
+        common = set(masks[0]).intersection(*masks[1:])
+        shared = masks[0].split(lambda condition: condition in common and not condition.axes)[0]
+        self._shared, is_shared = shared.marked(False), shared.conditions.__contains__
+        inner = [delta and delta._replace(mask=delta.mask.split(is_shared)[1]) for delta in deltas]
+        reverse_compound(echoed(node), inner, self)
+
+    def _arrived(self, node: Node, values: Sequence[Expr]) -> list[Gradient | None]:
+        """The gradients of the `values` of `node`. This also settles the guard of its rule."""
+        need = self._needs[node]
+        guards = {guard for x in values for _, guard in self._parts.get(x, {}).values()}
+        if need is None and len(guards) == 1:
+            (need,) = guards
+        self._guard = need if isinstance(need, Expr) else None
+        gradients = [self._total(x, self._guard) for x in values]
+        if need is None and any(gradients):
+            self._guard = any_reaches(list(filter(None, gradients)))
+        return gradients if self.keeps_masks else [x and Gradient(x.exact) for x in gradients]
+
+    def _total(self, x: Expr, kept: Expr | None) -> Gradient | None:
+        """What has been pushed to `x`, behind all its guards but `kept`."""
+        if x not in self._parts:
+            return None
+        groups: dict[Expr | None, list[Gradient]] = {}
+        for gradient, guard in self._parts[x].values():
+            groups.setdefault(guard, []).append(gradient)
+        left = kept if kept in groups else None
+        sums = [
+            total(parts) if guard is None or guard is kept else guarded(total(parts), guard)
+            for guard, parts in groups.items()
+        ]
+        result = total(sums)
+        self._parts[x] = {_key(result, left): (result, left)}
+        return result
+
+    def gradient(self, x: Expr) -> Gradient | None:
+        """What has been pushed to `x`, if anything."""
+        return self._total(x, None)
+
+    def wants(self, x: Expr) -> bool:
+        """Whether the gradient of `x` leads to anything that was asked for."""
+        return x in self._active
+
+    def needs_mask(self, x: Expr) -> bool:
+        """Whether the mask of `x` may serve other rules, or tell if `x` is needed at all."""
+        if x in self._needs.risky:
+            return True
+        return self.keeps_masks and (self._enter is not None or not self._active.isdisjoint(x.deps))
+
+    def push(self, x: Expr, gradient: Gradient) -> None:
+        """Add a gradient that has its own mask to that of `x`."""
+        gradient = gradient._replace(value=self._fitted(x, gradient.value))
+        if not self.wants(x):
+            return
+        gradient = gradient.within(self._shared)
+        if self._enter is not None and not self._enter(x):
+            gradient = _still_a_product(gradient)
+        if not self.needs_mask(x):
+            gradient = Gradient(gradient.exact)
+        parts, key = self._parts.setdefault(x, {}), _key(gradient, self._guard)
+        parts[key] = parts[key][0].plus(gradient) if key in parts else gradient, self._guard
+
+    def push_gradient_to(self, x: Expr, delta: Any, only: Any = None) -> None:
+        """Add `delta`, which has the shape of `x`, to the gradient of `x`.
+
+        If `only` is given, just the elements where it holds reach the result. The others add
+        exactly zero, whatever `delta` holds there.
+        """
+        delta, node = self._fitted(x, delta), self._node
+        if not self.wants(x):
+            return
+        is_exact = all(condition.is_applied for condition in self.mask)
+        if not isinstance(node, Expr) or not self.keeps_masks:
+            gradient = Gradient(delta)
+        elif not is_built_in(rule_for(node.op)):
+            gradient = Gradient(delta, reach.from_other_rule(node, x, self.mask))
+        elif reach.only_moves(node.op) and is_exact and not self.needs_mask(x):
+            gradient = Gradient(delta)
+        else:
+            is_same = (delta.inputs[0] if is_call(delta, "negative") else delta) is self._delta
+            gradient = reach.from_built_in_rule(node, x, delta, self.mask, is_same)
+        self.push(x, gradient.within(_mask_of(only, x)))
+
+    def push_chained(self, x: Expr, delta: Expr, partial: Any, only: Any = None) -> None:
+        """Push `delta` times the `partial` derivative of a function of single elements."""
+        node, product = self._node, self.times(delta, partial)
+        is_own = self.keeps_masks and delta is self._delta and isinstance(partial, Expr | tuple)
+        if is_own and isinstance(node, Expr) and is_regular(node):
+            incoming = Gradient(delta, self.mask)
+            self.push(x, chained(node, incoming, partial, product, _mask_of(only, x)))
+        else:
+            self.push_gradient_to(x, product, only)
+
+    def _fitted(self, x: Expr, delta: Any) -> Expr:
+        delta, node = as_expr(delta), self._node
+        if delta.shape != x.shape:
+            name = node.op.name if isinstance(node, Expr) else node and node.name
+            sender = f"the rule for {name!r}" if name else "the caller"
+            context = f"{sender} pushed a gradient of type {delta.type} to {describe(x)}"
+            if delta.ndim != x.ndim:
+                raise located(ValueError, context)
+            delta = resize(delta, x.shape, context)
+        return cast(delta, x.dtype) if is_inexact(x.dtype) else delta
+
+    def times(self, delta: Expr, partial: Any) -> Expr:
+        """`delta * partial` for the chain rule, which conjugates a complex `partial`."""
+        if isinstance(partial, tuple):
+            return functools.reduce(self.times, partial, delta)
+        # A constant expression is not looked into: a later gradient may be with respect to it.
+        if not isinstance(partial, Expr) and partial in (1, -1):
+            return delta if partial == 1 else -delta
+        if isinstance(partial, Expr) and partial.dtype.kind == "c":
+            partial = partial.conj()
+        return delta * partial
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether some elements of the current delta may reach the result and others not."""
+        return bool(self.mask.axes)
+
+    @property
+    def used(self) -> Expr:
+        """For each element of the current delta, whether it reaches the result."""
+        assert isinstance(self._node, Expr)
+        return self.mask.array(self._node.shape)
+
+    def zeroed_like(self, value: Expr, x: Expr, is_redundant: bool = False) -> Expr:
+        """`value`, with zeros at the elements of the input `x` that do not reach the result.
+
+        If that `is_redundant`, as for the operand of an absorbing product, only derivatives see it.
+        """
+        assert isinstance(self._node, Expr)
+        mask = reach.mask_of_input(self._node, x, self.mask) if self.is_masked else Mask()
+        varying = mask.split(lambda condition: condition.axes)[0]
+        if not varying:
+            return value
+        if is_redundant:
+            return zeroed_by(None, value, varying).value
+        return Gradient(value, varying.marked(False)).exact
 
     @classmethod
     def backward(cls, y: Any, delta: Any = None) -> Backpropagation:
@@ -90,79 +276,22 @@ class Backpropagation:
         variables = [x for x in toposort([y]) if _is_variable(x) and isinstance(x, Expr)]
         return cls([(y, Gradient(seed_for(y, delta)))], variables)
 
-    def _visit(self, node: Node) -> None:
-        if isinstance(node, Compound):
-            deltas = [self._gradients.get(result) for result in node.results]
-            if any(deltas):
-                self.masked, self._rule, self._compound = False, node.name, node
-                reverse_compound(echoed(node), deltas, self)
-        elif isinstance(node, Expr) and node in self._gradients and not isinstance(node.op, Result):
-            delta, self.masked = self._gradients[node]
-            self._rule = node.op.name
-            returned = rule_for(node.op)(self, node, _named_after(delta, node))
-            if returned is not None and tree.flatten(returned)[0]:
-                raise located(
-                    TypeError,
-                    f"the rule for {self._rule!r} returned a value, which would be lost; "
-                    "a rule calls bp.push_gradient_to(x, gradient) instead",
-                )
-
-    @cached_property
-    def _unconditional(self) -> set[Node] | None:
-        """The nodes that are needed whatever the data, or None if no node can fail."""
-        if not any(node.can_fail for node in self._nodes):
-            return None
-        ends = [*(y for y, _ in self._seeds), *self.sources]
-        outside = {dep for node in self._nodes for dep in node.deps}.difference(self._nodes)
-        return surely_needed(ends, self._nodes) | outside
-
-    def wants(self, x: Expr) -> bool:
-        """Whether the gradient of `x` leads to anything that was asked for."""
-        return x in self._active
-
-    def push_gradient_to(self, x: Expr, delta: Any, masked: bool = False) -> None:
-        """Add `delta`, which has the shape of `x`, to the gradient of `x`."""
-        delta = self._fitted(x, delta)
-        if not self.wants(x):
-            return
-        masked = masked or self.masked
-        if x in self._gradients:
-            total, was_masked = self._gradients[x]
-            delta, masked = total + delta, masked or was_masked
-        self._gradients[x] = Gradient(delta, masked)
-
-    def _fitted(self, x: Expr, delta: Any) -> Expr:
-        delta = as_expr(delta)
-        if delta.shape != x.shape:
-            sender = f"the rule for {self._rule!r}" if self._rule else "the caller"
-            context = f"{sender} pushed a gradient of type {delta.type} to {describe(x)}"
-            if delta.ndim != x.ndim:
-                raise located(ValueError, context)
-            delta = resize(delta, x.shape, context)
-        return cast(delta, x.dtype) if is_inexact(x.dtype) else delta
-
-    def times(self, delta: Expr, partial: Any) -> Expr:
-        """`delta * partial` for the chain rule, keeping the exact zeros that `where` made."""
-        # A constant expression is not looked into: a later gradient may be with respect to it.
-        if not isinstance(partial, Expr) and partial in (1, -1):
-            return delta if partial == 1 else -delta
-        if isinstance(partial, Expr) and partial.dtype.kind == "c":
-            partial = partial.conj()
-        return absorbing_multiply(delta, partial) if self.masked else delta * partial
-
-    def gradient(self, x: Expr) -> Gradient | None:
-        """What has been pushed to `x`, if anything."""
-        return self._gradients.get(x)
-
     def __getitem__(self, x: Expr) -> Expr:
-        require_differentiable(x)
+        (source,) = sources_in([y for y, _ in self._seeds], [x])
+        return self.derivative(source)
+
+    def derivative(self, source: Source) -> Expr:
+        """The derivative for `source`, which takes another sweep if this one has passed it by."""
+        x = source.array
         is_swept = self.wants(x) and x not in self.bypassed
-        swept = self if is_swept else Backpropagation(self._seeds, [x], self._enter)
+        swept = (
+            self if is_swept else Backpropagation(self._seeds, [x], self._enter, self.keeps_masks)
+        )
         found = swept.gradient(x)
-        value = zeros_of(x) if found is None else found.value
+        value = source.part_of(zeros_of(x) if found is None else found.exact)
         if self._requirements:
             value = Checked(self._requirements)(value)
-        return _named_after(value, x) if x.name else labelled(value)
+        return _named_after(value, source.wanted) if source.wanted.name else labelled(value)
 
     @cached_property
     def _requirements(self) -> tuple[Requirement, ...]:
@@ -186,13 +315,20 @@ class Backpropagation:
         return {x: self[x] for x in self._variables if x.shape}
 
 
-def unconditional_nodes(bp: Backpropagation) -> set[Node] | None:
-    """The nodes that the body being reversed may not take over, or None if it may take none.
+def _mask_of(only: Any, x: Expr) -> Mask:
+    return Mask() if only is None else Mask.of(broadcast_to(cast(as_expr(only), BOOL), x.shape))
 
-    One that is itself needed only by another body takes none, as copies would multiply.
-    """
-    nodes = bp._unconditional
-    return nodes if nodes is not None and bp._compound in nodes else None
+
+def _key(gradient: Gradient, guard: Expr | None) -> tuple[Any, ...]:
+    return None if guard is None else guard.serial, frozenset(gradient.mask)
+
+
+def _still_a_product(gradient: Gradient) -> Gradient:
+    """A product takes its zeros in its factors, so that a sum of these can leave its loop."""
+    value, mask = gradient
+    if not isinstance(value.op, Matmul) or not mask or mask.axes:
+        return gradient
+    return Gradient(value.op(*(Gradient(x, mask).exact for x in value.inputs)), mask.marked(True))
 
 
 def _is_variable(x: Node) -> bool:
@@ -219,16 +355,6 @@ def _named_after(delta: Expr, x: Expr) -> Expr:
         delta = labelled(delta)
         delta.alias = adjoint_labels(x)[0]
     return delta
-
-
-def require_differentiable(x: Any) -> None:
-    """Only floating-point expressions have gradients."""
-    if not isinstance(x, Expr):
-        raise located(
-            TypeError, f"a gradient is taken with respect to an expression, not {x!r:.60}"
-        )
-    if not is_inexact(x.dtype):
-        raise located(TypeError, f"{describe(x)} holds no floats, so it has no gradient")
 
 
 def seed_for(y: Expr, delta: Any) -> Expr:

@@ -23,9 +23,8 @@ from symtensor.expr.size import count
 from symtensor.loop.scan import scan
 
 
-def matmul(a: Parts, b: Parts) -> Parts:
+def matmul(times: Matmul, a: Parts, b: Parts) -> Parts:
     """Four real products, or two if a factor is known to be real."""
-    times = Matmul()
     if is_zero(a.im):
         return Parts(times(a.re, b.re), times(a.re, b.im))
     if is_zero(b.im):

@@ -191,7 +191,7 @@ def _by_parts(op: Op, node: Expr, *operands: Any) -> Parts | Expr:
         case Elementwise() if op.function in FORMULAS:
             return FORMULAS[op.function](*operands)
         case Matmul():
-            return complex_linalg.matmul(*operands)
+            return complex_linalg.matmul(op, *operands)
         case Solve():
             return complex_linalg.solve(op, *operands)
         case Cholesky():

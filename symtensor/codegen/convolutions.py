@@ -97,6 +97,7 @@ class _Lowering:
         self.sizes = sizes = op.map_sizes(scope.dim).sizes_for(*(y.shape for y in arrays))
         arrays.insert(op.result, scope.place(node))
         self.x, self.w, self.y = arrays
+        self.op = op
         self.name = scope.place(node).buffer.name
         self.title = "; ".join(filter(None, [self.name, node.note]))
         shape = (*self.x.shape[:LEADING], *sizes.counts, *sizes.taps)
@@ -244,7 +245,10 @@ class _Lowering:
         return self.pieces.matrix(view)
 
     def _multiply(self, scope: Scope, out: View, a: View, b: View) -> None:
-        scope.block.append(Product(out, a, b, out.buffer.name, self.origin))
+        """The filter is on the left if it is given, and otherwise the data is."""
+        left = Factor.DATA if self.op.result is Factor.FILTER else Factor.FILTER
+        side = None if self.op.absorbing is None else int(self.op.absorbing is not left)
+        scope.block.append(Product(out, a, b, out.buffer.name, self.origin, side))
 
     def _clear(self, scope: Scope, view: View) -> None:
         scope.block.append(filling(view, values.literal(0, view.buffer.dtype), self.origin))

@@ -250,13 +250,17 @@ class Fail:
 
 @dataclass(eq=False)
 class Product:
-    """out = a @ b, for matrices that each have a stride of 1. `out` is contiguous."""
+    """out = a @ b, for matrices that each have a stride of 1. `out` is contiguous.
+
+    The zeros of `a`, if `absorbing` is 0, or of `b`, if it is 1, give zero even against NaN.
+    """
 
     out: View
     a: View
     b: View
     title: str
     origin: Origin
+    absorbing: int | None = None
     serial: bool = False
 
 

@@ -23,6 +23,8 @@ from symtensor.codegen.ir import (
     Product,
     Routine,
     Statement,
+    Store,
+    Value,
     View,
 )
 from symtensor.codegen.kinds import is_tile, tile_shape
@@ -30,7 +32,8 @@ from symtensor.codegen.scope import Scope, filling, grid
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
 from symtensor.expr.node import Expr
-from symtensor.expr.products import LONGEST_PRODUCT, sums_gradients
+from symtensor.expr.origin import Origin
+from symtensor.expr.products import LONGEST_PRODUCT, Matmul, sums_gradients
 from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
 
 #: A tile times a matrix stays in registers while no side of the matrix is longer than this.
@@ -63,20 +66,44 @@ def lower_product(scope: Scope, x: Expr) -> None:
     right = _flipped(scope.view(b)) if swaps else scope.view(b)
     right = _with_unit_stride(scope, b, right, by_rows=scope.is_invariant(b))
     is_short = all(isinstance(d, int) and 1 < d <= _LONGEST_REGISTER_SIDE for d in right.shape)
+    assert isinstance(x.op, Matmul)
+    absorbing = None if x.op.absorbing is None else x.op.absorbing ^ bool(swaps)
     if is_tile(a) and is_tile(x) and is_short and right.strides[1] == 1:
         arguments = (scope.tile(a), Address(right), right.shape, right.strides[0])
-        scope.define(x, Call("times_matrix", arguments, x.dtype, tile_shape(x)))
+        result = scope.define(x, Call("times_matrix", arguments, x.dtype, tile_shape(x)))
+        if absorbing is not None:
+            assert isinstance(result, Local)
+            _absorb_in_memory(scope, result, scope.tile(a), right, absorbing, x.origin)
         return
     left = _flipped(scope.view(a)) if swaps else scope.view(a)
     left = _with_unit_stride(scope, a, left, by_rows=False)
     place = scope.place(x)
     out = views.dense(place.buffer, place.offset, (left.shape[0], right.shape[1]))
     title = "; ".join(filter(None, [place.buffer.name, x.note]))
-    product = Product(out, left, right, title, x.origin)
+    product = Product(out, left, right, title, x.origin, absorbing)
     if sums_gradients(x) and not is_at_least(LONGEST_PRODUCT, left.shape[1]):
         _lower_long_product(scope, product)
     else:
         scope.block.append(product)
+
+
+def _absorb_in_memory(
+    scope: Scope, result: Local, tile: Value, matrix: View, side: int, origin: Origin
+) -> None:
+    """If the product of a tile and a matrix holds NaN, let the zeros of one `side` absorb."""
+    rows = tile.shape[0] if len(tile.shape) == 2 else 1
+    left, out = (
+        views.whole(scope.buffer(f"{result.name}_{part}", result.dtype, (int(rows), columns)))
+        for part, columns in zip(("operand", "array"), matrix.shape, strict=True)
+    )
+    again: list[Statement] = [
+        Store(views.squeezed(left), tile),
+        Product(out, left, matrix, "", origin, side),
+        Assign(result, Load(views.squeezed(out))),
+    ]
+    axes = tuple(range(len(result.shape)))
+    has_nan = Call("reduce_max", (values.elementwise("isnan", result), axes), BOOL)
+    scope.block.append(If(has_nan, again))
 
 
 def _lower_long_product(scope: Scope, whole: Product) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from symtensor.codegen.kinds import FACTORISATIONS, POINTWISE, is_tile
+from symtensor.codegen.kinds import FACTORISATIONS, POINTWISE, Kind, is_tile, kind_of
 from symtensor.codegen.stacked.sharing import share_decompositions
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
+from symtensor.expr.elementwise import where
 from symtensor.expr.node import Expr
-from symtensor.expr.products import Matmul, term_factors
+from symtensor.expr.products import Matmul, term_factors, without_absorbing
 from symtensor.expr.promotion import cast
 from symtensor.expr.reductions import Reduce, is_long_sum
 from symtensor.expr.routines import MatrixFormula
@@ -19,14 +21,21 @@ from symtensor.loop.components import by_components
 from symtensor.loop.loop import Header, Loop, Step
 
 
-def prepare(roots: Sequence[Expr]) -> list[Expr]:
-    """Equal expressions whose products and factorisations are of single float matrices."""
-    return simplify(share_decompositions(roots), _expansion)
+def prepare(roots: Sequence[Expr], absorbs: bool) -> list[Expr]:
+    """Equal expressions whose products and factorisations are of single float matrices.
+
+    A target that `absorbs` has its own way to compute an absorbing product of matrices in memory.
+    """
+    return simplify(share_decompositions(roots), partial(_expansion, absorbs))
 
 
-def _expansion(x: Expr) -> Expr | None:
+def _expansion(absorbs: bool, x: Expr) -> Expr | None:
     if isinstance(x.op, Matmul):
-        return _as_sum_of_terms(x) if _is_better_as_sum(x) else one_matrix_at_a_time(x)
+        if _is_better_as_sum(x):
+            return _as_sum_of_terms(x)
+        is_lowered = absorbs and (x.ndim > 2 or kind_of(x) is not Kind.TILE)
+        is_plain = x.op.absorbing is None or is_lowered
+        return one_matrix_at_a_time(x) if is_plain else without_absorbing(x)
     if isinstance(x.op, FACTORISATIONS | MatrixFormula):
         return one_matrix_at_a_time(x)
     if isinstance(x.op, POINTWISE) and x.ndim == 1:
@@ -45,8 +54,12 @@ def _is_better_as_sum(x: Expr) -> bool:
 
 
 def _as_sum_of_terms(x: Expr) -> Expr:
-    left, right = term_factors(*x.inputs)
-    return Reduce("max" if x.dtype.kind == "b" else "sum", (x.ndim - 1,))(left * right)
+    assert isinstance(x.op, Matmul)
+    factors = term_factors(*x.inputs)
+    terms = factors[0] * factors[1]
+    if x.op.absorbing is not None:
+        terms = where(factors[x.op.absorbing] == 0, 0, terms)
+    return Reduce("max" if x.dtype.kind == "b" else "sum", (x.ndim - 1,))(terms)
 
 
 def one_matrix_at_a_time(x: Expr) -> Expr | None:

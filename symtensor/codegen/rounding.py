@@ -6,6 +6,7 @@ edge, where the last bit decides: a comparison, a rounding, an index or the end 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from symtensor.expr.fourier import Fourier, FourierOfPairs
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Compound, all_nodes, users_of
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.products import Matmul
 from symtensor.expr.promotion import Cast, uniform_value
 from symtensor.expr.reductions import Reduce
@@ -70,6 +72,8 @@ def rounding_of(roots: Sequence[Expr]) -> Rounding:
 def _at_edges(x: Expr) -> Sequence[Expr]:
     """The inputs of `x` whose last bit can change its result by much more."""
     op = x.op
+    if _is_mask(x):
+        return ()
     if is_call(x, "divide"):
         # Where a divisor is zero, the numerator decides between infinity and NaN.
         is_smooth = bool(uniform_value(x.inputs[1]))
@@ -82,6 +86,14 @@ def _at_edges(x: Expr) -> Sequence[Expr]:
     else:
         is_smooth = isinstance(op, _SMOOTH_OPS) or is_index_map(x)
     return () if is_smooth and x.dtype.kind == "f" else x.inputs
+
+
+def _is_mask(x: Expr) -> bool:
+    """Whether `x` finds a gradient's zeros or infinite arguments, which no rounding moves."""
+    if not isinstance(x.origin, DerivativeOrigin) or not isinstance(x.op, Elementwise):
+        return False
+    is_limit = any(uniform_value(y) in (0, math.inf, -math.inf) for y in x.inputs)
+    return x.op.function in ("isinf", "isnan", "isfinite") or (is_call(x, "not_equal") and is_limit)
 
 
 def _links(node: Compound) -> Iterator[tuple[Expr, Expr]]:

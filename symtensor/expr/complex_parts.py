@@ -13,11 +13,13 @@ import numpy as np
 
 from symtensor.expr import maths
 from symtensor.expr.dtypes import DType
-from symtensor.expr.elementwise import Elementwise
+from symtensor.expr.elementwise import Elementwise, Where
+from symtensor.expr.markers import Label
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep, Type
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import zeros_of
+from symtensor.expr.promotion import is_zero
+from symtensor.expr.shapes import Broadcast, Reshape, zeros_of
 
 #: The rows of the elementwise table that take complex operands as they are.
 COMPLEX_ROWS = frozenset(
@@ -40,7 +42,7 @@ def part_dtype(dtype: DType) -> DType:
 
 
 @dataclass(frozen=True)
-class Real(Op):
+class Real(Pointwise):
     """The real part of a complex operand."""
 
     def infer(self, *inputs: Expr) -> Type:
@@ -54,7 +56,7 @@ class Real(Op):
 
 
 @dataclass(frozen=True)
-class Imag(Op):
+class Imag(Pointwise):
     """The imaginary part of a complex operand."""
 
     def infer(self, *inputs: Expr) -> Type:
@@ -68,7 +70,7 @@ class Imag(Op):
 
 
 @dataclass(frozen=True)
-class FromParts(Op):
+class FromParts(Pointwise):
     """x + iy for floats of one type. Unlike that sum, it keeps infinities and signed zeros."""
 
     def infer(self, *inputs: Expr) -> Type:
@@ -82,16 +84,24 @@ class FromParts(Op):
         return result
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        for x, part in zip(node.inputs, (Real(), Imag()), strict=True):
-            sweep.push_gradient_to(x, part(delta))
+        for position, part in enumerate((Real(), Imag())):
+            if not _is_unread(delta, position):
+                sweep.push_gradient_to(node.inputs[position], part(delta))
+
+
+def _is_unread(delta: Expr, position: int) -> bool:
+    """Whether `delta` comes from the other part alone. A mask cannot tell the two apart."""
+    while isinstance(delta.op, Label | Where | Broadcast | Reshape):
+        parts = [x for x in delta.inputs if is_complex(x) and not is_zero(x)]
+        if len(parts) != 1:
+            return False
+        (delta,) = parts
+    return isinstance(delta.op, FromParts) and is_zero(delta.inputs[position])
 
 
 @dataclass(frozen=True)
-class Conj(Op):
+class Conj(Pointwise):
     """The conjugate of a complex operand."""
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return np.conj(values[0])
@@ -101,7 +111,7 @@ class Conj(Op):
 
 
 @dataclass(frozen=True)
-class Modulus(Op):
+class Modulus(Pointwise):
     """The absolute value of a complex operand. Its gradient at 0 is 0."""
 
     def infer(self, *inputs: Expr) -> Type:

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symtensor.expr.arranging import moveaxis
+from symtensor.expr.evaluate import evaluate
+from symtensor.expr.graph import toposort
+from symtensor.expr.leaves import constant
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.products import Matmul
@@ -59,12 +62,14 @@ class Convolution(Op):
     """The derivative for `result`, whose spatial shape is `extents`, from the other two factors.
 
     They are its inputs, in the order of `Factor`. Every window is in range. Unless a target has
-    said that it `is_kept`, it turns into windows and a matrix product.
+    said that it `is_kept`, it turns into windows and a matrix product, in which the zeros of the
+    `absorbing` factor give zero even against NaN.
     """
 
     result: Factor
     sliding: Sliding
     extents: Shape
+    absorbing: Factor | None = None
     is_kept: bool = False
     size_fields = ("extents",)
 
@@ -89,6 +94,10 @@ class Convolution(Op):
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         a, b = values
+        if self.absorbing is not None and not all(np.isfinite(x).all() for x in values):
+            spelled = replace(self, is_kept=False).expand(constant(a), constant(b))
+            assert spelled is not None
+            return evaluate(toposort([spelled]), [spelled], {}, {})[0]
         sizes, rank = self.sizes_for(a.shape, b.shape), len(self.extents)
         at, tap = "hij"[:rank], "uvw"[:rank]
         labels = [f"ngc{at}{tap}", f"goc{tap}", f"ngo{at}"]
@@ -104,11 +113,15 @@ class Convolution(Op):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         inputs = dict(zip(self.given, node.inputs, strict=True))
-        known = {factor: x.conj() if x.dtype.kind == "c" else x for factor, x in inputs.items()}
+        # A product's own zeros can absorb NaN. Depthwise, there is no product.
+        absorbs = not self.sizes_for(*(x.shape for x in node.inputs)).is_depthwise
+        known = {factor: sweep.zeroed_like(x, x, absorbs) for factor, x in inputs.items()}
+        known = {factor: x.conj() if x.dtype.kind == "c" else x for factor, x in known.items()}
         known[self.result] = delta
+        absorbing = self.result if absorbs and sweep.is_masked else None
         for factor, x in inputs.items():
             if sweep.wants(x):
-                op = Convolution(factor, self.sliding, x.shape[LEADING:])
+                op = Convolution(factor, self.sliding, x.shape[LEADING:], absorbing)
                 sweep.push_gradient_to(x, op(*map(known.__getitem__, op.given)))
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
@@ -166,8 +179,9 @@ def _product(op: Convolution, sizes: Sizes, a: Expr, b: Expr) -> Expr:
     """One matrix product for each group, in which all samples lie side by side."""
     shape, axes = _terms(sizes)
     result = axes.pop(op.result)
+    given = op.given
     if op.result is not Factor.DATA:
-        a, b, axes = b, a, axes[::-1]
+        a, b, axes, given = b, a, axes[::-1], given[::-1]
     rows, columns = ([axis for axis in own if axis in result and axis != 1] for own in axes)
     inner = [axis for axis in axes[0] if axis not in result]
 
@@ -181,5 +195,6 @@ def _product(op: Convolution, sizes: Sizes, a: Expr, b: Expr) -> Expr:
     else:
         right = matrices(b, axes[1], inner, columns)
     order = [1, *rows, *columns]
-    found = reshaped(Matmul()(left, right), tuple(shape[axis] for axis in order))
+    product = Matmul(None if op.absorbing is None else given.index(op.absorbing))
+    found = reshaped(product(left, right), tuple(shape[axis] for axis in order))
     return transposed(found, map(order.index, result))

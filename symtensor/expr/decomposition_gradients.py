@@ -1,52 +1,58 @@
 """The gradients of a matrix, from its parts and theirs.
 
 A gradient is NaN if it needs a vector whose value is repeated, or too nearly so for rounding.
-Whether it needs one follows from how the vector's own gradient is built, not from its numbers:
+Whether it needs one follows from the mask of the vector's own gradient, not from its numbers:
 that of the vectors in V diag(log(w)) V^H is exactly 0 at the identity, and yet they count.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from collections.abc import Sequence
 
 from symtensor.expr.arranging import concatenate
+from symtensor.expr.elementwise import where
 from symtensor.expr.factorisations import Solve, folded, identity_like, triangle
 from symtensor.expr.node import Expr
 from symtensor.expr.products import adjoint
 from symtensor.expr.resolvents import Resolvent, SingularResolvent, Spectrum, dots
 from symtensor.expr.shapes import slice_axis
-from symtensor.expr.sparsity import support
 
 
-def of_eigh(a: Expr, w: Expr, vh: Expr, d_w: Expr, d_vh: Expr | None = None) -> Expr:
-    """For the lower triangle of a Hermitian matrix."""
-    v = adjoint(vh)
+def of_eigh(a: Expr, parts: Sequence[Expr], deltas: Sequence[Expr], used: Sequence[Expr]) -> Expr:
+    """For the lower triangle of a Hermitian matrix. `used` are the masks of the `deltas`."""
+    (w, vh), (d_w, *d_vh) = parts, deltas
+    needed = [x.mT for x in used[1:]]
+    v = _of_used_values(adjoint(vh), used[0], needed)
     columns = v * d_w[..., None, :]
-    if d_vh is not None:
-        d_v = adjoint(d_vh)
-        columns += Resolvent().of(Spectrum(a, w[..., None, :], v), d_v, support(d_v))
-    return folded(columns @ vh)
+    if d_vh:
+        spectrum = Spectrum(a, w[..., None, :], adjoint(vh))
+        columns += Resolvent().of(spectrum, adjoint(*d_vh), *needed)
+    return folded(columns @ adjoint(v))
 
 
-def of_svd(
-    a: Expr,
-    s: Expr,
-    u: Expr,
-    vh: Expr,
-    d_s: Expr,
-    d_u: Expr | None = None,
-    d_vh: Expr | None = None,
-) -> Expr:
+def of_svd(a: Expr, parts: Sequence[Expr], deltas: Sequence[Expr], used: Sequence[Expr]) -> Expr:
     """For a function that is the same for any phase that a pair of singular vectors shares."""
-    if d_u is None or d_vh is None:
-        return u @ (d_s[..., None] * vh)
-    v, op = adjoint(vh), SingularResolvent()
+    (s, u, vh), (d_s, *d_vectors) = parts, deltas
+    needed = [used[1], used[2].mT] if d_vectors else []
+    left, right = (_of_used_values(x, used[0], needed) for x in (u, adjoint(vh)))
+    if not d_vectors:
+        return left @ (d_s[..., None] * adjoint(right))
+    op, d_u, d_v = SingularResolvent(), d_vectors[0], adjoint(d_vectors[1])
     # No vector changes its length. Left in, that part would be divided by s before it cancelled.
-    sides = [d - x * dots(x, d).real for x, d in ((u, d_u), (v, adjoint(d_vh)))]
-    vectors, delta = concatenate([u, v], -2), concatenate(sides, -2)
-    spectrum = Spectrum(a, s[..., None, :], vectors * math.sqrt(0.5))
-    columns = op.of(spectrum, delta, support(delta)) + vectors * (d_s[..., None, :] / 2)
-    return op.to_matrix(spectrum, columns, vectors)
+    sides = [d - x * dots(x, d).real for x, d in ((left, d_u), (right, d_v))]
+    spectrum = Spectrum(a, s[..., None, :], concatenate([u, adjoint(vh)], -2) * math.sqrt(0.5))
+    vectors = concatenate([left, right], -2)
+    columns = op.of(spectrum, concatenate(sides, -2), concatenate(needed, -2))
+    return op.to_matrix(spectrum, columns + vectors * (d_s[..., None, :] / 2), vectors)
+
+
+def _of_used_values(vectors: Expr, values: Expr, needed: Sequence[Expr]) -> Expr:
+    """The columns whose values or vectors are used, so that the next derivative needs no others."""
+    is_used = functools.reduce(operator.or_, (x.any(-2) for x in needed), values)
+    return where(is_used[..., None, :], vectors, 0)
 
 
 def of_qr(q: Expr, r: Expr, d_r: Expr, d_q: Expr | None = None) -> Expr:

@@ -6,7 +6,7 @@ The values come first, and unless `vectors` they are all.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,7 @@ from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep, Type
 from symtensor.expr.origin import located
+from symtensor.expr.promotion import cast
 from symtensor.expr.routines import StackedOp
 from symtensor.expr.shapes import reshaped, slice_axis
 from symtensor.expr.size import Dim, Shape, count, minimum
@@ -94,6 +95,11 @@ class Decomposition(StackedOp, Factorisation):
                 result[at] = np.nan
         return result
 
+    def _push(self, rule: Callable[..., Expr], node: Expr, delta: Expr, sweep: Sweep) -> None:
+        (a,) = node.inputs
+        used = [x != 0 for x in self.parts(a, cast(sweep.used, node.dtype))]
+        sweep.push_gradient_to(a, rule(a, self._all_parts(node), self.parts(a, delta), used))
+
     def _all_parts(self, node: Expr) -> list[Expr]:
         """The parts that a backward rule needs, whichever `node` has."""
         whole = node if self.vectors else None
@@ -122,9 +128,7 @@ class Eigh(Decomposition):
         return w, v.conj().T
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        (a,) = node.inputs
-        parts = (*self._all_parts(node), *self.parts(a, delta))
-        sweep.push_gradient_to(a, gradients.of_eigh(a, *parts))
+        self._push(gradients.of_eigh, node, delta, sweep)
 
 
 class Svd(Decomposition):
@@ -147,9 +151,7 @@ class Svd(Decomposition):
         return s, u, vh
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        (a,) = node.inputs
-        parts = (*self._all_parts(node), *self.parts(a, delta))
-        sweep.push_gradient_to(a, gradients.of_svd(a, *parts))
+        self._push(gradients.of_svd, node, delta, sweep)
 
 
 @dataclass(frozen=True, kw_only=True)

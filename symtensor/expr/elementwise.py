@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from symtensor.expr.checks import NonNegative
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, without_half
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep, Type
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import (
     adopt_dtype,
@@ -25,10 +26,13 @@ from symtensor.expr.promotion import (
     to_dtype,
     uniform_value,
 )
-from symtensor.expr.shapes import zeros_of
 
-#: Given the result and the operands, one partial derivative.
+#: Given the result and the operands, one partial derivative. Where that may overflow although its
+#: product with a gradient does not, it is a tuple of factors, which the gradient takes in order.
 Partial = Callable[..., Any]
+
+#: Given the result and the operands, the elements of one operand that reach the result, or None.
+Reach = Callable[..., Expr | None]
 
 CHEAP, SLOW, TRANSCENDENTAL = 1, 4, 20
 
@@ -45,6 +49,7 @@ class Row:
     reference: Callable[..., Any]
     typed_like: np.ufunc
     partials: tuple[Partial | None, ...]
+    reaches: tuple[Reach | None, ...]
     cost: int
     symbol: str | None
     libm: str | None
@@ -55,7 +60,7 @@ TABLE: dict[str, Row] = {}
 
 
 @dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Pointwise):
     """A row of the table, applied to operands of one type."""
 
     function: str
@@ -77,19 +82,26 @@ class Elementwise(Op):
         return self.row.reference(*values)
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        if self.function == "absorbing_multiply":
-            sweep.masked = True
-        for x, partial in zip(node.inputs, self.row.partials, strict=False):
-            if partial is not None and sweep.wants(x):
-                sweep.push_gradient_to(x, sweep.times(delta, partial(node, *node.inputs)))
+        push_partials(node, node.inputs, delta, sweep, self.row.partials, self.row.reaches)
+
+
+def push_partials(
+    y: Expr,
+    operands: Sequence[Expr],
+    delta: Expr,
+    sweep: Sweep,
+    partials: Sequence[Partial | None],
+    reaches: Sequence[Reach | None] = (),
+) -> None:
+    """The chain rule for a function of single elements."""
+    for x, partial, reach in itertools.zip_longest(operands, partials, reaches):
+        if partial is not None and sweep.wants(x):
+            sweep.push_chained(x, delta, partial(y, *operands), reach and reach(y, *operands))
 
 
 @dataclass(frozen=True)
-class Where(Op):
+class Where(Pointwise):
     """Selects between two operands. The one not selected gets a gradient of exactly zero."""
-
-    #: Whether that zero goes on to absorb NaN, at some cost in speed.
-    masks: bool = True
 
     def infer(self, *inputs: Expr) -> Type:
         return inputs[1].type
@@ -100,9 +112,9 @@ class Where(Op):
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         condition, if_true, if_false = node.inputs
         if sweep.wants(if_true):
-            sweep.push_gradient_to(if_true, self(condition, delta, zeros_of(delta)), self.masks)
+            sweep.push_gradient_to(if_true, delta, only=condition)
         if sweep.wants(if_false):
-            sweep.push_gradient_to(if_false, self(condition, zeros_of(delta), delta), self.masks)
+            sweep.push_gradient_to(if_false, delta, only=~condition)
 
 
 def where(condition: Any, x: Any, y: Any) -> Expr:
@@ -181,6 +193,7 @@ def _apply(row: Row, values: tuple[Any, ...], wanted: Any) -> Expr:
 def define(
     name: str,
     *partials: Partial | None,
+    reaches: tuple[Reach | None, ...] = (),
     reference: Callable[..., Any] | None = None,
     like: np.ufunc | None = None,
     cost: int = CHEAP,
@@ -193,7 +206,8 @@ def define(
     reference = reference or getattr(np, name)
     cost = TRANSCENDENTAL if libm else cost
     like = like or getattr(np, name)
-    row = TABLE[name] = Row(name, reference, like, partials, cost, symbol, libm, is_predicate)
+    row = Row(name, reference, like, partials, reaches, cost, symbol, libm, is_predicate)
+    TABLE[name] = row
 
     def unary(x: Any, *, dtype: Any = None) -> Expr:
         return _apply(row, (x,), dtype)
@@ -205,8 +219,3 @@ def define(
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"`numpy.{name}` of expressions."
     return function
-
-
-def choose(condition: Any, x: Any, y: Any) -> Expr:
-    """A `where` whose zeros do not absorb NaN, so that the gradients behind it stay fast."""
-    return Where(masks=False)(*broadcast_together([as_expr(condition), *promoted(x, y)]))

@@ -13,7 +13,7 @@ from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import located
-from symtensor.expr.products import adjoint, gradient_product
+from symtensor.expr.products import Matmul, adjoint
 from symtensor.expr.shapes import reshaped, spread, transposed
 
 
@@ -33,6 +33,12 @@ def folded(gradient: Expr) -> Expr:
     return triangle(gradient + adjoint(gradient), True) * (1 - identity_like(gradient) / 2)
 
 
+def _used_part(factor: Expr, a: Expr, sweep: Sweep) -> Expr:
+    """A triangular `factor`, with the identity in the rows of `a` that do not reach the result."""
+    used, unit = sweep.zeroed_like(factor, a), identity_like(factor)
+    return factor if used is factor else used + (unit - sweep.zeroed_like(unit, a))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Factorisation(Op):
     """An op that fails for some matrices. Unless `raises`, their results are NaN instead."""
@@ -43,6 +49,9 @@ class Factorisation(Op):
     @property
     def can_fail(self) -> bool:  # type: ignore[override]
         return self.raises
+
+    def independent_axes(self, node: Expr) -> int:
+        return node.inputs[0].ndim - 2
 
     def one(self, *matrices: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -80,10 +89,11 @@ class Solve(Factorisation):
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         a, b = node.inputs
         flipped = {"lower": "upper", "upper": "lower", None: None}[self.triangle]
-        d_b = Solve(flipped, raises=self.raises)(adjoint(a), delta)
+        used = a if self.triangle is None else _used_part(a, a, sweep)
+        d_b = Solve(flipped, raises=self.raises)(adjoint(used), delta)
         sweep.push_gradient_to(b, d_b)
         if sweep.wants(a):
-            d_a = -gradient_product(d_b, adjoint(node), sweep)
+            d_a = -Matmul()(d_b, adjoint(sweep.zeroed_like(node, b)))
             if self.triangle is not None:
                 d_a = triangle(d_a, self.triangle == "lower")
             sweep.push_gradient_to(a, d_a)
@@ -111,9 +121,10 @@ class Cholesky(Factorisation):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         halved_diagonal = 1 - identity_like(node) / 2
+        upper = adjoint(_used_part(node, node.inputs[0], sweep))
         solve = Solve("upper", raises=False)
-        inner = triangle(adjoint(node) @ triangle(delta, True), True) * halved_diagonal
-        whole = adjoint(solve(adjoint(node), adjoint(solve(adjoint(node), inner))))
+        inner = triangle(upper @ triangle(delta, True), True) * halved_diagonal
+        whole = adjoint(solve(upper, adjoint(solve(upper, inner))))
         sweep.push_gradient_to(node.inputs[0], folded(whole))
 
 
@@ -142,6 +153,9 @@ class LogAbsDet(Op):
     def infer(self, *inputs: Expr) -> Type:
         return Type(np.finfo(inputs[0].dtype).dtype, inputs[0].shape[:-2])
 
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim
+
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return np.linalg.slogdet(values[0])[1]
 
@@ -157,6 +171,9 @@ class DetSign(Op):
 
     def infer(self, *inputs: Expr) -> Type:
         return Type(inputs[0].dtype, inputs[0].shape[:-2])
+
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return np.linalg.slogdet(values[0])[0]

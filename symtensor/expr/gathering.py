@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import INT64, accumulating_dtype
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import Constant, Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
@@ -95,13 +94,12 @@ class Scatter(Op):
             sweep.push_gradient_to(x, rest)
         if not sweep.wants(values):
             return
-        picked, shape = Gather()(delta, *indices), indices[0].shape
+        picked, shape, kept = Gather()(delta, *indices), indices[0].shape, None
         if not self.accumulate and may_repeat(indices):
             order = reshaped(Iota(indices[0].size)(), shape)
             last = self(filled(0, INT64, x.shape[: len(indices)]), order, *indices)
             kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))
-            picked = where(kept, picked, 0)
-        sweep.push_gradient_to(values, picked)
+        sweep.push_gradient_to(values, picked, only=kept)
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         x, values, *indices = batch.all_batched()

@@ -62,6 +62,9 @@ class DebugPrint(HostCall):
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         sweep.push_gradient_to(node.inputs[0], delta)
 
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim
+
     def batch(self, node: Expr, batch: Batch) -> Expr:
         return replace(self, mapped=self.mapped + 1)(*batch.inputs)
 

@@ -334,9 +334,11 @@ def _widen_before_adding(x: Expr, inner: Expr) -> Expr | None:
     return total
 
 
-@rule("add")
+@rule("add", "bitwise_or")
 def _add_in_place(x: Expr, a: Expr, b: Expr) -> Expr | None:
-    """The gradient of an index is added where it belongs, not through an array of zeros."""
+    """The gradient of an index, or its mask, is added where it belongs and not through zeros."""
+    if is_call(x, "bitwise_or") and x.dtype.kind != "b":
+        return None
     for target, other in ((a, b), (b, a)):
         links, base = _chain_of_additions(other)
         if links and is_zero(base) and (_may_reorder(x) or _adds_once(links)):

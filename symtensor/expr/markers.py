@@ -8,17 +8,14 @@ from typing import Any
 
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.op import Batch, Pointwise, Sweep, Type
 from symtensor.expr.origin import located
 from symtensor.expr.size import Dim, Requirement, Shape
 
 
 @dataclass(frozen=True)
-class Marker(Op):
+class Marker(Pointwise):
     """The value of the first input."""
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return values[0]
@@ -43,6 +40,19 @@ class Pin(Marker):
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         return self(batch.all_batched()[0], batch.inputs[1])
+
+
+class NeededIf(Marker):
+    """Its first input matters only if its second, a bool Scalar, holds. Else it must not fail.
+
+    Unlike a branch it costs nothing where no failure turns out to be at stake.
+    """
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        return self(batch.all_batched()[0], batch.inputs[1].any())
 
 
 @dataclass(frozen=True)

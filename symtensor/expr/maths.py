@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.elementwise import SLOW, TRANSCENDENTAL, define, where
+from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast, uniform_value
+from symtensor.expr.promotion import Cast, cast, uniform_value
+from symtensor.expr.shapes import Broadcast, Reshape
 from symtensor.expr.slopes import slope
 from symtensor.expr.threefry import encrypt
 
@@ -31,9 +33,45 @@ def _share_of_larger(a: Expr, b: Expr) -> Expr:
     return where(a == b, 0.5, cast(a > b, a.dtype))
 
 
-def _power_by_base(y: Expr, x: Expr, p: Expr) -> Expr:
-    may_be_zero = not uniform_value(p)
-    return (absorbing_multiply if may_be_zero else multiply)(p, power(x, p - 1))
+def _unless_infinite(y: Expr, x: Expr) -> Expr:
+    return ~isinf(x) if x.dtype.kind == "f" else ~(isinf(x) & isfinite(y))
+
+
+def _unless_minus_infinity(y: Expr, x: Expr) -> Expr:
+    return x.real != -math.inf
+
+
+def _unless_divisor_is_infinite(y: Expr, a: Expr, b: Expr) -> Expr:
+    return ~isinf(b)
+
+
+def _unless_either_is_infinite(y: Expr, a: Expr, b: Expr) -> Expr:
+    return ~(isinf(a) | isinf(b))
+
+
+def _unless_power_vanishes(y: Expr, x: Expr, p: Expr) -> Expr | None:
+    known = uniform_value(p)
+    return None if known is not None and known.real > 0 else ~((isinf(x) | isinf(p)) & (y == 0))
+
+
+def _indicated(factor: Expr) -> Expr | None:
+    """The bools that `factor` was made from, if it was. Multiplying by those is a selection."""
+    source = factor
+    while isinstance(source.op, Broadcast | Reshape | Pin):
+        source = source.inputs[0]
+    is_indicator = isinstance(source.op, Cast) and source.inputs[0].dtype.kind == "b"
+    return factor != 0 if is_indicator else None
+
+
+def _unless_absorbed(x: Expr, other: Expr) -> Expr:
+    return (other != 0) | isfinite(x)
+
+
+def _power_by_base(y: Expr, x: Expr, p: Expr) -> Expr | tuple[Expr, ...]:
+    known = uniform_value(p)
+    if known is not None and known.real < 0:
+        return y, p / x
+    return (multiply if known else absorbing_multiply)(p, power(x, p - 1))
 
 
 def _log_of_base(x: Expr) -> Expr:
@@ -47,12 +85,6 @@ def _log_of_base(x: Expr) -> Expr:
 )
 def _power_by_exponent(y: Expr, x: Expr, p: Expr) -> Expr:
     return y * _log_of_base(x)
-
-
-@slope(lambda s, a, b: 1 / b, lambda s, a, b: -_over(s, b))
-def _over(a: Expr, b: Expr) -> Expr:
-    """a / b, by the reciprocal that the other partial derivative of a quotient is."""
-    return a * (1 / b)
 
 
 @slope(None, lambda s, y, x: -(s * tanh(0.5 * x)))
@@ -155,9 +187,20 @@ power: Callable[..., Expr]
 
 add = define("add", lambda *_: 1, lambda *_: 1, symbol="+")
 subtract = define("subtract", lambda *_: 1, lambda *_: -1, symbol="-")
-multiply = define("multiply", lambda y, a, b: b, lambda y, a, b: a, symbol="*")
+multiply = define(
+    "multiply",
+    lambda y, a, b: b,
+    lambda y, a, b: a,
+    symbol="*",
+    reaches=(lambda y, a, b: _indicated(b), lambda y, a, b: _indicated(a)),
+)
 divide = define(
-    "divide", lambda y, a, b: 1 / b, lambda y, a, b: -_over(y, b), symbol="/", cost=SLOW
+    "divide",
+    lambda y, a, b: 1 / b,
+    lambda y, a, b: (y, 1 / b, -1),
+    symbol="/",
+    cost=SLOW,
+    reaches=(None, _unless_divisor_is_infinite),
 )
 negative = define("negative", lambda *_: -1, symbol="-")
 absorbing_multiply = define(
@@ -167,16 +210,41 @@ absorbing_multiply = define(
     reference=_absorbing_product,
     like=np.multiply,
     doc="The product, but 0 where either factor is 0, even beside NaN or infinity.",
+    reaches=(lambda y, a, b: _unless_absorbed(a, b), lambda y, a, b: _unless_absorbed(b, a)),
 )
-power = define("power", _power_by_base, _power_by_exponent, cost=TRANSCENDENTAL)
+power = define(
+    "power",
+    _power_by_base,
+    _power_by_exponent,
+    cost=TRANSCENDENTAL,
+    reaches=(_unless_power_vanishes,) * 2,
+)
 floor_divide = define("floor_divide", cost=SLOW)
-remainder = define("remainder", lambda *_: 1, lambda y, a, b: -floor_divide(a, b), cost=SLOW)
-fmod = define("fmod", lambda *_: 1, lambda y, a, b: -rint((a - y) / b), cost=SLOW)
+remainder = define(
+    "remainder",
+    lambda *_: 1,
+    lambda y, a, b: -floor_divide(a, b),
+    cost=SLOW,
+    reaches=(None, _unless_divisor_is_infinite),
+)
+fmod = define(
+    "fmod",
+    lambda *_: 1,
+    lambda y, a, b: -rint((a - y) / b),
+    cost=SLOW,
+    reaches=(None, _unless_divisor_is_infinite),
+)
 maximum = define(
-    "maximum", lambda y, a, b: _share_of_larger(a, b), lambda y, a, b: _share_of_larger(b, a)
+    "maximum",
+    lambda y, a, b: _share_of_larger(a, b),
+    lambda y, a, b: _share_of_larger(b, a),
+    reaches=(lambda y, a, b: ~(a < b), lambda y, a, b: ~(b < a)),
 )
 minimum = define(
-    "minimum", lambda y, a, b: _share_of_larger(b, a), lambda y, a, b: _share_of_larger(a, b)
+    "minimum",
+    lambda y, a, b: _share_of_larger(b, a),
+    lambda y, a, b: _share_of_larger(a, b),
+    reaches=(lambda y, a, b: ~(a > b), lambda y, a, b: ~(b > a)),
 )
 absolute = define("absolute", lambda y, x: sign(x))
 sign = define("sign")
@@ -189,9 +257,9 @@ cbrt = define("cbrt", lambda y, x: 1 / (3 * y * y), libm="cbrt")
 hypot = define(
     "hypot", lambda y, a, b: direction(a, b), lambda y, a, b: direction(b, a), libm="hypot"
 )
-exp = define("exp", lambda y, x: y, cost=TRANSCENDENTAL)
-exp2 = define("exp2", lambda y, x: y * LOG_2, libm="exp2")
-expm1 = define("expm1", lambda y, x: exp(x), cost=TRANSCENDENTAL)
+exp = define("exp", lambda y, x: y, cost=TRANSCENDENTAL, reaches=(_unless_minus_infinity,))
+exp2 = define("exp2", lambda y, x: y * LOG_2, libm="exp2", reaches=(_unless_minus_infinity,))
+expm1 = define("expm1", lambda y, x: exp(x), cost=TRANSCENDENTAL, reaches=(_unless_minus_infinity,))
 log = define("log", lambda y, x: 1 / x, cost=TRANSCENDENTAL)
 log2 = define("log2", lambda y, x: (1 / LOG_2) / x, libm="log2")
 log10 = define("log10", lambda y, x: (1 / LOG_10) / x, libm="log10")
@@ -203,6 +271,7 @@ sigmoid = define(
     like=np.fabs,
     cost=TRANSCENDENTAL,
     doc="1 / (1 + exp(-x)), without overflow.",
+    reaches=(_unless_infinite,),
 )
 
 sin = define("sin", lambda y, x: cos(x), cost=TRANSCENDENTAL)
@@ -210,16 +279,17 @@ cos = define("cos", lambda y, x: -sin(x), cost=TRANSCENDENTAL)
 tan = define("tan", _tan_slope, libm="tan")
 arcsin = define("arcsin", lambda y, x: _arcsin_slope(x), libm="asin")
 arccos = define("arccos", lambda y, x: -_arcsin_slope(x), libm="acos")
-arctan = define("arctan", lambda y, x: _arctan_slope(x), libm="atan")
+arctan = define("arctan", lambda y, x: _arctan_slope(x), libm="atan", reaches=(_unless_infinite,))
 arctan2 = define(
     "arctan2",
     lambda y, a, b: _over_squares(b, a),
     lambda y, a, b: -_over_squares(a, b),
     libm="atan2",
+    reaches=(_unless_either_is_infinite,) * 2,
 )
 sinh = define("sinh", lambda y, x: cosh(x), libm="sinh")
 cosh = define("cosh", lambda y, x: sinh(x), libm="cosh")
-tanh = define("tanh", _tanh_slope, cost=TRANSCENDENTAL)
+tanh = define("tanh", _tanh_slope, cost=TRANSCENDENTAL, reaches=(_unless_infinite,))
 arcsinh = define("arcsinh", lambda y, x: _arcsinh_slope(x), libm="asinh")
 arccosh = define("arccosh", lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)), libm="acosh")
 arctanh = define("arctanh", lambda y, x: _arctanh_slope(x), libm="atanh")
@@ -230,6 +300,7 @@ erf = define(
     like=np.fabs,
     cost=TRANSCENDENTAL,
     doc="The error function.",
+    reaches=(_unless_infinite,),
 )
 erfc = define(
     "erfc",
@@ -238,6 +309,7 @@ erfc = define(
     like=np.fabs,
     libm="erfc",
     doc="1 - erf(x), accurate for large x.",
+    reaches=(_unless_infinite,),
 )
 
 equal = define("equal", symbol="==", is_predicate=True)

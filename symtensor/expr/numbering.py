@@ -24,6 +24,10 @@ class Numbering:
         """Treat `node` as equal to the others assumed under `key`."""
         self._of[node] = self._number(key)
 
+    def equate(self, node: Node, other: Node) -> None:
+        """Treat `node` as equal to `other`."""
+        self._of[node] = self[other]
+
     def add(self, nodes: Iterable[Node], depth: int = 0) -> None:
         """Number sorted nodes."""
         for node in nodes:

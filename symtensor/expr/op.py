@@ -28,14 +28,21 @@ class Type(NamedTuple):
 class Sweep(Protocol):
     """The part of a Backpropagation that backward rules use."""
 
-    #: Whether the current delta has passed a `where`, so that its zeros must absorb NaN.
-    masked: bool
+    @property
+    def is_masked(self) -> bool: ...
+
+    @property
+    def used(self) -> Expr: ...
 
     def wants(self, x: Expr) -> bool: ...
 
-    def push_gradient_to(self, x: Expr, delta: Expr, masked: bool = False) -> None: ...
+    def push_gradient_to(self, x: Expr, delta: Expr, only: Any = None) -> None: ...
+
+    def push_chained(self, x: Expr, delta: Expr, partial: Any, only: Any = None) -> None: ...
 
     def times(self, delta: Expr, partial: Any) -> Expr: ...
+
+    def zeroed_like(self, value: Expr, x: Expr, is_redundant: bool = False) -> Expr: ...
 
 
 class Batch(NamedTuple):
@@ -92,6 +99,10 @@ class Op:
         """Push `delta`, the gradient of `node`, to its inputs."""
         raise NotImplementedError(self.name)
 
+    def independent_axes(self, node: Expr) -> int:
+        """Along how many leading axes a part of the result needs only that part of the inputs."""
+        return 0
+
     def batch(self, node: Expr, batch: Batch) -> Expr:
         """The result for operands with a new leading axis. This default suits pointwise ops."""
         return self(*batch.all_batched())
@@ -125,3 +136,14 @@ class Op:
 
         dtype, shape = self.infer(*inputs)
         return (Tensor if shape else Scalar)(self, inputs, dtype, shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pointwise(Op):
+    """Each element of its result needs only that element of its inputs."""
+
+    def infer(self, *inputs: Expr) -> Type:
+        return inputs[0].type
+
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
-from symtensor.expr.maths import absorbing_multiply, isfinite
+from symtensor.expr.maths import isfinite
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import DerivativeOrigin, located
@@ -27,10 +28,11 @@ LONGEST_PRODUCT = 8192
 class Matmul(Op):
     """The product of matrices, or of equally many in stacks.
 
-    With `of_vectors` it stands for a batch of matrix-vector products, and has their gradient.
+    The zeros of the operand at position `absorbing`, a masked gradient, give zero even against NaN
+    or infinity. Where its other elements meet those, the result is NaN.
     """
 
-    of_vectors: bool = False
+    absorbing: int | None = None
 
     def infer(self, *inputs: Expr) -> Type:
         a, b = inputs
@@ -38,31 +40,42 @@ class Matmul(Op):
         return Type(a.dtype, a.shape[:-1] + b.shape[-1:])
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
-        if values[0].shape[-1] > LONGEST_PRODUCT and sums_gradients(node):
-            return np.matmul(*values, dtype=accumulating_dtype(node.dtype)).astype(node.dtype)
-        return np.matmul(*values)
+        a, b = values
+        if self.absorbing == 1:
+            return Matmul(0).evaluate(node, b.mT, a.mT).mT
+        if self.absorbing == 0:
+            is_bad = ~np.isfinite(b)
+            meets = ((a != 0) & is_bad.any(-1)[..., None, :]).any(-1, keepdims=True)
+            plain = Matmul().evaluate(node, a, np.where(is_bad, 0, b))
+            return np.where(meets & is_bad.any(-2, keepdims=True), np.nan, plain)
+        if a.shape[-1] > LONGEST_PRODUCT and sums_gradients(node):
+            return np.matmul(a, b, dtype=accumulating_dtype(node.dtype)).astype(node.dtype)
+        return np.matmul(a, b)
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        a, b = node.inputs
-        if sweep.wants(a):
-            sweep.push_gradient_to(a, gradient_product(delta, adjoint(b), sweep, self.of_vectors))
-        if sweep.wants(b):
-            sweep.push_gradient_to(b, gradient_product(adjoint(a), delta, sweep, self.of_vectors))
+        for position, x in enumerate(node.inputs):
+            if sweep.wants(x):
+                other = node.inputs[1 - position]
+                # Absorbing takes care of the value, and this of its derivatives.
+                other = adjoint(sweep.zeroed_like(other, other, is_redundant=True))
+                product = Matmul(position if sweep.is_masked else None)
+                sweep.push_gradient_to(
+                    x, product(other, delta) if position else product(delta, other)
+                )
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         a, b = batch.inputs
-        if node.ndim > 2 or all(batch.batched):
+        # One row's NaN must not spoil the gradients of the others.
+        is_spoiling = self.absorbing is not None and batch.batched[1 - self.absorbing]
+        if node.ndim > 2 or all(batch.batched) or is_spoiling:
             return self(*batch.all_batched())
-        of_vectors = self.of_vectors or _has_vector(*node.inputs)
         if batch.batched[0]:
-            return _rows_times(a, b, of_vectors)
-        if not of_vectors:
+            return _rows_times(a, b, self)
+        if not _has_vector(*node.inputs):
             # As one large product, both the matrices and the results would have to be transposed.
             return self(*batch.all_batched())
-        return transposed(_rows_times(b.mT, a.mT, of_vectors), (0, 2, 1))
-
-    def expand(self, *inputs: Expr) -> Expr | None:
-        return Matmul()(*inputs) if self.of_vectors else None
+        flipped = Matmul(None if self.absorbing is None else 0)
+        return transposed(_rows_times(b.mT, a.mT, flipped), (0, 2, 1))
 
 
 def sums_gradients(product: Expr) -> bool:
@@ -75,10 +88,10 @@ def _has_vector(a: Expr, b: Expr) -> bool:
     return 1 in (*a.shape[-2:], b.shape[-1])
 
 
-def _rows_times(stack: Expr, matrix: Expr, of_vectors: bool = False) -> Expr:
+def _rows_times(stack: Expr, matrix: Expr, op: Matmul) -> Expr:
     """A stack of matrices times one matrix, as one large product."""
     rows = reshaped(stack, (count(stack.shape[:-1]), stack.shape[-1]))
-    return reshaped(Matmul(of_vectors)(rows, matrix), stack.shape[:-1] + matrix.shape[-1:])
+    return reshaped(op(rows, matrix), stack.shape[:-1] + matrix.shape[-1:])
 
 
 def adjoint(x: Expr) -> Expr:
@@ -92,18 +105,16 @@ def term_factors(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return spread(a, shape, range(rank)), spread(b, shape, [*range(rank - 2), rank - 1, rank])
 
 
-def gradient_product(a: Expr, b: Expr, sweep: Sweep, of_vectors: bool = False) -> Expr:
-    """`a @ b` in a backward rule. With a vector in it, the zeros that `where` made absorb NaN."""
-    if sweep.masked and _has_vector(a, b):
-        return absorbing_multiply(*term_factors(a, b)).sum(-2)
-    if sweep.masked and of_vectors:
-        a, b = _finite_against_zeros(a, b), _finite_against_zeros(b.mT, a.mT).mT
-    return Matmul(of_vectors)(a, b)
-
-
-def _finite_against_zeros(a: Expr, b: Expr) -> Expr:
-    """`a`, with 0 for NaN and infinity in the columns that meet only zeros in `a @ b`."""
-    return where(isfinite(a) | (b != 0).any(-1)[..., None, :], a, 0)
+def without_absorbing(product: Expr) -> Expr:
+    """An absorbing `product` in terms of a plain one, at the cost of a pass over each operand."""
+    assert isinstance(product.op, Matmul) and product.op.absorbing is not None
+    position, factors = product.op.absorbing, list(product.inputs)
+    gradient, other = factors[position], factors[1 - position]
+    is_bad = ~isfinite(other)
+    factors[1 - position] = where(is_bad, 0, other)
+    outer, inner = (-2, -1) if position else (-1, -2)
+    meets = ((gradient != 0) & is_bad.any(outer, keepdims=True).mT).any(outer, keepdims=True)
+    return where(meets & is_bad.any(inner, keepdims=True), math.nan, Matmul()(*factors))
 
 
 def matmul(x1: Any, x2: Any) -> Expr:
@@ -123,7 +134,7 @@ def matmul(x1: Any, x2: Any) -> Expr:
     b = resize(b, (*b.shape[:-2], inner, b.shape[-1]), context)
     stack = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
     if stack and b.ndim == 2:
-        product = _rows_times(a, b)
+        product = _rows_times(a, b, Matmul())
     else:
         product = Matmul()(*(stretch(x, stack + x.shape[-2:], context) for x in (a, b)))
     rows = left.shape[-2:-1]

@@ -12,7 +12,7 @@ from symtensor.expr.dtypes import DType, as_dtype, is_inexact, without_half
 from symtensor.expr.leaves import Constant, as_expr, constant
 from symtensor.expr.markers import Label, resize
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep, Type
 from symtensor.expr.origin import located
 from symtensor.expr.shapes import Broadcast, reshaped, spread
 from symtensor.expr.size import Dim, Shape, Size, is_at_most_one
@@ -21,7 +21,7 @@ _PYTHON_TYPES: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(Pointwise):
     """Converts to another dtype, as `ndarray.astype` does."""
 
     dtype: DType

@@ -25,7 +25,7 @@ from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.markers import Checked, stop_gradient
 from symtensor.expr.maths import exp, isfinite, log
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.op import Batch, Op, Pointwise, Sweep, Type
 from symtensor.expr.origin import current_origin, located
 from symtensor.expr.promotion import as_operand, cast, to_dtype
 from symtensor.expr.shapes import reshaped, shifted, spread
@@ -87,9 +87,11 @@ class Reduce(Op):
         elif self.kind == "prod":
             raise NotImplementedError("the registry holds this rule, as it needs a loop")
         else:
-            winners = cast(x == stretched(node), x.dtype)
-            share = sweep.times(delta, 1 / winners.sum(self.axes))
-            sweep.push_gradient_to(x, sweep.times(stretched(share), winners))
+            winners = cast(x == stretched(node), x.dtype).sum(self.axes)
+            share = stretched(sweep.times(delta, 1 / where(winners == 0, math.nan, winners)))
+            # A NaN loses to nothing, so that its gradient is NaN too.
+            loses = x < stretched(node) if self.kind == "max" else x > stretched(node)
+            sweep.push_gradient_to(x, share, only=~loses)
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         return Reduce(self.kind, shifted(self.axes))(*batch.inputs)
@@ -254,18 +256,15 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Expr:
 
 
 @dataclass(frozen=True)
-class LogOfTotal(Op):
-    """The log of a sum of exponentials. Where that is 0 its gradient is 0, as all terms are."""
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
+class LogOfTotal(Pointwise):
+    """The log of a sum of shifted exponentials, which needs no more stabilising."""
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return np.log(values[0])
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         (total,) = node.inputs
-        sweep.push_gradient_to(total, sweep.times(delta, 1 / where(total == 0, math.inf, total)))
+        sweep.push_chained(total, delta, 1 / total)
 
     def expand(self, *inputs: Expr) -> Expr:
         return log(*inputs)

@@ -18,11 +18,10 @@ from symtensor.expr.factorisations import folded
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.maths import maximum
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Sweep, Type
+from symtensor.expr.op import Op, Sweep, Type
 from symtensor.expr.products import adjoint
 from symtensor.expr.reductions import Reduce
 from symtensor.expr.shapes import slice_axis
-from symtensor.expr.sparsity import ByColumns
 
 #: By the size of a float, the least gap between two values that leaves a derivative its leading
 #: digits (about 7 of a float64 and 3 of a float32): as a share of the larger of the two, and of
@@ -50,10 +49,10 @@ def _unless(is_undefined: Expr, is_needed: Any, gap: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Resolvent(ByColumns):
+class Resolvent(Op):
     """For each eigenvalue of a Hermitian matrix, its reduced resolvent times one column.
 
-    The inputs are the result, a Spectrum, the columns, and their support.
+    The inputs are the result, a Spectrum, the columns, and which of their elements are needed.
     """
 
     #: The order of the derivative that it is part of.
@@ -76,18 +75,22 @@ class Resolvent(ByColumns):
     def expand(self, *inputs: Expr) -> Expr:
         return inputs[0]
 
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim - 2
+
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         _, matrix, values, vectors, columns, needed = node.inputs
         spectrum = Spectrum(matrix, values, vectors)
+        is_used = needed.any(-2, keepdims=True) & sweep.used.any(-2, keepdims=True)
+        needed, result = needed & is_used, where(is_used, node, 0)
         if sweep.wants(columns):
-            sweep.push_gradient_to(columns, self.of(spectrum, delta, needed))
+            sweep.push_gradient_to(columns, self.of(spectrum, delta, needed), only=is_used)
         if sweep.wants(matrix):
             z = replace(self, order=self.order + 1).of(spectrum, delta, needed)
-            sweep.push_gradient_to(matrix, self.to_matrix(spectrum, z, node))
-            sweep.push_gradient_to(values, -dots(z, node).real)
-            sweep.push_gradient_to(
-                vectors, -(z * dots(columns, vectors) + node * dots(delta, vectors))
-            )
+            turned = -(z * dots(columns, vectors) + result * dots(delta, vectors))
+            sweep.push_gradient_to(matrix, self.to_matrix(spectrum, z, result))
+            sweep.push_gradient_to(values, -dots(z, result).real, only=is_used)
+            sweep.push_gradient_to(vectors, turned, only=is_used)
 
     def _least_gaps(self, values: Expr) -> tuple[Expr, Expr]:
         """For each value, the least gap to another and the least gap to 0."""

@@ -27,6 +27,9 @@ class StackedOp(Op):
         """
         raise NotImplementedError(self.name)
 
+    def independent_axes(self, node: Expr) -> int:
+        return self.stack_rank(node.inputs[0])
+
     def stack_rank(self, x: Expr) -> int:
         """How many leading axes of the operand `x`, and of the result, make up the stack."""
         return x.ndim - self.rank
@@ -41,6 +44,9 @@ class MatrixFormula(Op):
 
     def infer(self, *inputs: Expr) -> Type:
         return inputs[0].type
+
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim - 2
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from symtensor.expr.rewrite import Rewriter, edit, in_every_region
 #: A rewrite of one node whose inputs are simplified; None leaves it as it is.
 Expansion = Callable[[Expr], Expr | None]
 
-_COMMUTATIVE = {"add", "multiply", "absorbing_multiply"}
+COMMUTATIVE = {"add", "multiply", "absorbing_multiply"}
 
 
 def simplify(roots: Sequence[Expr], expansion: Expansion | None = None) -> list[Expr]:
@@ -46,7 +46,7 @@ class _Simplifier(Rewriter):
         if isinstance(new.op, Label) and not _belongs_to_the_user(new.inputs[0]):
             return _annotated(new.inputs[0], new)
         serials = [x.serial for x in new.inputs]
-        if isinstance(new.op, Elementwise) and new.op.function in _COMMUTATIVE:
+        if isinstance(new.op, Elementwise) and new.op.function in COMMUTATIVE:
             serials.sort()
         key = (new.op, *serials, *([new.name, new.note] if isinstance(new.op, Label) else []))
         if key not in self.known:

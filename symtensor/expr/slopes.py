@@ -10,21 +10,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from symtensor.expr.elementwise import Partial
+from symtensor.expr.elementwise import Partial, push_partials
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep
 
 _PARTIALS: dict[str, tuple[Partial | None, ...]] = {}
 
 
 @dataclass(frozen=True)
-class Slope(Op):
+class Slope(Pointwise):
     """The value of its first input, which is the named function of the others."""
 
     function: str
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return values[0]
@@ -33,10 +30,7 @@ class Slope(Op):
         return inputs[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        operands = node.inputs[1:]
-        for x, partial in zip(operands, _PARTIALS[self.function], strict=True):
-            if partial is not None and sweep.wants(x):
-                sweep.push_gradient_to(x, sweep.times(delta, partial(node, *operands)))
+        push_partials(node, node.inputs[1:], delta, sweep, _PARTIALS[self.function])
 
 
 def slope(*partials: Partial | None) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import maximum
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast, to_dtype
-from symtensor.library.pointwise import RootOfSquares, squared_modulus
+from symtensor.library.pointwise import root_of_squares, squared_modulus
 
 
 def with_norm_limited(
@@ -31,10 +31,10 @@ def with_norm_limited(
     limit = to_dtype(limit, peak.dtype)
     unit = maximum(peak, np.finfo(peak.dtype).tiny)
     squares = (squared_modulus(x / unit).sum(axis, keepdims=keepdims) for x in parts)
-    norm = RootOfSquares()(functools.reduce(operator.add, squares))
+    norm = root_of_squares(functools.reduce(operator.add, squares))
     if always:
-        factor = limit / choose(norm == 0, math.inf, norm)
+        factor = limit / where(norm == 0, math.inf, norm)
         return [cast(x / unit * factor, x.dtype) for x in parts]
     is_small = norm * unit <= limit
-    factor = choose(is_small, 1, choose(is_small, 1, limit) / choose(is_small, 1, norm) / unit)
+    factor = where(is_small, 1, where(is_small, 1, limit) / where(is_small, 1, norm) / unit)
     return [x * cast(factor, x.real.dtype) for x in parts]

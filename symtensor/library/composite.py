@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import without_half
-from symtensor.expr.elementwise import Partial
+from symtensor.expr.elementwise import Partial, Reach, push_partials
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import as_operand, broadcast_together, kind_of, to_dtype
 
@@ -37,7 +37,7 @@ def real_operands(name: str, *values: Any) -> list[Expr]:
 
 
 @dataclass(frozen=True)
-class Composite(Op):
+class Composite(Pointwise):
     """A function of operands of one type, whose formula would differentiate badly.
 
     Subclasses give `evaluate`, `expand` and `partials`.
@@ -47,13 +47,12 @@ class Composite(Op):
         """For each operand, its partial derivative from the result and all operands."""
         raise NotImplementedError(self.name)
 
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
+    def reaches(self) -> tuple[Reach | None, ...]:
+        """For each operand, the elements that reach the result, if not all do."""
+        return ()
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        for x, partial in zip(node.inputs, self.partials(), strict=True):
-            if sweep.wants(x):
-                sweep.push_gradient_to(x, sweep.times(delta, partial(node, *node.inputs)))
+        push_partials(node, node.inputs, delta, sweep, self.partials(), self.reaches())
 
 
 def scipy_special(name: str) -> Callable[..., Any]:

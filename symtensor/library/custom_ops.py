@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.backprop.linear_parts import apply_rule
+from symtensor.backprop.masks import Gradient
+from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr.conversion import to_array
 from symtensor.expr.dtypes import DType, is_inexact
 from symtensor.expr.host import HostCall
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import resize
+from symtensor.expr.maths import isfinite, isinf
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.op import Batch, Pointwise, Sweep, Type
 from symtensor.expr.origin import Origin, located
 from symtensor.expr.promotion import cast
 from symtensor.expr.size import Requirement, Shape
@@ -61,17 +65,22 @@ class Definition:
                     "it derivatives= or backward=, or wrap the argument in st.stop_gradient",
                 )
             if self.rules_are_partials:
-                gradient = sweep.times(delta, _narrowed(apply(rule, y, *args), delta.dtype))
+                partial = _narrowed(apply(rule, y, *args), delta.dtype)
+                # At an infinite argument, a function with a finite value has levelled off.
+                sweep.push_gradient_to(x, sweep.times(delta, partial), ~(isinf(x) & isfinite(y)))
             else:
-                gradient = self._checked(rule(delta, y, *args), x)
-            sweep.push_gradient_to(x, gradient)
+                assert isinstance(sweep, Backpropagation)
+                pull = functools.partial(self._pulled, rule, (y, *args), x)
+                sweep.push(x, *apply_rule(pull, Gradient(delta, sweep.mask)))
 
-    def _checked(self, returned: Any, x: Expr) -> Expr:
-        gradient = as_expr(returned)
+    def _pulled(
+        self, rule: Callable[..., Any], known: Sequence[Expr], x: Expr, delta: Expr
+    ) -> list[Expr]:
+        gradient = as_expr(rule(delta, *known))
         context = f"a backward rule of {self} gives {gradient.type} for {describe(x)}"
         if gradient.ndim != x.ndim:
             raise located(ValueError, context)
-        return resize(gradient, x.shape, context)
+        return [resize(gradient, x.shape, context)]
 
 
 def _narrowed(partial: Expr, dtype: DType) -> Expr:
@@ -79,7 +88,7 @@ def _narrowed(partial: Expr, dtype: DType) -> Expr:
 
 
 @dataclass(frozen=True)
-class CustomFormula(Op):
+class CustomFormula(Pointwise):
     """Its first input, a formula of the next `arity`, with the user's derivatives.
 
     The rest are what the formula closes over. Once a loop has saved the formula's value, the graph
@@ -89,9 +98,6 @@ class CustomFormula(Op):
     definition: Definition = field(repr=False)
     label: str
     arity: int = field(repr=False)
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return values[0]
@@ -161,6 +167,9 @@ class CustomCall(HostCall):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         self.definition.push_gradients(node, node.inputs, delta, sweep)
+
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim if self.is_elementwise else 0
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         if self.is_elementwise:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import Partial, where
+from symtensor.expr.elementwise import Partial, Reach, where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import absolute, exp, exp2, isinf, log, log1p, maximum, sigmoid
 from symtensor.expr.node import Expr
@@ -29,6 +29,9 @@ class Softplus(Composite):
 
     def partials(self) -> tuple[Partial, ...]:
         return (lambda y, x: sigmoid(x),)
+
+    def reaches(self) -> tuple[Reach, ...]:
+        return (lambda y, x: x != -math.inf,)
 
 
 def _distance(a: Expr, b: Expr) -> Expr:
@@ -52,8 +55,11 @@ class Logaddexp(Composite):
     def partials(self) -> tuple[Partial, ...]:
         return lambda y, a, b: sigmoid(_lead(a, b)), lambda y, a, b: sigmoid(_lead(b, a))
 
+    def reaches(self) -> tuple[Reach, ...]:
+        return lambda y, a, b: a != -math.inf, lambda y, a, b: b != -math.inf
 
-class Logaddexp2(Composite):
+
+class Logaddexp2(Logaddexp):
     """log2(2**a + 2**b)."""
 
     def evaluate(self, node: Expr, *values: Any) -> Any:

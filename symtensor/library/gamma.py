@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from symtensor.expr.dtypes import FLOAT64
-from symtensor.expr.elementwise import Partial, define, where
+from symtensor.expr.elementwise import Partial, Reach, define, where
 from symtensor.expr.maths import log1p, rint, tan
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
@@ -88,6 +88,9 @@ class Polygamma(Composite):
 
     def partials(self) -> tuple[Partial, ...]:
         return (lambda y, x: Polygamma(self.order + 1)(x),)
+
+    def reaches(self) -> tuple[Reach, ...]:
+        return (lambda y, x: x != math.inf,) if self.order else ()
 
 
 def digamma(x: Any) -> Expr:

@@ -14,23 +14,20 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import sqrt
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep
 from symtensor.expr.promotion import cast, stretch
-from symtensor.library.pointwise import RootOfSquares, squared_modulus
+from symtensor.library.pointwise import root_of_squares, squared_modulus
 
 #: By the size of a float, a factor that brings the squares of the smallest numbers into range.
 _LIFTS = {4: 2.0**85, 8: 2.0**600}
 
 
 @dataclass(frozen=True)
-class Length(Op):
+class Length(Pointwise):
     """Its first input, which is the root of the third times the sum of squares of the second."""
 
     #: Counted from the end, so that they hold for a batch too.
     axes: tuple[int, ...]
-
-    def infer(self, *inputs: Expr) -> Type:
-        return inputs[0].type
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return values[0]
@@ -46,7 +43,7 @@ class Length(Op):
         edge = float(np.finfo(node.dtype).max) ** 0.25
         factor = where(rough < 1 / edge, lift, where(rough > edge, 1 / lift, 1))
         scaled = x * cast(factor, node.dtype)
-        radius = RootOfSquares()(squared_modulus(scaled).sum(self.axes, keepdims=True))
+        radius = root_of_squares(squared_modulus(scaled).sum(self.axes, keepdims=True))
         slopes = scaled * (sqrt(share) / where(radius == 0, math.inf, radius))
         delta = cast(stretch(delta, x.shape, str), x.dtype)
         sweep.push_gradient_to(x, sweep.times(delta, slopes.conj()))

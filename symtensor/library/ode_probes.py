@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from symtensor.backprop.detour import Detour
-from symtensor.backprop.sweep import Backpropagation, Gradient, carries_gradient
+from symtensor.backprop.masks import Gradient, exact_or_zeros
+from symtensor.backprop.sweep import Backpropagation, carries_gradient
 from symtensor.expr.arranging import arange
 from symtensor.expr.elementwise import where
 from symtensor.expr.markers import labelled, stop_gradient
@@ -90,13 +91,13 @@ class _Linearised:
 
     def _pull(self, sources: Sequence[Expr]) -> dict[Expr, Expr]:
         seeds = list(zip(self.value, map(Gradient, self._deltas), strict=True))
-        sweep = Backpropagation(seeds, sources, self._call.holds)
+        sweep = Backpropagation(seeds, sources, self._call.holds, keeps_masks=False)
         return {x: found.value for x in sources if (found := sweep.gradient(x))}
 
     def _push(self, pulled: dict[Expr, Expr], tangents: dict[Expr, Expr]) -> State:
         seeds = [(pulled[x], Gradient(tangent)) for x, tangent in tangents.items() if x in pulled]
         sweep = Backpropagation(seeds, self._deltas, self._call.holds)
-        return [found.value if (found := sweep.gradient(x)) else zeros_of(x) for x in self._deltas]
+        return [exact_or_zeros(sweep.gradient(x), x) for x in self._deltas]
 
     def _has_derivative(self, x: Expr) -> bool:
         """Whether no custom op that lacks a rule stands between `x` and the slope."""

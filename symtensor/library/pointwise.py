@@ -11,12 +11,12 @@ import numpy as np
 from symtensor.expr import maths
 from symtensor.expr.complex_parts import FromParts
 from symtensor.expr.dtypes import BOOL, FLOAT64, is_inexact
-from symtensor.expr.elementwise import Partial, where
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.markers import labelled
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import as_operand, cast, common_dtype, promoted, uniform_value
-from symtensor.library.composite import Composite, operands_like, real_operands
+from symtensor.library.composite import operands_like, real_operands
 
 
 def positive(x: Any) -> Expr:
@@ -197,20 +197,9 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
-class RootOfSquares(Composite):
-    """The square root of a sum of squares, with gradient 0 where that is 0.
-
-    A `where` would do that too, but every gradient behind it would then pay for exact zeros.
-    """
-
-    def evaluate(self, node: Expr, *values: Any) -> Any:
-        return np.sqrt(values[0])
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return maths.sqrt(*inputs)
-
-    def partials(self) -> tuple[Partial, ...]:
-        return (lambda y, total: 0.5 / where(y == 0, math.inf, y),)
+def root_of_squares(total: Expr) -> Expr:
+    """The square root of a sum of squares, with gradient 0 where that is 0."""
+    return maths.sqrt(where(total == 0, 0, total))
 
 
 def squared_modulus(x: Expr) -> Expr:

@@ -58,4 +58,4 @@ def unless(is_wrong: Expr, reason: str, x: Expr, error: type[Exception] = ValueE
             raise located(error, reason)
         return x
     passed = Refusal(reason, error)(-cast(verdict, INT64)) == 0
-    return Where(masks=False)(spread(passed, x.shape), x, zeros_of(x))
+    return Where()(spread(passed, x.shape), x, zeros_of(x))

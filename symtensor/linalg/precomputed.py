@@ -16,6 +16,9 @@ class Precomputed(Op):
     def infer(self, *inputs: Expr) -> Type:
         return inputs[1].type
 
+    def independent_axes(self, node: Expr) -> int:
+        return node.inputs[0].ndim - 2
+
     def evaluate(self, node: Expr, *values: Any) -> Any:
         return values[1]
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from symtensor.expr.arranging import swapaxes
 from symtensor.expr.elementwise import where
 from symtensor.expr.graph import Body, Compound, downstream, toposort
+from symtensor.expr.markers import NeededIf
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.op import Batch
 from symtensor.expr.rewrite import Rewriter, inherit
@@ -14,6 +15,7 @@ from symtensor.expr.shapes import repeat_leading, spread
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Header, Loop, Step
+from symtensor.loop.needs import used_by_every_run
 
 
 class _Ragged(Exception):
@@ -50,6 +52,8 @@ class _Batcher(Rewriter):
         self.rows = size
         #: Which results of the bodies being rebuilt need the axis even if they do not vary.
         self.force: Sequence[bool] = ()
+        #: For each node that has been looked at, whether it needs something that can fail.
+        self.fallible: dict[Node, bool] = {}
 
     def has_axis(self, x: Expr) -> bool:
         return self.operand(x).ndim > x.ndim
@@ -127,14 +131,22 @@ class _Batcher(Rewriter):
         inside = [n for body in node.bodies for n in body.nodes]
         if any(n.can_fail or n.has_effect or isinstance(n, Loop) for n in inside):
             return self._each_row(node, sources)
-        predicate = node.predicate
-        selected = [
-            where(spread(predicate, a.shape), a, b)
-            for a, b in zip(*map(released, node.bodies), strict=True)
-        ]
-        outside = set(node.deps)
+        predicate, outside = node.predicate, set(node.deps)
+        always = set.intersection(*map(used_by_every_run, node.bodies))
+        sides = []
+        for body, is_taken in zip(node.bodies, (predicate, ~predicate), strict=True):
+            fallible = [x for x in body.free if x not in always and self._follows_failure(x)]
+            marking = Rewriter({x: NeededIf()(x, is_taken) for x in fallible})
+            sides.append(marking.run(released(body), lambda n: n not in outside))
+        selected = [where(spread(predicate, a.shape), a, b) for a, b in zip(*sides, strict=True)]
         self.run(selected, lambda n: n not in outside and n.serial > node.serial)
         return [self.with_axis(x) for x in selected]
+
+    def _follows_failure(self, x: Expr) -> bool:
+        known = self.fallible
+        for node in toposort([self.operand(x)], lambda node: node not in known):
+            known[node] = node.can_fail or any(map(known.__getitem__, node.deps))
+        return known[self.operand(x)]
 
     def _each_row(self, node: Compound, sources: list[Expr]) -> Sequence[Expr]:
         """Rows that may stop at different steps, or take different branches, run one by one."""

@@ -121,7 +121,8 @@ def _in_blocks(
         # No rows make no blocks, yet an index that all rows share must still be checked.
         checked = _shared_checks(toposort(leaving), seed.shape[0])
         if checked is not None:
-            smallest = min(leaving, key=lambda x: estimate(x.size))
+            before = set(toposort([checked]))
+            smallest = min((x for x in leaving if x not in before), key=lambda x: estimate(x.size))
             edits[smallest] = Pin()(edits[smallest], checked)
     return blocks, edits
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from symtensor.expr.elementwise import CHEAP, Elementwise
 from symtensor.expr.graph import downstream, toposort
-from symtensor.expr.leaves import size_value
 from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.shapes import Broadcast, Slice
@@ -21,6 +20,7 @@ from symtensor.loop.motion import (
     rows_of,
     sequence_only,
 )
+from symtensor.loop.needs import has_steps
 
 
 def hoist_invariants(loop: Loop) -> Sequence[Expr] | None:
@@ -41,7 +41,7 @@ def hoist_invariants(loop: Loop) -> Sequence[Expr] | None:
         return None
     values = released(loop.body, invariants)
     if not is_at_least(loop.length, 1):
-        values = _only_if(size_value(loop.length) > 0, values, set(loop.free))
+        values = _only_if(has_steps(loop), values, set(loop.free))
     return loop.variant(replacing=dict(zip(invariants, values, strict=True))).results
 
 

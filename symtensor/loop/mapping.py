@@ -14,7 +14,7 @@ from symtensor.expr.node import Binder, Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.promotion import broadcast_together, common_dim
 from symtensor.loop.batching import batched
-from symtensor.loop.confine import defer_failures
+from symtensor.loop.deferring import defer_failures
 from symtensor.loop.tracing import argument_names, require_outside
 
 

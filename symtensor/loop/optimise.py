@@ -17,7 +17,7 @@ from symtensor.loop import hoisting, sinking
 from symtensor.loop.blocking import RowsPerBlock, split_rows
 from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.components import by_components, split_components
-from symtensor.loop.confine import defer_failures
+from symtensor.loop.deferring import defer_failures
 from symtensor.loop.formulas import stack_formulas
 from symtensor.loop.loop import Loop
 from symtensor.loop.merging import merge_loops, share_carries

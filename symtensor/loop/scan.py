@@ -165,7 +165,7 @@ def _truncated(carry: Any, index: Expr, header: Header, period: int) -> Any:
     def cut_leaf(x: Expr) -> Expr:
         if not is_inexact(x.dtype):
             return x
-        same = Where(masks=False)(spread(cut, x.shape), stop_gradient(x), x)
+        same = Where()(spread(cut, x.shape), stop_gradient(x), x)
         same.weak = x.weak
         return same
 

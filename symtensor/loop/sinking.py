@@ -215,7 +215,7 @@ def sink_sums(loop: Loop) -> Sequence[Expr] | None:
             total = next(histories).sum(0)
         else:
             left, right = (_all_rows(next(histories)) for _ in x.inputs)
-            total = left.T @ right
+            total = x.op(left.T, right)
         total = cast(total, totals[i].dtype)
         unchanged = carries[i].next is carries[i].param and totals[i] is finals[i]
         starts_at_zero = unchanged and is_zero(carries[i].init)

@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.backprop.stabilising import LogSigmoid
 from symtensor.expr.arranging import axis_of, concatenate
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.maths import erf, expm1, sigmoid, tanh
 from symtensor.expr.node import Expr, describe
@@ -28,7 +28,7 @@ _GELU_SATURATION = 30.0
 
 def clamped(x: Expr, low: Any, high: Any) -> Expr:
     """`x` limited to a range. Unlike `clip`, it passes no gradient at the bounds."""
-    return choose(x <= low, low, choose(x >= high, high, x))
+    return where(x <= low, low, where(x >= high, high, x))
 
 
 def relu(x: Any) -> Expr:
@@ -36,7 +36,7 @@ def relu(x: Any) -> Expr:
     x = as_array(x, "x")
     if x.dtype.kind == "c":
         raise located(TypeError, f"x must be real, unlike {describe(x)}")
-    return choose(x <= 0, 0, x)
+    return where(x <= 0, 0, x)
 
 
 def relu6(x: Any) -> Expr:
@@ -47,7 +47,7 @@ def relu6(x: Any) -> Expr:
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Expr:
     """`x` where it is positive, else `negative_slope * x`."""
     x = as_float(x)
-    return choose(x > 0, x, setting(negative_slope, "negative_slope") * x)
+    return where(x > 0, x, setting(negative_slope, "negative_slope") * x)
 
 
 def prelu(x: Any, weight: Any, *, axis: int = 1) -> Expr:
@@ -57,14 +57,14 @@ def prelu(x: Any, weight: Any, *, axis: int = 1) -> Expr:
         slopes = reshaped(weight, ())
     else:
         slopes = laid_along(weight, x, axis_of(x, axis), "weight")
-    return choose(x > 0, x, slopes * x)
+    return where(x > 0, x, slopes * x)
 
 
 def elu(x: Any, alpha: Any = 1.0) -> Expr:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     x = as_float(x)
     is_positive = x > 0
-    return choose(is_positive, x, setting(alpha, "alpha") * expm1(choose(is_positive, 0, x)))
+    return where(is_positive, x, setting(alpha, "alpha") * expm1(where(is_positive, 0, x)))
 
 
 def selu(x: Any) -> Expr:
@@ -110,7 +110,7 @@ def mish(x: Any) -> Expr:
 def hardsigmoid(x: Any, slope: Any = 1 / 6) -> Expr:
     """`clip(slope * x + 0.5, 0, 1)`. Like `clip`, it passes the gradient at the bounds."""
     line = setting(slope, "slope") * as_float(x) + 0.5
-    return choose(line < 0, 0, choose(line > 1, 1, line))
+    return where(line < 0, 0, where(line > 1, 1, line))
 
 
 def hardtanh(x: Any, min_val: Any = -1.0, max_val: Any = 1.0) -> Expr:

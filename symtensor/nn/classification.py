@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.expr.arranging import axis_of, expand_dims
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.maths import exp
@@ -41,7 +41,7 @@ class _Scores:
         """The labels, with 0 for the ignored ones, and which of them count."""
         given = shaped(as_int64(target, "target"), self.samples, "target")
         counts = given != shaped(as_int64(ignore_index, "ignore_index"), (), "ignore_index")
-        return self.labels(choose(counts, given, 0)), counts
+        return self.labels(where(counts, given, 0)), counts
 
     def class_weights(self, weight: Any) -> Expr | None:
         if weight is None:
@@ -66,10 +66,10 @@ def _over_labels(
 ) -> Expr:
     """Reduce `losses(weight of each label)`. A mean divides by the weight of those that count."""
     shares = 1.0 if weights is None else Gather()(weights, labels)
-    kept = choose(counts, losses(shares), 0)
+    kept = where(counts, losses(shares), 0)
     if reduction != "mean":
         return reduced(kept, reduction)
-    total = counts.sum() if weights is None else choose(counts, shares, 0).sum()
+    total = counts.sum() if weights is None else where(counts, shares, 0).sum()
     return kept.sum() / cast(total, kept.dtype)
 
 
@@ -85,7 +85,7 @@ def nll_loss(
     """Minus the log probability of each label. The options are those of `cross_entropy`."""
     scores = _Scores(log_p, axis, "log_p")
     labels, counts = scores.counted_labels(target, ignore_index)
-    picked, weights = choose(counts, scores.at(labels), 0), scores.class_weights(weight)
+    picked, weights = where(counts, scores.at(labels), 0), scores.class_weights(weight)
     return _over_labels(lambda w: -weighted_log(w, picked), labels, counts, weights, reduction)
 
 
@@ -116,9 +116,9 @@ def cross_entropy(
     weights = scores.class_weights(weight)
     peak = finite_peak(scores.x, scores.axis)
     # An ignored sample may be padding, whose scores must not reach the gradient.
-    shifted = choose(scores.for_each_class(counts), scores.x - peak, 0)
+    shifted = where(scores.for_each_class(counts), scores.x - peak, 0)
     log_total = LogOfTotal()(exp(shifted).sum(scores.axis))
-    picked = choose(counts, scores.at(labels) - reshaped(peak, scores.samples), 0) - log_total
+    picked = where(counts, scores.at(labels) - reshaped(peak, scores.samples), 0) - log_total
 
     def losses(shares: Any) -> Expr:
         if is_fixed_at(smoothing, 0):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.promotion import cast
@@ -26,7 +26,7 @@ def dropout(key: Any, x: Any, p: Any = 0.5, *, training: Any = True) -> Expr:
     if training is False or is_fixed_at(p, 0):
         return x
     if isinstance(training, Expr):
-        p = choose(training, p, 0)
+        p = where(training, p, 0)
     x, share = inexact(x), as_expr(1 - p)
-    scale = cast(1 / choose(share > 0, share, 1), x.real.dtype)
-    return choose(share > 0, x * choose(bernoulli(key, share, x.shape), scale, 0), 0)
+    scale = cast(1 / where(share > 0, share, 1), x.real.dtype)
+    return where(share > 0, x * where(bernoulli(key, share, x.shape), scale, 0), 0)

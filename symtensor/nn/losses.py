@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.backprop.stabilising import LogSigmoid
-from symtensor.expr.elementwise import Partial, choose
+from symtensor.expr.elementwise import Partial, Reach, where
 from symtensor.expr.maths import exp, log, log1p, maximum
 from symtensor.expr.node import Expr
 from symtensor.library.composite import Composite
@@ -32,15 +32,15 @@ class FlooredLog(Composite):
         return maximum(log(*inputs), _LOWEST_LOG)
 
     def partials(self) -> tuple[Partial, ...]:
-        def slope(y: Expr, x: Expr) -> Expr:
-            return 1 / choose(y <= _LOWEST_LOG, math.inf, maximum(x, np.finfo(x.dtype).tiny))
+        return (lambda y, x: 1 / maximum(x, np.finfo(x.dtype).tiny),)
 
-        return (slope,)
+    def reaches(self) -> tuple[Reach, ...]:
+        return (lambda y, x: ~(y <= _LOWEST_LOG),)
 
 
 def weighted_log(weight: Any, logarithm: Expr) -> Expr:
     """`weight * logarithm`, where an impossible event of weight 0 counts as 0."""
-    return weight * choose((logarithm == -math.inf) & (weight == 0), 0, logarithm)
+    return weight * where((logarithm == -math.inf) & (weight == 0), 0, logarithm)
 
 
 def _difference(x: Any, target: Any) -> Expr:
@@ -86,7 +86,7 @@ def binary_cross_entropy(
     p, target = paired(p=p, target=target)
     p, target = _probabilities(p, "p"), _probabilities(target, "target")
     is_certain = p == 1
-    log_of_rest = choose(is_certain, _LOWEST_LOG, log1p(-choose(is_certain, 0, p)))
+    log_of_rest = where(is_certain, _LOWEST_LOG, log1p(-where(is_certain, 0, p)))
     losses = (target - 1) * log_of_rest - target * FlooredLog()(p)
     return reduced(_weighted(losses, weight), reduction)
 
@@ -113,8 +113,8 @@ def kl_div(log_q: Any, p: Any, *, log_target: bool = False, reduction: str = "me
     one_of(reduction, "reduction", (*REDUCTIONS, "batchmean"))
     log_q, p = paired(log_q=log_q, p=p)
     is_zero = p == (-math.inf if log_target else 0)
-    p, log_p = (exp(p), p) if log_target else (p, log(choose(is_zero, 1, p)))
-    losses = p * choose(is_zero, 0, log_p - log_q)
+    p, log_p = (exp(p), p) if log_target else (p, log(where(is_zero, 1, p)))
+    losses = p * where(is_zero, 0, log_p - log_q)
     if reduction == "batchmean":
         return losses.sum() / (losses.shape[0] if losses.shape else 1)
     return reduced(losses, reduction)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from symtensor.expr import size as sizes
 from symtensor.expr.arranging import axes_of, axis_of
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr, size_value
 from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.maths import maximum, sqrt
@@ -55,7 +55,7 @@ def _moments(x: Expr, axes: tuple[int, ...], count: Expr, pool: Pool = _alone) -
     rest = average(shifted)
     variance = average(shifted**2) - rest**2
     deviations = shifted - spread(rest, x.shape, kept)
-    return _Moments(deviations, rough + rest, choose(variance < 0, 0, variance))
+    return _Moments(deviations, rough + rest, where(variance < 0, 0, variance))
 
 
 def _in_one_dtype(x: Any, weight: Any, bias: Any) -> list[Any]:
@@ -135,7 +135,7 @@ def pooled_batch_norm(
             return None
         old = statistic(value, name)
         new = (1 - momentum) * old + momentum * cast(goal, old.dtype)
-        return stop_gradient(choose(count > 0, new, old))
+        return stop_gradient(where(count > 0, new, old))
 
     def normalised(deviations: Expr, variance: Expr) -> Expr:
         scale = _inverse_spread(variance, eps)

@@ -6,7 +6,7 @@ from typing import Any
 
 from symtensor.expr import size as sizes
 from symtensor.expr.arranging import concatenate, swapaxes
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.maths import minimum
@@ -37,7 +37,7 @@ def _places(batch_sizes: Expr, batch: Dim, spare: Dim) -> tuple[Expr, Expr]:
     """The packed row of each step of each sequence, or `spare` for padding; and which are not."""
     member = Iota(batch)()
     is_data = member < batch_sizes[:, None]
-    return choose(is_data, (cumsum(batch_sizes) - batch_sizes)[:, None] + member, spare), is_data
+    return where(is_data, (cumsum(batch_sizes) - batch_sizes)[:, None] + member, spare), is_data
 
 
 def pack_padded_sequence(
@@ -88,7 +88,7 @@ def pad_packed_sequence(
     places, is_data = _places(counts, batch, rows)
     picked = _rows_at(data, places)
     padding = stretched_over(padding_value, picked, "padding_value")
-    x = choose(spread(is_data, picked.shape, [0, 1]), picked, padding)
+    x = where(spread(is_data, picked.shape, [0, 1]), picked, padding)
     return swapaxes(x, 0, 1) if batch_first else x, is_data.sum(0)
 
 

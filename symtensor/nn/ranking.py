@@ -6,7 +6,7 @@ from typing import Any
 
 from symtensor.expr.arranging import axis_of, flip, moveaxis
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
 from symtensor.expr.markers import stop_gradient
@@ -31,13 +31,13 @@ def _by_passes(keys: Expr, k: int, largest: bool) -> Expr:
 
     def step(taken: Expr, _: None) -> tuple[Expr, Expr]:
         if largest:
-            best = choose(taken, worst, keys).max(-1, keepdims=True, initial=worst)
+            best = where(taken, worst, keys).max(-1, keepdims=True, initial=worst)
             is_best = (keys == best) | (keys != keys)
         else:
-            best = choose(taken | (keys != keys), worst, keys).min(-1, keepdims=True, initial=worst)
+            best = where(taken | (keys != keys), worst, keys).min(-1, keepdims=True, initial=worst)
             is_best = keys == best
         # If none that is left is best, only NaN is left, and the first of those wins.
-        turns = choose(taken, 2 * length, choose(is_best, positions, positions + length))
+        turns = where(taken, 2 * length, where(is_best, positions, positions + length))
         winner = turns.min(-1, initial=2 * length) % length
         return taken | (positions == winner[..., None]), winner
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from symtensor.expr.arranging import concatenate, stack, swapaxes
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import Iota
 from symtensor.expr.maths import sigmoid, tanh
 from symtensor.expr.node import Expr, describe
@@ -112,7 +112,7 @@ def _pass(
         new = cell.step(weights, x, state)
         if t is not None:
             is_running = (t < lengths)[:, None]
-            new = tuple(choose(is_running, a, b) for a, b in zip(new, state, strict=True))
+            new = tuple(where(is_running, a, b) for a, b in zip(new, state, strict=True))
         return new, new[0]
 
     times = None if lengths is None else Iota(xs.shape[0])()
@@ -122,7 +122,7 @@ def _pass(
 def _without_padding(xs: Expr, lengths: Expr | None) -> Expr:
     if lengths is None:
         return xs
-    return choose((Iota(xs.shape[0])()[:, None] < lengths)[:, :, None], xs, 0)
+    return where((Iota(xs.shape[0])()[:, None] < lengths)[:, :, None], xs, 0)
 
 
 def _stacked(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symtensor.expr.arranging import axis_of, moveaxis, ravel
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import sqrt
 from symtensor.expr.node import Expr
@@ -25,7 +25,7 @@ def normalize(x: Any, p: float = 2.0, axis: Any = 1, *, eps: Any = 1e-12) -> Exp
     order, eps = fixed_setting(p, "p"), setting(eps, "eps", NON_NEGATIVE)
     x = as_array(x, "x")
     norm = vector_norm(x, axis=axis, keepdims=True, ord=order)
-    return x / choose(norm < eps, eps, norm)
+    return x / where(norm < eps, eps, norm)
 
 
 def weight_norm(v: Any, g: Any, axis: int = 0, *, eps: Any = 1e-12) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any
 
 from symtensor.backprop.custom import custom_gradient
 from symtensor.expr.arranging import axes_of
-from symtensor.expr.elementwise import choose
+from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import greater, sqrt
 from symtensor.expr.node import Expr
@@ -28,7 +28,7 @@ def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 
 def _unless_zero(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A rule that keeps zero, given the identity's slope there, which forward mode reads."""
-    return lambda dy: choose((dy == 0).all(), dy, rule(dy))
+    return lambda dy: where((dy == 0).all(), dy, rule(dy))
 
 
 def clip_grad_value(x: Any, min: Any, max: Any) -> Expr:
@@ -41,7 +41,7 @@ def clip_grad_value(x: Any, min: Any, max: Any) -> Expr:
     low = stop_gradient(stretched_over(min, x, "min"))
     high = stop_gradient(stretched_over(max, x, "max"))
     low = unless(greater(min, max), "min cannot be greater than max", low)
-    return _with_backward(x, lambda dy: choose(dy < low, low, choose(dy > high, high, dy)))
+    return _with_backward(x, lambda dy: where(dy < low, low, where(dy > high, high, dy)))
 
 
 def clip_grad_norm(x: Any, max_norm: Any, axis: Any = None, *, always: bool = False) -> Expr:

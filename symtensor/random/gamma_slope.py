@@ -16,7 +16,7 @@ from symtensor.expr.elementwise import where
 from symtensor.expr.markers import stop_gradient
 from symtensor.expr.maths import absorbing_multiply, exp, expm1, log, log1p, minimum, sqrt
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Op, Sweep, Type
+from symtensor.expr.op import Pointwise, Sweep, Type
 from symtensor.library.gamma import digamma
 
 #: The series serves draws below e**_LOG_SMALL, and the expansion shapes above _HUGE.
@@ -27,7 +27,7 @@ _DECAY = 38.0
 
 
 @dataclass(frozen=True)
-class LogGammaDraw(Op):
+class LogGammaDraw(Pointwise):
     """Its second operand, the log of a standard gamma draw, as a function of its first."""
 
     def infer(self, *inputs: Expr) -> Type:

@@ -21,7 +21,7 @@ from symtensor.expr.pickling import reduce_holder
 from symtensor.expr.promotion import adopt_dtype
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Requirement, Size, Symbol, leaves_of
-from symtensor.loop.confine import defer_failures
+from symtensor.loop.deferring import defer_failures
 
 
 class FunctionGraph:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.backprop.gradients import grad
+from symtensor.backprop.gradients import gradients_for_own, real_scalar
 from symtensor.expr import tree
 from symtensor.expr.axis_labels import labels_of
 from symtensor.expr.conversion import as_numbers, refuse_matrix
@@ -268,8 +268,9 @@ def value_and_grad(
                 raise located(TypeError, f"argnums has {i}, but there are {len(args)} arguments")
             # A node of its own, in case the same expression is passed twice or closed over.
             arguments[i] = tree.map_leaves(_own_node, args[i])
-        value = as_expr(fn(*arguments, **kwargs))
-        gradients = grad(value, tuple(arguments[i] for i in positions))
+        value = real_scalar(fn(*arguments, **kwargs))
+        leaves, structure = tree.flatten(tuple(arguments[i] for i in positions))
+        gradients = structure.fill(gradients_for_own(value, leaves))
         return value, gradients[0] if isinstance(argnums, int) else gradients
 
     jitted = Jitted(both, debug)

@@ -181,3 +181,12 @@ def test_norms_have_the_same_gradient_at_every_scale(backend, dtype):
         np.testing.assert_allclose(first, wanted, 2e-5)
         bend = (np.eye(3)[0] - unit[0] * unit) / np.linalg.norm(data)
         np.testing.assert_allclose(second * scale, bend, 2e-5)
+
+
+def test_a_gradient_is_multiplied_in_before_a_slope_can_leave_the_range(backend):
+    b, x = st.scalar("b"), st.scalar("x", "float32")
+    ys = [st.sqrt(1 / b) * 1e100, st.log(1 / x), st.log(x**-1.5)]
+    f = st.function(
+        [b, x], [st.grad(y, v) for y, v in zip(ys, (b, x, x), strict=True)], backend=backend
+    )
+    np.testing.assert_allclose(f(1e200, 1e-25), [-5e-201, -1e25, -1.5e25], rtol=1e-5)

@@ -12,9 +12,9 @@ import pytest
 import scipy.linalg
 from numpy.lib.stride_tricks import as_strided
 
-from symtensor.codegen.cpu.support import factorisations, plain_products, products
+from symtensor.codegen.cpu.support import absorbing, factorisations, plain_products, products
 
-COMPILED = vars(products) | vars(factorisations)
+COMPILED = vars(products) | vars(factorisations) | vars(absorbing)
 OFFSET = 3
 UNTOUCHED = -77.0
 DTYPES = [np.float32, np.float64]
@@ -285,7 +285,7 @@ def test_pivots_are_those_of_lapack(n, compiled_lu):
     a, pivots = np.random.default_rng(n).standard_normal((n, n)), np.empty(2 * n, "int32")
     a[:, 0] = np.sign(a[:, 0])  # a tie, which the first row wins
     compiled_lu(placed(a), pivots, placed(np.ones(n)), n, 1)
-    np.testing.assert_array_equal(pivots - 1, scipy.linalg.lu_factor(a)[1])
+    np.testing.assert_array_equal(pivots[:n] - 1, scipy.linalg.lu_factor(a)[1])
 
 
 def test_small_cholesky_fails_on_zero_but_not_on_nan():

@@ -207,10 +207,7 @@ class Printer:
             self.tables.failures.append((s.kind, s.message))
             return ["return " + self.call("fail", "status", len(self.tables.failures), *s.details)]
         if isinstance(s, ir.Product):
-            matrices = ((ir.Address(view), *view.strides) for view in (s.out, s.a, s.b))
-            function = "serial_product" if s.serial else "product"
-            call = self.call(function, *matrices, *s.out.shape, s.a.shape[1])
-            return [*_heading(s.title, s.origin), call]
+            return [*_heading(s.title, s.origin), *self._product(s)]
         if isinstance(s, ir.Routine):
             call = self.call(s.function, *s.arguments)
             return [f"{self.name(s.result)} = {call}" if s.result else call]
@@ -228,6 +225,16 @@ class Printer:
             return [f"{self.name(s.buffer)} = {self.call('reserve', s.buffer, s.buffer.size)}"]
         assert isinstance(s, ir.Break), s
         return ["break"]
+
+    def _product(self, s: ir.Product) -> list[str]:
+        matrices = ((ir.Address(view), *view.strides) for view in (s.out, s.a, s.b))
+        sizes = (*s.out.shape, s.a.shape[1])
+        lines = [self.call("serial_product" if s.serial else "product", *matrices, *sizes)]
+        if s.absorbing is not None:
+            out = (ir.Address(s.out),), s.out.strides[0]
+            a, b = (((ir.Address(view),), *view.strides) for view in (s.a, s.b))
+            lines.append(self.call("absorb_zeros", *out, *a, *b, *sizes, s.absorbing))
+        return lines
 
     def _loop(self, s: ir.For) -> list[str]:
         bounds: list[Any] = [s.start, s.stop, s.step]

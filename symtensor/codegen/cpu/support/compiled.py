@@ -2,6 +2,7 @@
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from .absorbing import absorb_zeros
 from .decompositions import eigh_stack, qr_stack, svd_stack
 from .driver import Workspaces
 from .factorisations import (
@@ -85,6 +86,7 @@ __all__ = [
     "Workspaces",
     "Write",
     "absolute",
+    "absorb_zeros",
     "absorbing_multiply",
     "add",
     "argsort_rows",

@@ -50,6 +50,7 @@ from .plain_maths import (
     trunc,
 )
 from .plain_products import (
+    absorb_zeros,
     cholesky_factor,
     lu_factor,
     lu_logabsdet,
@@ -101,6 +102,7 @@ __all__ = [
     "Workspaces",
     "Write",
     "absolute",
+    "absorb_zeros",
     "absorbing_multiply",
     "add",
     "argsort_rows",

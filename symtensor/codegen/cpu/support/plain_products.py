@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 __all__ = [
+    "absorb_zeros",
     "cholesky_factor",
     "lu_factor",
     "lu_logabsdet",
@@ -52,6 +53,24 @@ def product(out: Strided, a: Strided, b: Strided, m: int, n: int, k: int) -> Non
 def serial_product(out: Strided, a: Strided, b: Strided, m: int, n: int, k: int) -> None:
     """Do what `product` does. Only the compiled twin keeps to the calling thread."""
     product(out, a, b, m, n, k)
+
+
+def absorb_zeros(
+    out: Contiguous, out_rows: int, a: Contiguous, a_rows: int, a_columns: int,
+    b: Contiguous, b_rows: int, b_columns: int, m: int, n: int, k: int, side: int,
+) -> None:  # fmt: skip
+    """Compute a product again if it holds NaN, so that the zeros of one `side` give zero."""
+    result = _strided_view((*out, out_rows, 1), m, n)
+    if np.isnan(result).any():
+        left = _strided_view((*a, a_rows, a_columns), m, k)
+        right = _strided_view((*b, b_rows, b_columns), k, n)
+        gradient, other, target = (right.T, left.T, result.T) if side else (left, right, result)
+        is_bad = ~np.isfinite(other)
+        mended = np.where(is_bad, 0, other)
+        result[...] = mended.T @ right if side else left @ mended
+        for p in np.flatnonzero(is_bad.any(1)):
+            counts = (gradient[:, p, None] != 0) & is_bad[p]
+            target += np.where(counts, gradient[:, p, None] * other[p], 0)
 
 
 def lu_factor(a: Contiguous, pivots: Contiguous, n: int) -> bool:

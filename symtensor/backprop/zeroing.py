@@ -1,0 +1,89 @@
+"""Zeros that compiled code can put in place without computing the mask that defines them.
+
+Masks of arrays cost a loop some carries and histories of its own. But where a gradient holds its
+zeros already, most rules can tell them by their value. Masks that nothing reads are then pruned.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.backprop.masks import Gradient, Mask
+from symtensor.expr.dtypes import BOOL
+from symtensor.expr.elementwise import Elementwise, Where, is_call
+from symtensor.expr.node import Expr
+from symtensor.expr.op import Batch, Pointwise, Sweep
+from symtensor.expr.origin import DerivativeOrigin
+from symtensor.expr.promotion import uniform_value
+from symtensor.expr.reductions import LogOfTotal
+from symtensor.expr.shapes import filled, zeros_of
+
+#: Their slopes are finite wherever their values are, unlike that of a square root at 0.
+_REGULAR = {
+    *("multiply", "divide", "maximum", "minimum", "absolute", "sin", "cos", "sinh", "cosh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("tanh", "sigmoid", "erf", "erfc", "arctan"),
+}
+
+
+@dataclass(frozen=True)
+class Zeroed(Pointwise):
+    """Its first input where the second holds, and otherwise zero.
+
+    Derivatives follow that definition. Compiled code tests the third input in place of the second.
+    """
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return np.where(values[1], values[0], node.dtype.type(0))
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], delta, only=node.inputs[1])
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        value, mask, test = batch.inputs
+        if batch.batched[0] or batch.batched[2]:
+            return super().batch(node, batch)
+        # All rows go on sharing the value, which keeps what any of them needs.
+        return self(value, mask.any(0), test)
+
+    def expand(self, *inputs: Expr) -> Expr:
+        value, _, test = inputs
+        return Where()(test, value, zeros_of(value))
+
+
+def zeroed_by(test: Expr | None, value: Expr, mask: Mask) -> Gradient:
+    """`value` with zeros outside `mask`, for which `test` will do, or nothing if that is None."""
+    test = filled(True, BOOL, value.shape) if test is None else test
+    return Gradient(Zeroed()(value, mask.array(value.shape), test), mask.marked(True))
+
+
+def is_regular(node: Expr) -> bool:
+    """Whether the rule of `node` may take every zero in its delta for a masked one.
+
+    A zero that merely happens then absorbs only if a value that reaches the result is not finite.
+    A derivative's own products do not count, as forward mode never computes their values.
+    """
+    if isinstance(node.origin, DerivativeOrigin) or node.dtype.kind != "f":
+        return False
+    if is_call(node, "power"):
+        return (uniform_value(node.inputs[1]) or 0) >= 1
+    op = node.op
+    return isinstance(op, LogOfTotal) or (isinstance(op, Elementwise) and op.function in _REGULAR)
+
+
+def chained(node: Expr, delta: Gradient, partial: Any, product: Expr, own: Mask) -> Gradient:
+    """The `product` of `delta` and a `partial` of the regular `node`, within its `own` mask."""
+    held, rest = delta.mask.split(lambda condition: condition.axes and condition.is_applied)
+    known = uniform_value(partial) if isinstance(partial, Expr) else None
+    tests = [delta.value != 0] if held and (known is None or not np.isfinite(known)) else []
+    if own.axes and len(node.inputs) == 1:
+        # A function of one operand that has levelled off has a slope of exactly zero.
+        held, own = held & own, Mask()
+        tests.append(partial != 0)
+    if not held:
+        return Gradient(product, rest.marked(False)).within(own)
+    test = tests[0] & tests[1] if len(tests) == 2 else next(iter(tests), None)
+    return zeroed_by(test, product, held).within(rest.marked(False) & own)
