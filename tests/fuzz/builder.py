@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from random import Random
 
 import numpy as np
 from fuzz.programs import ONE, Dim, Input, Statement, Value, count
@@ -21,14 +22,23 @@ def require(condition):
 class Builder:
     """Collects statements. `dims` and `dtypes` are the few that this program's inputs share."""
 
-    def __init__(self, random, dims, dtypes, largest):
+    def __init__(self, random, dims, dtypes, largest, variant):
         self.random, self.dims, self.dtypes, self.largest = random, dims, dtypes, largest
         self.real = next(dtype for dtype in dtypes if dtype.kind == "f")
         self.inputs, self.statements, self.visible = [], [], []
         #: How deep the current function is nested, and how often it runs.
         self.depth, self.repeats = 0, 1
         self.is_mapped = False
+        #: The value that the next `pick` gives if it can.
+        self.focus = None
+        #: Whether NaN and infinities are meant to pass through what is being drawn.
+        self.is_spoilt = False
         self._numbers = itertools.count()
+        self._variant = Random(variant)
+
+    def variant(self, *options):
+        """A choice that stays the same over attempts, so that the hard options get their share."""
+        return self._variant.choice(options)
 
     def chance(self, probability):
         return self.random.randrange(100) >= 100 * (1 - probability)
@@ -55,17 +65,18 @@ class Builder:
             shape.pop()
         return tuple(shape)
 
-    def new_input(self, shape, dtype, bound=None):
+    def new_input(self, shape, dtype, bound=None, **filling):
         require(not any(dim.is_computed for dim in shape))
         value = self.variable(shape, dtype)
         is_fixed = not any(dim.name for dim in shape)
-        self.inputs.append(Input(value, bound, is_fixed and self.chance(0.12)))
+        self.inputs.append(Input(value, bound, is_fixed and self.chance(0.12), **filling))
         return value
 
-    def emit(self, text, shape, dtype, rounds=False):
+    def emit(self, text, shape, dtype, rounds=False, is_pinned=False):
         require(self.fits(shape))
         value = self.variable(shape, dtype)
-        self.add(Statement((value,), text, rounds=rounds and value.dtype.kind in "fc"))
+        rounds = rounds and value.dtype.kind in "fc"
+        self.add(Statement((value,), text, rounds=rounds, is_pinned=is_pinned))
         return value
 
     def add(self, statement):
@@ -99,6 +110,9 @@ class Builder:
     def pick(self, kinds="biufc", rank=0):
         """A visible value of one of the dtype `kinds`, with at least `rank` axes."""
         found = [x for x in self.visible if x.dtype.kind in kinds and x.ndim >= rank]
+        focus, self.focus = self.focus, None
+        if focus in found:
+            return focus
         if found and not self.chance(0.05):
             return self.recent(found)
         shape, dtypes = self.any_shape(), [d for d in self.dtypes if d.kind in kinds]

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import gc
+import os
 import random
 import signal
 import sys
@@ -12,13 +13,13 @@ import warnings
 from pathlib import Path
 
 from fuzz.checker import check
-from fuzz.generator import draw_program
+from fuzz.generator import KINDS, draw_program
 from fuzz.running import BACKENDS
 from fuzz.shrinking import shrink
 from fuzz.trial import Disagreement
 
 #: Seconds of processor time for one program. A fourth derivative may compile for a minute.
-_PATIENCE = {"python": 4, "numba": 120, "emulated": 120}
+_PATIENCE = {"python": 15, "numba": 120, "emulated": 120}
 
 
 def kind_of(error):
@@ -53,6 +54,10 @@ def failure_of(program, backends):
 
 def report(program, error, backends):
     """Print the smallest program found that fails in the same way."""
+    # Most faults show without compiling, which makes each try far quicker.
+    uncompiled = failure_of(program, ["python"])
+    if uncompiled is not None and not isinstance(uncompiled, TimeoutError):
+        error, backends = uncompiled, ["python"]
 
     def still_fails(candidate):
         found = failure_of(candidate, backends)
@@ -63,39 +68,61 @@ def report(program, error, backends):
     print(small, "".join(lines)[:1500], sep="\n", flush=True)
 
 
-def main():
+def _processor_time():
+    """Seconds used by this process and by the compilers that it has run."""
+    return sum(os.times()[:4])
+
+
+def _options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first program's seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--part", default="1/1", help="K/N: check the K-th of every N programs")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--backend", choices=BACKENDS, default="python")
+    parser.add_argument("--kind", choices=KINDS, help="draw only programs of this kind")
     parser.add_argument("--large", action="store_true", help="arrays big enough for threads")
     parser.add_argument("--shrink", type=int, default=1, help="failures of each kind to shrink")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    options = _options()
+    part, parts = map(int, options.part.split("/"))
     warnings.simplefilter("ignore")
     # Compiling makes many small objects, which the collector would otherwise walk too often.
     gc.set_threshold(100_000)
-    outcomes, failures = collections.Counter(), collections.defaultdict(list)
+    outcomes = collections.defaultdict(collections.Counter)
+    seconds, failures = collections.Counter(), collections.defaultdict(list)
     start = time.monotonic()
-    for seed in range(options.first, options.first + options.count):
+    for seed in range(options.first + part - 1, options.first + options.count, parts):
         if time.monotonic() - start > options.seconds:
             break
-        program = draw_program(random.Random(seed), options.large)
+        before, failure = _processor_time(), None
+        program = draw_program(random.Random(seed), options.large, options.kind)
         try:
             is_conclusive = check_in_time(program, [options.backend], _PATIENCE[options.backend])
-            outcomes["agreed" if is_conclusive else "inconclusive"] += 1
+            outcome = "agreed" if is_conclusive else "inconclusive"
         except TimeoutError:
-            outcomes["too slow"] += 1
-            print(f"seed {seed}: too slow", flush=True)
+            outcome = "too slow"
         except Exception as error:
-            outcomes["failed"] += 1
-            failures[kind_of(error)].append(seed)
-            print(f"seed {seed}: {kind_of(error)}", flush=True)
-            if len(failures[kind_of(error)]) <= options.shrink:
-                report(program, error, [options.backend])
-    print(f"{outcomes.total()} programs in {time.monotonic() - start:.0f} s: {dict(outcomes)}")
-    for kind, seeds in failures.items():
-        print(f"{len(seeds)} x {kind}: {seeds[:12]}")
+            outcome, failure = "failed", error
+        for key in (program.kind, "all"):
+            outcomes[key][outcome] += 1
+            seconds[key] += _processor_time() - before
+        if outcome != "agreed":
+            label = kind_of(failure) if failure else outcome
+            print(f"seed {seed} ({program.kind}): {label}", flush=True)
+        if failure:
+            failures[label].append(seed)
+            if len(failures[label]) <= options.shrink:
+                report(program, failure, [options.backend])
+        if outcomes["all"].total() % 100 == 0:
+            print(f"up to seed {seed}: {dict(outcomes['all'])}", flush=True)
+    for key in (key for key in [*KINDS, "all"] if key in outcomes):
+        print(f"{key:11}{outcomes[key].total():6} in {seconds[key]:5.0f} s: {dict(outcomes[key])}")
+    for label, seeds in failures.items():
+        print(f"{len(seeds)} x {label}: {seeds[:12]}")
     return bool(failures)
 
 

@@ -95,7 +95,7 @@ def _images(b):
     if x.ndim < 3 or (x.ndim == 3 and b.chance(0.3)):
         added = b.between(max(3 - x.ndim, 1), 4 - x.ndim)
         x = b.emit(f"{x}[{'None, ' * added}]", (ONE,) * added + x.shape, x.dtype)
-    return _finite(b, x)
+    return x if b.is_spoilt else _finite(b, x)
 
 
 def _window_counts(x, kernel, stride, padding, dilation):
@@ -141,5 +141,5 @@ OPERATIONS = {
     sort: 1,
     fourier: 1,
     convolve: 2,
-    pool: 1,
+    pool: 2,
 }

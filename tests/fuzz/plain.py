@@ -5,14 +5,51 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
-linalg = SimpleNamespace(**vars(np.linalg), expm=scipy.linalg.expm)
+ndtr, log_ndtr, erf = scipy.special.ndtr, scipy.special.log_ndtr, scipy.special.erf
 #: What happens to a carry where a scan cuts its gradient.
 _at_cuts = [lambda carry: carry]
 
 
 def __getattr__(name):
     return getattr(np, name)
+
+
+def _nan_unless_finite(factorise):
+    """`factorise`, giving NaN for each matrix of a stack that is not finite."""
+
+    def factorise_or_nan(a, **options):
+        is_finite = np.isfinite(a).all((-2, -1))
+        parts = factorise(np.where(is_finite[..., None, None], a, 0), **options)
+        return [np.where(is_finite.T, part.T, np.nan).T for part in parts]
+
+    return factorise_or_nan
+
+
+def _of_the_spectrum(function):
+    def of_a_matrix(a):
+        values, vectors = np.linalg.eigh(a)
+        return (vectors * function(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2)
+
+    return of_a_matrix
+
+
+def _solve_or_nan(a, b):
+    try:
+        return np.linalg.solve(a, b)
+    except np.linalg.LinAlgError:
+        return np.full_like(b, np.nan)
+
+
+linalg = SimpleNamespace(**vars(np.linalg), expm=scipy.linalg.expm)
+linalg.eigh, linalg.svd = map(_nan_unless_finite, (np.linalg.eigh, np.linalg.svd))
+linalg.sqrtm, linalg.logm = map(_of_the_spectrum, (np.sqrt, np.log))
+linalg.solve = _solve_or_nan
+
+
+def softplus(x):
+    return np.logaddexp(x, 0)
 
 
 def sigmoid(x):

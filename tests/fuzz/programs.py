@@ -8,6 +8,12 @@ import numpy as np
 
 _NAME = re.compile(r"\bv\d+\b")
 _SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]
+_RECIPES = {
+    "zeros": lambda rng, shape, seed: np.zeros(shape),
+    "level": lambda rng, shape, seed: np.full(shape, rng.uniform(0.1, 1)),
+    "tenths": lambda rng, shape, seed: rng.integers(1, 10, shape) / 10,
+    "twin": lambda rng, shape, seed: np.random.default_rng(seed).normal(size=shape),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,12 @@ class Input:
     value: Value
     bound: int | None = None
     is_constant: bool = False
+    #: A number that stands in a few places, as NaN does for missing data.
+    holes: float | None = None
+    #: A key of `_RECIPES`, for floats that are not simply normal.
+    recipe: str | None = None
+    #: With a scale, all magnitudes are between half of it and twice it.
+    scale: float | None = None
 
     def array(self, seed, extreme, zeros):
         rng = np.random.default_rng([seed, int(self.value.name[1:])])
@@ -63,6 +75,16 @@ class Input:
             return np.asarray(rng.random(shape) < 0.5)
         if dtype.kind == "c":
             return np.asarray(rng.normal(size=shape) + 1j * rng.normal(size=shape), dtype)
+        if self.recipe:
+            return np.asarray(_RECIPES[self.recipe](rng, shape, seed), dtype)
+        if self.scale:
+            signs = rng.choice([-1, 1], shape)
+            return np.asarray(signs * rng.uniform(0.5, 2, shape) * self.scale, dtype)
+        if self.holes is not None:
+            array = np.asarray(rng.normal(size=shape), dtype)
+            places = [*rng.integers(max(array.size, 1), size=rng.integers(1, 3)), -1]
+            array.flat[places[-1:] if rng.random() < 0.4 else places[:-1]] = self.holes
+            return array
         if dtype.kind == "f":
             usual, special = rng.normal(size=shape), _SPECIAL_FLOATS
             usual = np.where(rng.random(shape) < 0.3, 0, usual) if zeros else usual
@@ -85,6 +107,8 @@ class Statement:
     pattern: str | None = None
     #: Whether two correct implementations may round the result differently.
     rounds: bool = False
+    #: Whether the program is only of its kind with this statement, so that shrinking leaves it.
+    is_pinned: bool = False
 
     def names_used(self):
         names = set(_NAME.findall(self.text))
@@ -111,6 +135,8 @@ class Program:
     statements: tuple[Statement, ...]
     outputs: tuple[Value, ...]
     seed: int = 0
+    #: A key of `generator.KINDS`, which decides what the checker demands.
+    kind: str = "general"
     #: How many derivatives are taken, and of which inputs.
     order: int = 0
     wrt: frozenset[str] = frozenset()
@@ -119,7 +145,11 @@ class Program:
     extreme: bool = False
     #: Whether many of the floats are exactly zero.
     zeros: bool = False
-    #: A further check from `calls.py`: "updates" or "sizes".
+    #: For a smooth program, how far its first derivative may be from finite differences.
+    slope_error: float | None = None
+    #: Whether NaN is a right answer for a derivative.
+    may_be_nan: bool = False
+    #: A further check, from `calls.py` or `usage.py`.
     also: str | None = None
     #: The compiler's thresholds that are changed for this program.
     thresholds: dict[str, int] = field(default_factory=dict)
@@ -139,8 +169,12 @@ class Program:
             dims = [f"{d.name}={d.size}" if d.name else str(d.size) for d in item.value.shape]
             kind = "constant " if item.is_constant else ""
             lines.append(f"# {item.value}: {kind}{item.value.dtype}[{', '.join(dims)}]")
+            details = {"holes": item.holes, "recipe": item.recipe, "scale": item.scale}
+            lines[-1] += "".join(f" {key}={value}" for key, value in details.items() if value)
         wrt = [item.value.name for item in self.inputs if item.value.name in self.wrt]
-        lines.append(f"# order={self.order} {wrt=} forward_mode={self.forward_mode}")
+        lines.append(
+            f"# kind={self.kind} order={self.order} {wrt=} forward_mode={self.forward_mode}"
+        )
         lines.append(f"# extreme={self.extreme} zeros={self.zeros} also={self.also}")
         lines.append(f"# thresholds={self.thresholds}")
         return "\n".join([*lines, self.source()])

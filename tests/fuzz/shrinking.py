@@ -48,7 +48,7 @@ def _simpler(program):
         yield ("order", program.order), replace(program, order=program.order - 1)
     if program.thresholds:
         yield "thresholds", replace(program, thresholds={})
-    for y in (y for statement in program.statements for y in statement.targets):
+    for y in (y for s in program.statements if not s.is_pinned for y in s.targets):
         if len(program.outputs) > 1 or y not in program.outputs:
             yield ("only", y), replace(program, outputs=(y,))
     for i, y in enumerate(program.outputs if len(program.outputs) > 1 else ()):
@@ -58,7 +58,7 @@ def _simpler(program):
         )
     statements = list(_walk(program.statements))
     values = [item.value for item in program.inputs] + [y for s in statements for y in s.targets]
-    for statement in reversed(statements):
+    for statement in (s for s in reversed(statements) if not s.is_pinned):
         inputs = (*program.inputs, *(Input(y, _bound(y)) for y in statement.targets))
         rest = _swapped(program.statements, statement, [])
         yield ("input", statement.targets), replace(program, inputs=inputs, statements=rest)

@@ -7,7 +7,7 @@ import re
 
 import pytest
 from fuzz.checker import check
-from fuzz.generator import draw_program
+from fuzz.generator import KINDS, draw_program
 from fuzz.shrinking import shrink
 from fuzz.trial import Disagreement
 
@@ -78,6 +78,25 @@ def overwritten_elements_keep_their_gradient(patch):
     return r"order=[12].*\[v\d+\]\.set"
 
 
+def slope_of_arctan2_divides_by_squares(patch):
+    def rule(bp, y, delta):
+        a, b = y.inputs
+        bp.push_gradient_to(a, delta * b / (a * a + b * b))
+        bp.push_gradient_to(b, -delta * a / (a * a + b * b))
+
+    patch.setitem(registry._registered, "arctan2", rule)
+    return r"kind=magnitudes.*arctan2"
+
+
+def arctan_does_not_level_off(patch):
+    def rule(bp, y, delta):
+        (x,) = y.inputs
+        bp.push_gradient_to(x, delta * (1 - x * x / (1 + x * x)))
+
+    patch.setitem(registry._registered, "arctan", rule)
+    return r"kind=dropped.*xp.arctan"
+
+
 def backward_loop_runs_forward(patch):
     def keeping_direction(header, reverse, **changes):
         return dataclasses.replace(header, **changes)
@@ -104,8 +123,9 @@ def lanes_beyond_the_tail_are_summed(patch):
 
 def programs_matching(pattern):
     """Short programs that use what the fault is in. Drawing one costs far less than checking it."""
+    kind = next((kind for kind in KINDS if pattern.startswith(f"kind={kind}")), "general")
     for seed in range(50_000):
-        program = draw_program(random.Random(seed))
+        program = draw_program(random.Random(seed), kind=kind)
         is_short = program.source().count("\n") <= _LONGEST_PROGRAM
         if is_short and re.search(pattern, str(program), re.DOTALL):
             yield program
@@ -129,6 +149,8 @@ def is_caught(program):
         blocks_of_rows_are_not_put_back_in_place,
         slope_of_tanh_lacks_a_square,
         overwritten_elements_keep_their_gradient,
+        slope_of_arctan2_divides_by_squares,
+        arctan_does_not_level_off,
         backward_loop_runs_forward,
         arrays_are_overwritten_while_still_needed,
         all_buffers_share_one_slot,

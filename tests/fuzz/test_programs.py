@@ -6,7 +6,7 @@ import shutil
 import hypothesis
 import pytest
 from fuzz.checker import check
-from fuzz.generator import draw_program, programs
+from fuzz.generator import KINDS, draw_program, programs
 
 
 @hypothesis.settings(
@@ -26,6 +26,14 @@ def test_programs_drawn_from_seeds(first):
     conclusive = [check(draw_program(random.Random(seed))) for seed in range(first, first + 25)]
     # A checker that excused every difference as rounding would pass anything.
     assert sum(conclusive) >= 23
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "general"])
+def test_programs_of_each_kind(kind):
+    # Only compiled code fuses products.
+    backend = "numba" if kind == "edges" else "python"
+    for seed in range(max(KINDS[kind][0], 2)):
+        assert check(draw_program(random.Random(seed), kind=kind), [backend])
 
 
 @pytest.mark.parametrize("seed", range(100, 106))

@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from fuzz.generator import draw_program
+from fuzz.generator import KINDS, draw_program
 
 _DTYPES = ["bool", "float32", "float64", "complex64", "complex128"]
 _DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -51,13 +51,96 @@ _KINDS = {
     "ties in a padded pool": r"order=[12].*zeros=True.*max_pool[^\n]*padding=[12]",
     "a long float32 sum": r"float32\[[^\n]*40001.*sum",
 }
+#: What a dropped value passes through, on its way from the start of `flow` to its `return`.
+_PASSED = {
+    "a matrix product": r"v\d+ @ v\d+\n",
+    "a solve": r"linalg.solve",
+    "a stack of Cholesky factors": r"linalg.cholesky",
+    "a stack of spectra": r"linalg.eigh",
+    "a convolution": r"nn.conv",
+    "a scan": r"xp.scan",
+    "a while loop": r"xp.while_loop",
+    "a map": r"xp.vmap",
+}
+_DROPPED_BY = {
+    "where": r"\(xp.where\(v\d+, v\d+, v\d+\)\).astype",
+    "cond": r"xp.cond\(v\d+.all",
+    "cond under vmap": r"def row.*xp.cond\(xp.isfinite\(watch",
+    "cond in a loop under vmap": r"def row.*def step.*xp.cond\(xp.isfinite\(watch",
+    **{name: rf"= \(xp.{name}\(" for name in ("maximum", "minimum", "clip", "logaddexp")},
+    **{name: rf"\).{name}\(axis=-?\d\)\).astype" for name in ("max", "min")},
+    **{name: rf"= \(xp.{name}\(" for name in ("logsumexp", "ndtr", "exp", "tanh")},
+    "a reciprocal": r"= \(1 / \(1 \+",
+    "a slice": r"= watch\([^\n]*\n[^\n]*= v\d+\[[^\n]*:[^\n]*\]\n",
+    "an index": r"\[xp.argmax",
+    "overwriting": r"\.set\(0.5\)",
+    "an unread element of a carry": r"\(c\[0\]\[1\],\)",
+}
+_OF_EACH_KIND = {
+    "dropped": {
+        **{f"through {name}": rf"def flow.*{text}.*watch" for name, text in _PASSED.items()},
+        **{f"by {name}": text for name, text in _DROPPED_BY.items()},
+        "NaN in data": r"holes=nan",
+        "an infinity in data": r"holes=-?inf",
+        "an infinite slope": r"0.37 \+ xp.sqrt",
+        "in forward mode": r"order=1[^\n]*forward_mode=True",
+        "in a second derivative": r"order=2[^\n]*forward_mode=True",
+        "in a third derivative": r"order=3",
+    },
+    "untaken": {
+        "a loop in between": r"order=[12].*def flow.*xp.scan.*beforehand",
+        "a branch in between": r"order=[12].*def flow.*xp.cond.*beforehand",
+        "built outside a map": r"order=[12].*lambda built: xp.vmap",
+        "a loop of no steps": r"order=[12].*lambda built: xp.fori_loop\(0, 2 \*",
+        "a factorisation": r"beforehand[^\n]*cholesky",
+    },
+    "chain": {"with a gradient": r"order=1.*also=growth"},
+    "ties": {
+        **{name: rf"order=1.*linalg.{name}" for name in ("eigh", "svd")},
+        **{name: rf"order=2.*linalg.{name}" for name in ("sqrtm", "logm")},
+    },
+    "edges": {
+        "the root of a difference of squares": r"xp.sqrt\(z\)\)\(x \* x - y \* y",
+        "the floor of tenths": r"xp.floor\(z\)\)\(t \* 10 - 3",
+        "a comparison in a loop": r"xp.scan[^\n]*z > 0",
+        "an index": r"xp.arange\(70\)",
+        "a singular solve": r"linalg.solve",
+    },
+    "magnitudes": {
+        "factors that cancel": r"x\[0\] \* x\[0\] \* x\[1\] \* x\[1\]",
+        **{name: rf"float32.*xp.{name}" for name in ("arctan2", "angle", "hypot")},
+        "a quotient": r"x / y",
+    },
+    "long": {"in float32": r"float32\[(steps=)?40000"},
+    **{kind: {"checked": f"also={kind}"} for kind in ("picks", "jit", "threads", "frames")},
+}
 
 
 @functools.cache
-def text_of(seed):
-    return str(draw_program(random.Random(seed), large=seed % 10 == 0))
+def text_of(seed, kind):
+    return str(draw_program(random.Random(seed), kind == "general" and seed % 10 == 0, kind))
 
 
-@pytest.mark.parametrize("kind", _KINDS)
-def test_the_generator_reaches(kind):
-    assert any(re.search(_KINDS[kind], text_of(seed), re.DOTALL) for seed in range(6000))
+def is_reached(pattern, kind):
+    return any(re.search(pattern, text_of(seed, kind), re.DOTALL) for seed in range(6000))
+
+
+@pytest.mark.parametrize("case", _KINDS)
+def test_the_generator_reaches(case):
+    assert is_reached(_KINDS[case], "general")
+
+
+@pytest.mark.parametrize(
+    ("kind", "case"), [(kind, case) for kind, cases in _OF_EACH_KIND.items() for case in cases]
+)
+def test_programs_of_one_kind_reach(kind, case):
+    assert is_reached(_OF_EACH_KIND[kind][case], kind)
+
+
+def test_a_campaign_draws_every_kind():
+    missing = set(KINDS)
+    for seed in range(500):
+        missing.discard(draw_program(random.Random(seed)).kind)
+        if not missing:
+            break
+    assert not missing

@@ -1,5 +1,7 @@
 """A program with its arguments: its graph, its derivatives, and how its results are compared."""
 
+import functools
+
 import numpy as np
 from fuzz import plain
 from fuzz.running import compiled
@@ -18,16 +20,24 @@ class Disagreement(AssertionError):
         self.stage = stage
 
 
-def model_of(program, xp, jitter=None):
+def _built_at_once(build):
+    value = build()
+    return lambda: value
+
+
+def model_of(program, xp, jitter=None, watch=lambda x: x):
     namespace = {"xp": xp, "jitter": jitter, "at": plain.At, "label": lambda x, text: x}
+    # `beforehand` builds a value where it stands. NumPy computes it only if it is asked for.
+    namespace |= {"watch": watch, "beforehand": lambda build: build}
     if xp is st:
+        namespace["beforehand"] = _built_at_once
         namespace["at"] = lambda x: x.at
         namespace["label"] = lambda x, text: x.named(text) if len(text) % 3 else x.comment(text)
     exec(program.source(jitter is not None), namespace)
     return namespace["model"]
 
 
-def _loss(xp, outputs):
+def loss_of(xp, outputs):
     """One number that every real or complex output has a part in."""
     parts = [y for y in outputs if y.dtype.kind == "f"]
     parts += [xp.real(y) + 2 * xp.imag(y) for y in outputs if y.dtype.kind == "c"]
@@ -47,11 +57,13 @@ class Trial:
             if item.value.name in program.wrt and item.value.dtype.kind == "f"
             if is_differentiable and not item.is_constant
         ]
-        self.directions = [self._noise(self.arrays[i]) for i in self.wrt]
+        self.directions = [
+            self.noise(self.arrays[i], program.inputs[i].scale or 1) for i in self.wrt
+        ]
         text = str(program)
         self.is_single = "float32" in text or "complex64" in text
         #: Whether finite differences can tell what the derivatives should be.
-        self.has_slopes = self.wrt and not (self.is_single or program.extreme)
+        self.has_slopes = self.wrt and not (self.is_single or program.extreme or program.may_be_nan)
         self.is_truncated = "truncate" in text
         #: What plain NumPy gives, once the checker has run it.
         self.outputs = None
@@ -59,8 +71,8 @@ class Trial:
         #: Whether some comparison was left open because rounding alone moves the result.
         self.is_sensitive = False
 
-    def _noise(self, like):
-        return np.asarray(self.rng.normal(size=np.shape(like)), like.dtype)
+    def noise(self, like, scale=1):
+        return np.asarray(scale * self.rng.normal(size=np.shape(like)), like.dtype)
 
     def variables(self):
         values = [item.value for item in self.program.inputs]
@@ -76,7 +88,7 @@ class Trial:
         results = list(model_of(self.program, st, jitter)(*values))
         wrt = [variables[i] for i in self.wrt]
         tangents = [st.tensor(f"d{x.name}", x.shape, x.dtype) for x in wrt]
-        scalar = _loss(st, results)
+        scalar = loss_of(st, results)
         for order in range(self.program.order if wrt else 0):
             if self.program.forward_mode and order == self.program.order - 1:
                 results.append(st.jvp(scalar, wrt, tangents))
@@ -88,7 +100,8 @@ class Trial:
 
     def function(self, backend, jitter=None):
         # Matrices are regular unless they hold NaN, for which the two settings differ.
-        on_singular = "nan" if self.program.extreme or self.program.seed % 2 else "raise"
+        has_nan = self.program.extreme or self.program.kind in ("dropped", "edges")
+        on_singular = "nan" if has_nan or self.program.seed % 2 else "raise"
         return compiled(
             self.program,
             backend,
@@ -117,6 +130,9 @@ class Trial:
             error = distance(got, want)
             if error <= (self.tolerance if want.dtype.kind in "fc" else 0):
                 continue
+            # Programs at an edge are sensitive by design, and must round as NumPy does.
+            if self.program.kind == "edges":
+                spreads = [0] * len(results)
             spreads = spreads or self._spreads()
             if error > 10 * spreads[i]:
                 raise Disagreement(stage, f"result {i} is off by {error:.2g}\n{got}\nfor\n{want}")
@@ -131,7 +147,7 @@ class Trial:
         def shaken(x):
             if x.dtype.kind not in "fc":
                 return x
-            return np.asarray(x * (1 + self._noise(x.real) * np.finfo(x.dtype).eps))
+            return np.asarray(x * (1 + self.noise(x.real) * np.finfo(x.dtype).eps))
 
         exact = self.call(self.function("numpy"))
         runs = [
@@ -139,6 +155,33 @@ class Trial:
             for _ in range(_JITTERED_RUNS)
         ]
         return [max(distance(run[i], y) for run in runs) for i, y in enumerate(exact)]
+
+    def check_first_slope(self, stage, derivatives):
+        """Compare a smooth program's first derivative with differences in double precision."""
+        directions = [np.float64(d) for d in self.directions]
+        if self.program.forward_mode and self.program.order == 1:
+            terms = np.float64(derivatives[:1])
+        else:
+            pairs = zip(derivatives, directions, strict=False)
+            terms = np.concatenate([np.ravel(g * d) for g, d in pairs])
+        if self.program.may_be_nan and np.isnan(terms).any():
+            return
+        got, want = terms.sum(), self._first_slope
+        allowed = self.program.slope_error * (1 + abs(want) + np.linalg.norm(terms))
+        if not (np.isfinite(got) and abs(got - want) <= allowed):
+            raise Disagreement(stage, f"{got} for {want}")
+
+    @functools.cached_property
+    def _first_slope(self):
+        model = model_of(self.program, plain)
+
+        def loss(step):
+            arrays = [np.float64(x) if x.dtype.kind == "f" else x for x in self.arrays]
+            for i, direction in zip(self.wrt, self.directions, strict=True):
+                arrays[i] = arrays[i] + step * np.float64(direction)
+            return loss_of(np, model(*arrays))
+
+        return (loss(_STEP) - loss(-_STEP)) / (2 * _STEP)
 
     def check_slopes(self, reference):
         """Compare each order of derivative with differences of the order below."""
@@ -150,7 +193,7 @@ class Trial:
         def slope(order, step):
             if order == 0:
                 with plain.cuts_replayed(cuts):
-                    return _loss(np, model(*self.stepped(step)))
+                    return loss_of(np, model(*self.stepped(step)))
             results = self.call(reference, self.stepped(step))
             derivatives = results[first + (order - 1) * len(self.wrt) :]
             if self.program.forward_mode and order == self.program.order:
