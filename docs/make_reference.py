@@ -17,15 +17,31 @@ from the docstrings. Where NumPy has the name, its meaning is NumPy's.
 
 #: Each section, with the modules whose names go into it. The last takes the rest.
 SECTIONS = {
-    "Variables and expressions": ("expr.leaves", "expr.markers", "expr.node", "expr.patch"),
-    "Loops": ("loop", "library.ode"),
-    "Derivatives and custom operators": ("backprop", "library.custom"),
+    "Variables and expressions": (
+        "expr.leaves",
+        "expr.primitives.markers",
+        "expr.node",
+        "expr.patch",
+    ),
+    "Loops": ("loop", "solve"),
+    "Derivatives and custom operators": ("backprop",),
     "Functions and state": ("runtime",),
     "SymPy": ("interop",),
     "Array functions": ("",),
 }
 #: Methods that only the compiler calls.
-INTERNAL = ("gradient", "learn_alias")
+INTERNAL = (
+    "gradient",
+    "learn_alias",
+    "push",
+    "push_chained",
+    "zeroed_like",
+    "used",
+    "is_masked",
+    "derivative",
+    "needs_mask",
+    "nested",
+)
 
 
 def signature(function: Any, drop_self: bool = False) -> str:

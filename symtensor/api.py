@@ -1,11 +1,17 @@
 """Every public name. The package takes them from here when the first of them is used."""
 
+from numpy import e, inf, nan, newaxis, pi
+
 from symtensor import interop, linalg
 from symtensor.backprop import check_grad, custom_gradient, hessian, jacobian, jvp
+from symtensor.backprop.custom_op import custom_op, debug_print
 from symtensor.backprop.gradients import grad, vjp
 from symtensor.backprop.registry import register_gradient, show_registry
 from symtensor.backprop.sweep import Backpropagation
-from symtensor.expr.arranging import (
+from symtensor.expr.leaves import constant, matrix, scalar, shared, tensor, vector
+from symtensor.expr.node import Scalar, Tensor
+from symtensor.expr.patch import Patch
+from symtensor.expr.primitives.arranging import (
     arange,
     broadcast_to,
     concatenate,
@@ -27,10 +33,9 @@ from symtensor.expr.arranging import (
     zeros,
     zeros_like,
 )
-from symtensor.expr.elementwise import where
-from symtensor.expr.leaves import constant, matrix, scalar, shared, tensor, vector
-from symtensor.expr.markers import copy, stop_gradient
-from symtensor.expr.maths import (
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import copy, stop_gradient
+from symtensor.expr.primitives.maths import (
     absolute,
     add,
     arccos,
@@ -93,201 +98,182 @@ from symtensor.expr.maths import (
     tanh,
     trunc,
 )
-from symtensor.expr.maths import absolute as abs
-from symtensor.expr.node import Scalar, Tensor
-from symtensor.expr.patch import Patch
-from symtensor.expr.products import matmul
-from symtensor.expr.promotion import astype
-from symtensor.expr.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
-from symtensor.interop import from_sympy, latex, to_sympy
-from symtensor.library import (
-    acos,
-    acosh,
-    allclose,
-    amax,
-    amin,
-    angle,
-    append,
-    argpartition,
-    argsort,
-    argwhere,
-    around,
-    array,
-    array_split,
-    asarray,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    average,
-    bincount,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_not,
-    bitwise_right_shift,
-    block,
-    broadcast_arrays,
-    clip,
-    column_stack,
-    compress,
-    concat,
-    conj,
-    conjugate,
-    convolve,
-    corrcoef,
-    correlate,
-    count_nonzero,
-    cov,
-    cross,
-    cumprod,
-    cumsum,
-    cumulative_prod,
-    cumulative_sum,
-    custom_op,
-    debug_print,
-    deg2rad,
-    degrees,
-    delete,
-    diag,
-    diagonal,
-    diff,
-    digamma,
-    digitize,
-    divmod,
-    dot,
-    dsplit,
-    dstack,
-    e,
-    einsum,
-    erfinv,
-    fabs,
-    flatnonzero,
-    fliplr,
-    flipud,
-    float_power,
-    fmax,
-    fmin,
-    gammaln,
-    geomspace,
-    gradient,
-    heaviside,
-    histogram,
-    hsplit,
-    hstack,
-    identity,
-    imag,
-    indices,
-    inf,
-    inner,
-    insert,
-    interp,
-    isclose,
-    isin,
-    isneginf,
-    isposinf,
-    ix_,
-    kron,
-    lexsort,
-    linspace,
-    log_ndtr,
-    log_softmax,
-    logaddexp,
-    logaddexp2,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    logit,
-    logspace,
-    matvec,
-    median,
-    meshgrid,
-    mod,
-    modf,
-    nan,
-    nan_to_num,
-    nanargmax,
-    nanargmin,
-    nanmax,
-    nanmean,
-    nanmedian,
-    nanmin,
-    nanpercentile,
-    nanprod,
-    nanquantile,
-    nanstd,
-    nansum,
-    nanvar,
-    ndim,
-    ndtr,
-    newaxis,
-    nonzero,
-    outer,
-    pad,
-    partition,
-    percentile,
-    permute_dims,
-    pi,
-    polyval,
-    positive,
-    pow,
-    ptp,
-    quantile,
-    rad2deg,
-    radians,
-    ravel_multi_index,
-    real,
-    reciprocal,
-    repeat,
-    roll,
-    rot90,
-    round,
-    searchsorted,
-    select,
-    shape,
-    sinc,
-    size,
-    sliding_window_view,
-    softmax,
-    softplus,
-    sort,
-    split,
-    square,
-    std,
-    take,
-    take_along_axis,
-    tensordot,
-    tile,
-    trace,
-    trapezoid,
-    tri,
-    tril,
-    triu,
-    true_divide,
-    unravel_index,
-    unstack,
-    unwrap,
-    vander,
-    var,
-    vdot,
-    vecdot,
-    vecmat,
-    vsplit,
-    vstack,
-    xlogy,
+from symtensor.expr.primitives.maths import absolute as abs
+from symtensor.expr.primitives.products import matmul
+from symtensor.expr.primitives.promotion import astype
+from symtensor.expr.primitives.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
 )
-from symtensor.library.ode import odeint
+from symtensor.interop import from_sympy, latex, to_sympy
 from symtensor.loop.branching import cond, while_loop
 from symtensor.loop.loop import For, Loop, loops
 from symtensor.loop.mapping import apply, vmap
 from symtensor.loop.scan import fori_loop, scan
+from symtensor.numpy.assembling import (
+    append,
+    array_split,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    block,
+    column_stack,
+    dstack,
+    fliplr,
+    flipud,
+    hstack,
+    roll,
+    split,
+    tile,
+    unstack,
+    vstack,
+)
+from symtensor.numpy.complex_numbers import angle, conj, conjugate, imag, real
+from symtensor.numpy.contractions import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
+)
+from symtensor.numpy.counting import bincount, digitize, histogram, isin
+from symtensor.numpy.covariance import corrcoef, cov
+from symtensor.numpy.creating import (
+    array,
+    asarray,
+    broadcast_arrays,
+    linspace,
+    meshgrid,
+    ndim,
+    shape,
+    size,
+)
+from symtensor.numpy.diagonals import diag, diagonal, identity, trace, tri, tril, triu
+from symtensor.numpy.einstein import einsum
+from symtensor.numpy.padding import pad
+from symtensor.numpy.pointwise import (
+    allclose,
+    clip,
+    deg2rad,
+    divmod,
+    fabs,
+    float_power,
+    fmax,
+    fmin,
+    heaviside,
+    isclose,
+    isneginf,
+    isposinf,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    modf,
+    nan_to_num,
+    positive,
+    rad2deg,
+    reciprocal,
+    round,
+    square,
+)
+from symtensor.numpy.positions import (
+    argwhere,
+    flatnonzero,
+    indices,
+    ix_,
+    nanargmax,
+    nanargmin,
+    ravel_multi_index,
+    unravel_index,
+)
+from symtensor.numpy.quantiles import (
+    argpartition,
+    lexsort,
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    partition,
+    percentile,
+    quantile,
+)
+from symtensor.numpy.rearranging import (
+    delete,
+    dsplit,
+    hsplit,
+    insert,
+    rot90,
+    sliding_window_view,
+    vsplit,
+)
+from symtensor.numpy.running import (
+    cumprod,
+    cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    diff,
+    trapezoid,
+)
+from symtensor.numpy.selecting import compress, nonzero, repeat, select, take, take_along_axis
+from symtensor.numpy.series import correlate, geomspace, gradient, logspace, unwrap, vander
+from symtensor.numpy.signals import convolve, interp, polyval, searchsorted
+from symtensor.numpy.sorting import argsort, sort
+from symtensor.numpy.statistics import (
+    average,
+    count_nonzero,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+    ptp,
+    std,
+    var,
+)
 from symtensor.runtime.function import emit, function
 from symtensor.runtime.jit import jit, value_and_grad
 from symtensor.runtime.saving import load, save
+from symtensor.solve.ode import odeint
+from symtensor.special.exponentials import log_softmax, logaddexp, logaddexp2, softmax, softplus
+from symtensor.special.gamma import digamma, gammaln
+from symtensor.special.probability import erfinv, log_ndtr, logit, ndtr, sinc, xlogy
+
+true_divide = divide
+mod = remainder
+pow = power
+asin = arcsin
+acos = arccos
+atan = arctan
+atan2 = arctan2
+asinh = arcsinh
+acosh = arccosh
+atanh = arctanh
+bitwise_not = invert
+bitwise_invert = invert
+bitwise_left_shift = left_shift
+bitwise_right_shift = right_shift
+amax = max
+amin = min
+concat = concatenate
+permute_dims = transpose
+around = round
+radians = deg2rad
+degrees = rad2deg
 
 __all__ = [
     "Backpropagation",

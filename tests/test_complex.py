@@ -9,11 +9,11 @@ import scipy.linalg
 from helpers import assert_close, assert_equal, evaluate, normal, slope, variable_like
 
 import symtensor as st
-from symtensor.codegen.complex_maths import FORMULAS
-from symtensor.codegen.complex_split import as_complex, as_packed, split_complex
-from symtensor.expr.complex_parts import COMPLEX_ROWS
-from symtensor.expr.factorisations import Solve
+from symtensor.codegen.lower.complex.maths import FORMULAS
+from symtensor.codegen.lower.complex.split import as_complex, as_packed, split_complex
 from symtensor.expr.graph import all_nodes
+from symtensor.expr.primitives.complex_parts import COMPLEX_ROWS
+from symtensor.expr.primitives.factorisations import Solve
 
 ANALYTIC = [
     *("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),

@@ -16,7 +16,7 @@ from helpers import (
 )
 
 import symtensor as st
-from symtensor.loop.optimise import optimise
+from symtensor.loop.passes.optimise import optimise
 
 # Each of these wraps a function from Scalar to Scalar in one construct, and closes over `w`.
 

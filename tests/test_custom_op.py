@@ -7,7 +7,7 @@ import scipy.special
 from helpers import Case, assert_close, assert_equal, check_derivatives, normal
 
 import symtensor as st
-from symtensor.library.custom_ops import CustomCall
+from symtensor.backprop.custom_primitives import CustomCall
 
 
 @st.custom_op(derivatives=lambda y, x: 1 / (1 + abs(x)) ** 2)

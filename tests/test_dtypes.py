@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_close, assert_equal, evaluate, uncompiled
 
 import symtensor as st
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.primitives.elementwise import TABLE
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, "float32", "float64"]

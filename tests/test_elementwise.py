@@ -16,7 +16,7 @@ from helpers import (
 )
 
 import symtensor as st
-from symtensor.expr.elementwise import TABLE, Elementwise
+from symtensor.expr.primitives.elementwise import TABLE, Elementwise
 
 #: Away from every kink and pole, and inside every domain but these.
 POINTS = np.array([0.23, 0.57, 0.81]), np.array([0.71, 0.17, 0.33])

@@ -14,7 +14,7 @@ from symtensor.backprop.masks import Axes, Condition, Gradient, Mask, exact_or_z
 from symtensor.backprop.sweep import adjoint_labels
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
-from symtensor.expr.shapes import zeros_of
+from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.size import is_at_least
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.needs import has_steps

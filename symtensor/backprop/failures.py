@@ -11,8 +11,8 @@ import operator
 from collections.abc import Sequence
 
 from symtensor.backprop.masks import Gradient, Mask
-from symtensor.expr.markers import NeededIf
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.markers import NeededIf
 
 
 def guarded(gradient: Gradient, guard: Expr) -> Gradient:

@@ -10,13 +10,13 @@ from symtensor.backprop.masks import Gradient, Mask
 from symtensor.backprop.sources import Source, require_differentiable, sources_in
 from symtensor.backprop.sweep import active_nodes, seed_for
 from symtensor.expr import tree
-from symtensor.expr.arranging import eye
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.graph import toposort
-from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import reshaped, slice_axis, transposed, zeros_of
+from symtensor.expr.primitives.arranging import eye
+from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.shapes import reshaped, slice_axis, transposed, zeros_of
 from symtensor.expr.size import Dim, estimate
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.mapping import vmap

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from symtensor.backprop.masks import Gradient, Mask
 from symtensor.backprop.reach import only_moves
 from symtensor.backprop.sweep import Backpropagation
-from symtensor.expr.complex_parts import Conj
-from symtensor.expr.elementwise import Where, is_call
 from symtensor.expr.graph import downstream, toposort
-from symtensor.expr.markers import Label, Resize, labelled, stop_gradient
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import Cast, is_zero
+from symtensor.expr.primitives.complex_parts import Conj
+from symtensor.expr.primitives.elementwise import Where, is_call
+from symtensor.expr.primitives.markers import Label, Resize, labelled, stop_gradient
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast, is_zero
+from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.shapes import zeros_of
 
 
 def apply_rule(rule: Callable[[Expr], Sequence[Expr]], delta: Gradient) -> list[Gradient]:

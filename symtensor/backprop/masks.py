@@ -16,12 +16,19 @@ from typing import NamedTuple
 import numpy as np
 
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import Where, is_call
 from symtensor.expr.evaluate import evaluate
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, constant
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.shapes import Broadcast, filled, reshaped, spread, without_ones, zeros_of
+from symtensor.expr.primitives.elementwise import Where, is_call
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    filled,
+    reshaped,
+    spread,
+    without_ones,
+    zeros_of,
+)
 from symtensor.expr.size import Shape
 
 Axes = tuple[int, ...]

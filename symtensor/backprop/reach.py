@@ -12,19 +12,19 @@ from dataclasses import replace
 
 from symtensor.backprop.masks import Axes, Gradient, Mask
 from symtensor.backprop.zeroing import zeroed_by
-from symtensor.expr.collectives import Collective
-from symtensor.expr.convolution import LEADING, Convolution, Factor
 from symtensor.expr.dtypes import BOOL, is_inexact
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import Cholesky, Solve
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import Resize, resize
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Op
-from symtensor.expr.products import Matmul
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import (
+from symtensor.expr.primitives.collectives import Collective
+from symtensor.expr.primitives.convolution import LEADING, Convolution, Factor
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import Cholesky, Solve
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.markers import Resize, resize
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import (
     Broadcast,
     Concatenate,
     Reshape,
@@ -37,8 +37,8 @@ from symtensor.expr.shapes import (
     spread,
     transposed,
 )
+from symtensor.expr.primitives.windows import OverlapAdd, Sliding, Windows
 from symtensor.expr.size import Shape, computed_in
-from symtensor.expr.windows import OverlapAdd, Sliding, Windows
 
 #: Their backward rules only move and add elements, so that zeros stay zeros.
 _MOVES = (

@@ -6,13 +6,13 @@ import difflib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from symtensor.expr.elementwise import TABLE, Elementwise
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Leaf
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Op
 from symtensor.expr.origin import located
-from symtensor.expr.reductions import COMBINERS, Reduce
+from symtensor.expr.primitives.elementwise import TABLE, Elementwise
+from symtensor.expr.primitives.reductions import COMBINERS, Reduce
 
 #: `rule(bp, y, delta)` pushes `delta`, the gradient of `y`, to `y.inputs`.
 Rule = Callable[[Any, Expr, Expr], object]

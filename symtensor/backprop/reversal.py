@@ -19,10 +19,10 @@ from symtensor.backprop.sweep import (
 from symtensor.expr.graph import toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
-from symtensor.expr.shapes import Reshape, Slice, Transpose
+from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
 from symtensor.loop.accumulators import with_wide_sums
-from symtensor.loop.checkpointing import in_chunks
 from symtensor.loop.loop import Feed, Loop, Step
+from symtensor.loop.passes.checkpointing import in_chunks
 
 
 @reverse_compound.register(Loop)

@@ -10,11 +10,11 @@ from symtensor.backprop.reversal import reverse_loop
 from symtensor.backprop.sweep import Backpropagation, reverse_compound
 from symtensor.expr import size as sizes
 from symtensor.expr.graph import Body
-from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr
-from symtensor.expr.reductions import Reduce
+from symtensor.expr.primitives.markers import Pin
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import filled, reshaped, spread, transposed
 from symtensor.expr.rewrite import size_of_scalar
-from symtensor.expr.shapes import filled, reshaped, spread, transposed
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, Header, Loop
 from symtensor.loop.scan import scan

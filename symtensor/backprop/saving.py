@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from symtensor.expr.elementwise import SLOW, Elementwise, Where, is_call
-from symtensor.expr.factorisations import Factorisation
-from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, downstream, region, toposort, users_of
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.products import Matmul
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.routines import StackedOp
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
+from symtensor.expr.primitives.elementwise import SLOW, Elementwise, Where, is_call
+from symtensor.expr.primitives.factorisations import Factorisation
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.routines import StackedOp
+from symtensor.expr.primitives.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import risky_nodes, surely_needed

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symtensor.expr.dtypes import is_inexact
-from symtensor.expr.elementwise import Elementwise
-from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Placeholder
-from symtensor.expr.markers import Checked, Label, Pin, Resize
 from symtensor.expr.node import Expr, Node, describe
 from symtensor.expr.numbering import Numbering
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import Reshape, Slice, Transpose
+from symtensor.expr.primitives.elementwise import Elementwise
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import Checked, Label, Pin, Resize
+from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
 from symtensor.expr.simplify import COMMUTATIVE
 from symtensor.loop.control import Cond
 

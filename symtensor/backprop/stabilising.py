@@ -16,18 +16,18 @@ from symtensor.backprop.detour import Detour
 from symtensor.backprop.masks import Gradient
 from symtensor.backprop.registry import own_rule, register_gradient, rule_for
 from symtensor.backprop.sweep import Backpropagation
-from symtensor.expr import maths
-from symtensor.expr.arranging import stack
-from symtensor.expr.elementwise import Elementwise, Where, is_call
-from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound
 from symtensor.expr.leaves import Constant
-from symtensor.expr.markers import Label, Pin, Resize, StopGradient
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.op import Pointwise, Sweep
-from symtensor.expr.reductions import Reduce, logsumexp
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import stack
+from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import Label, Pin, Resize, StopGradient
+from symtensor.expr.primitives.reductions import Reduce, logsumexp
+from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose
 
 #: Primitives that only pick elements of their first input, so that a log may go before them.
 _PICKS = Label | Pin | Resize | Broadcast | Reshape | Slice | Transpose | Gather

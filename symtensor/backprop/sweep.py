@@ -14,18 +14,18 @@ from symtensor.backprop.registry import is_built_in, rule_for
 from symtensor.backprop.sources import Source, sources_in
 from symtensor.backprop.zeroing import chained, is_regular, zeroed_by
 from symtensor.expr import tree
-from symtensor.expr.arranging import broadcast_to
 from symtensor.expr.dtypes import BOOL, is_inexact
 from symtensor.expr.echoes import echoed
-from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
 from symtensor.expr.leaves import State, Variable, as_expr
-from symtensor.expr.markers import Checked, StopGradient, labelled, resize
 from symtensor.expr.node import Expr, Node, describe, is_weak
 from symtensor.expr.origin import DerivativeOrigin, building_for, located
-from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import adopt_dtype, cast, uniform_value
-from symtensor.expr.shapes import Reshape, Slice, filled, zeros_of
+from symtensor.expr.primitives.arranging import broadcast_to
+from symtensor.expr.primitives.elementwise import is_call
+from symtensor.expr.primitives.markers import Checked, StopGradient, labelled, resize
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import adopt_dtype, cast, uniform_value
+from symtensor.expr.primitives.shapes import Reshape, Slice, filled, zeros_of
 from symtensor.expr.size import Requirement
 from symtensor.loop.needs import Needs
 

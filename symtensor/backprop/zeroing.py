@@ -13,13 +13,13 @@ import numpy as np
 
 from symtensor.backprop.masks import Gradient, Mask
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import Elementwise, Where, is_call
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Pointwise, Sweep
 from symtensor.expr.origin import DerivativeOrigin
-from symtensor.expr.promotion import uniform_value
-from symtensor.expr.reductions import LogOfTotal
-from symtensor.expr.shapes import filled, zeros_of
+from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.promotion import uniform_value
+from symtensor.expr.primitives.reductions import LogOfTotal
+from symtensor.expr.primitives.shapes import filled, zeros_of
 
 #: Their slopes are finite wherever their values are, unlike that of a square root at 0.
 _REGULAR = {

@@ -22,7 +22,7 @@ from symtensor.codegen.ir import (
     Statement,
     Store,
 )
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import Dim, Size, computed_in, count, estimate
 
 #: Multiplications in a matrix product that take about as long as one other operation.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from symtensor.codegen import views
 from symtensor.codegen.ir import (
     Allocate,
     Assign,
@@ -20,6 +19,7 @@ from symtensor.codegen.ir import (
     walk,
     writes,
 )
+from symtensor.codegen.lower import views
 from symtensor.expr.dtypes import DType
 from symtensor.expr.size import computed_in, count, estimate
 

@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from symtensor.arguments.options import one_of
 from symtensor.distributed.ranks import agree, communicator
 from symtensor.expr import tree
-from symtensor.expr.arranging import concatenate
-from symtensor.expr.collectives import Collective
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Sweep, Type
 from symtensor.expr.origin import Origin, current_origin, located
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import reshaped, slice_axis
+from symtensor.expr.primitives.arranging import concatenate
+from symtensor.expr.primitives.collectives import Collective
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import reshaped, slice_axis
 from symtensor.expr.size import Shape, count
-from symtensor.library.options import one_of
 
 _T = TypeVar("_T")
 _clock = itertools.count()

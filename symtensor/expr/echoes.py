@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symtensor.expr.graph import Compound, Result, all_nodes, toposort
-from symtensor.expr.host import DebugPrint
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
+from symtensor.expr.primitives.host import DebugPrint
 from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.simplify import prune
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr import maths
 from symtensor.expr.dtypes import accumulating_dtype
-from symtensor.expr.elementwise import Elementwise, Where, is_call
-from symtensor.expr.gathering import Scatter, may_repeat
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, SizeValue, constant
-from symtensor.expr.markers import Pin, Resize
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import DerivativeOrigin
-from symtensor.expr.promotion import Cast, is_zero, uniform_value
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import (
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.gathering import Scatter, may_repeat
+from symtensor.expr.primitives.markers import Pin, Resize
+from symtensor.expr.primitives.promotion import Cast, is_zero, uniform_value
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import (
     Broadcast,
     Concatenate,
     Reshape,

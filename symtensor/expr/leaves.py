@@ -235,7 +235,7 @@ def as_expr(value: Any) -> Expr:
     if isinstance(value, SizeComparison):
         return value.as_scalar()
     if isinstance(value, list | tuple) and _holds_symbols(value):
-        from symtensor.expr.arranging import stack
+        from symtensor.expr.primitives.arranging import stack
 
         return stack(value)
     return constant(value)

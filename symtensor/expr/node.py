@@ -179,19 +179,19 @@ class Expr(Node):
     @property
     def at(self) -> Any:
         """`x.at[index].set(v)` and `.add(v)` give updated copies."""
-        from symtensor.expr.indexing import At
+        from symtensor.expr.primitives.indexing import At
 
         return At(self)
 
     def named(self, name: str) -> Expr:
         """The same value, under a name that the emitted source uses."""
-        from symtensor.expr.markers import labelled
+        from symtensor.expr.primitives.markers import labelled
 
         return labelled(self, name=name)
 
     def comment(self, text: str) -> Expr:
         """The same value, with a comment that the emitted source carries."""
-        from symtensor.expr.markers import labelled
+        from symtensor.expr.primitives.markers import labelled
 
         return labelled(self, note=text)
 
@@ -251,7 +251,7 @@ class Expr(Node):
         return self // other, self % other
 
     def __getitem__(self, index: Any) -> Expr:
-        from symtensor.expr.indexing import getitem
+        from symtensor.expr.primitives.indexing import getitem
 
         return getitem(self, index)
 

@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 
     def all_batched(self) -> list[Expr]:
         """The operands, with the new axis broadcast onto those that lack it."""
-        from symtensor.expr.shapes import repeat_leading
+        from symtensor.expr.primitives.shapes import repeat_leading
 
         pairs = zip(self.inputs, self.batched, strict=True)
         return [x if batched else repeat_leading(x, self.size) for x, batched in pairs]

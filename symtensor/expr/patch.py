@@ -8,10 +8,10 @@ from typing import Any
 from symtensor.expr import tree
 from symtensor.expr.graph import Body, Compound, all_nodes
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import adopt_dtype
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import adopt_dtype
 from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.size import (
     Computed,

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import Elementwise
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Constant, Iota, SizeValue
-from symtensor.expr.markers import Marker, StopGradient
 from symtensor.expr.node import Expr
-from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import Cast
-from symtensor.expr.reductions import LogOfTotal, Reduce
-from symtensor.expr.shapes import Broadcast, Reshape, Slice, Transpose, without_ones
+from symtensor.expr.primitives.elementwise import Elementwise
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.markers import Marker, StopGradient
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast
+from symtensor.expr.primitives.reductions import LogOfTotal, Reduce
+from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose, without_ones
 
 _COMPARISON, _UNARY, _POWER, ATOM = 1, 8, 9, 10
 #: How tightly Python's binary operators bind.

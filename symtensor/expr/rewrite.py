@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from symtensor.expr.graph import Body, Compound, Result, region, toposort
 from symtensor.expr.leaves import Constant, SizeValue
-from symtensor.expr.markers import Label, Pin
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
+from symtensor.expr.primitives.markers import Label, Pin
 from symtensor.expr.size import Computed, Dim, Symbol, computed_in, of_atom, substitute
 
 

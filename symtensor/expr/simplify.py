@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symtensor.expr.elementwise import Elementwise
 from symtensor.expr.graph import Body, Compound, Result, node_requirements, region
 from symtensor.expr.identities import simpler
 from symtensor.expr.leaves import Constant, Placeholder
-from symtensor.expr.markers import Label, Pin
 from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.primitives.elementwise import Elementwise
+from symtensor.expr.primitives.markers import Label, Pin
 from symtensor.expr.rewrite import Rewriter, edit, in_every_region
 
 #: A rewrite of one node whose inputs are simplified; None leaves it as it is.

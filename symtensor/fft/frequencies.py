@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import axis_of
-from symtensor.expr.elementwise import where
+from symtensor.arguments.options import as_size
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
+from symtensor.expr.primitives.arranging import axis_of
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import requiring
-from symtensor.library.assembling import roll
-from symtensor.library.options import as_size
+from symtensor.numpy.assembling import roll
 
 
 def _first_frequency(n: Dim, d: Any) -> Expr:

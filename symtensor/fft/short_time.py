@@ -5,26 +5,26 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr.arranging import broadcast_to, moveaxis
-from symtensor.expr.complex_parts import part_dtype
+from symtensor.arguments.dtypes import as_float
+from symtensor.arguments.options import as_size, one_of, whole_number
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.dtypes import DType
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import Iota, as_expr
-from symtensor.expr.markers import resize
-from symtensor.expr.maths import cos
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import filled, replaced, slice_axis
+from symtensor.expr.primitives.arranging import broadcast_to, moveaxis
+from symtensor.expr.primitives.complex_parts import part_dtype
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.maths import cos
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import filled, replaced, slice_axis
+from symtensor.expr.primitives.windows import overlap_add, windows
 from symtensor.expr.size import Dim, minimum
-from symtensor.expr.windows import overlap_add, windows
 from symtensor.fft.transforms import irfft, rfft, with_length
-from symtensor.library.arguments import requiring
-from symtensor.library.converting import as_float
-from symtensor.library.options import as_size, one_of, whole_number
-from symtensor.library.padding import pad
-from symtensor.library.preconditions import unless
+from symtensor.numpy.padding import pad
 
 #: The mean of each named window, which is a raised cosine that peaks at 1.
 _MEANS = {"hann": 0.5, "hamming": 0.54}

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import axis_of, concatenate, moveaxis
-from symtensor.expr.fourier import Fourier, Norm
+from symtensor.arguments.options import as_size, is_sequence, one_of
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import filled, replaced, slice_axis
+from symtensor.expr.primitives.arranging import axis_of, concatenate, moveaxis
+from symtensor.expr.primitives.fourier import Fourier, Norm
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import filled, replaced, slice_axis
 from symtensor.expr.size import Dim, is_at_least, maximum, minimum
-from symtensor.library.arguments import requiring
-from symtensor.library.options import as_size, is_sequence, one_of
 
 
 def with_length(x: Expr, length: Dim) -> Expr:

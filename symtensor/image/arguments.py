@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symtensor.arguments.dtypes import as_float
+from symtensor.arguments.shapes import laid_out, requiring
 from symtensor.expr import size as sizes
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import laid_out, requiring
-from symtensor.library.converting import as_float
 
 
 def images(value: Any, name: str = "x") -> Expr:

@@ -5,23 +5,23 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from symtensor.expr import maths
-from symtensor.expr.dtypes import DType
-from symtensor.expr.leaves import as_expr
-from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.size import Dim, Shape, count
-from symtensor.image.arguments import images, with_pixels
-from symtensor.image.sampling import positions
-from symtensor.image.warping import read_clamped
-from symtensor.library.options import as_sizes, items_per_axis
-from symtensor.library.settings import (
+from symtensor.arguments.options import as_sizes, items_per_axis
+from symtensor.arguments.settings import (
     NON_NEGATIVE,
     POSITIVE,
     is_fixed_at,
     range_option,
     real_option,
 )
+from symtensor.expr.dtypes import DType
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.size import Dim, Shape, count
+from symtensor.image.arguments import images, with_pixels
+from symtensor.image.sampling import positions
+from symtensor.image.warping import read_clamped
 from symtensor.random.continuous import normal, uniform
 from symtensor.random.keys import fold_in
 

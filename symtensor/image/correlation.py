@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from symtensor.arguments.dtypes import floats
+from symtensor.arguments.options import per_axis
+from symtensor.arguments.shapes import laid_out, shaped
 from symtensor.expr.node import Expr
-from symtensor.expr.shapes import transposed
-from symtensor.expr.windows import Sliding, Windows, windows
-from symtensor.library.arguments import laid_out, shaped
-from symtensor.library.converting import floats
-from symtensor.library.options import per_axis
+from symtensor.expr.primitives.shapes import transposed
+from symtensor.expr.primitives.windows import Sliding, Windows, windows
 from symtensor.nn.windowing import Geometry, pairs_per_axis
 
 

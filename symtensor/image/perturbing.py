@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import axes_of, flip
+from symtensor.arguments.options import as_sizes, is_sequence, whole_number
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import FRACTION, NON_NEGATIVE, POSITIVE, range_option, real_option
+from symtensor.arguments.shapes import requiring, with_rank
 from symtensor.expr.dtypes import FLOAT64, INT64
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import axes_of, flip
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.size import Shape
 from symtensor.image.arguments import images
 from symtensor.image.sampling import picked, positions
 from symtensor.image.shifting import displaced, integers_for_axes
-from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import as_sizes, is_sequence, whole_number
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import FRACTION, NON_NEGATIVE, POSITIVE, range_option, real_option
 from symtensor.random.continuous import uniform
 from symtensor.random.discrete import bernoulli, integers
 from symtensor.random.keys import fold_in, split

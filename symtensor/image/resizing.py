@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr import maths
+from symtensor.arguments.options import as_sizes, items_per_axis, one_of
+from symtensor.arguments.settings import POSITIVE, fixed_setting
+from symtensor.arguments.shapes import laid_out
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Dim
 from symtensor.image.arguments import with_pixels
 from symtensor.image.sampling import picked, positions
-from symtensor.library.arguments import laid_out
-from symtensor.library.options import as_sizes, items_per_axis, one_of
-from symtensor.library.settings import POSITIVE, fixed_setting
 
 LINEAR_MODES = ("linear", "bilinear", "trilinear")
 #: A factor with at most this denominator multiplies any real size without rounding.

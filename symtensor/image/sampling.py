@@ -8,17 +8,17 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import broadcast_to, ravel
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import broadcast_together, cast
-from symtensor.expr.shapes import SliceUpdate, filled, replaced, reshaped
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import broadcast_to, ravel
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.promotion import broadcast_together, cast
+from symtensor.expr.primitives.shapes import SliceUpdate, filled, replaced, reshaped
 from symtensor.expr.size import Dim, count
-from symtensor.library.pointwise import clip
+from symtensor.numpy.pointwise import clip
 
 #: The zeros on each side of an image: a point far outside reads two of them and no pixel.
 _MARGIN = 2

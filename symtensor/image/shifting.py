@@ -7,14 +7,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from symtensor.expr.elementwise import where
+from symtensor.arguments.dtypes import as_int64, in_dtype
+from symtensor.arguments.options import listed, one_of
+from symtensor.arguments.shapes import as_array
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
+from symtensor.expr.primitives.elementwise import where
 from symtensor.image.sampling import picked, positions
-from symtensor.library.arguments import as_array
-from symtensor.library.converting import as_int64, in_dtype
-from symtensor.library.options import listed, one_of
-from symtensor.library.padding import SOURCES
+from symtensor.numpy.padding import SOURCES
 
 
 def integers_for_axes(value: Any, name: str, x: Expr, available: int) -> list[Expr]:

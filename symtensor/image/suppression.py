@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr.arranging import concatenate, moveaxis, ravel
+from symtensor.arguments.dtypes import as_float
+from symtensor.arguments.settings import real_option
+from symtensor.arguments.shapes import laid_out, requiring, shaped
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import isnan, maximum, minimum
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.shapes import filled, slice_axis
-from symtensor.library.arguments import laid_out, requiring, shaped
-from symtensor.library.converting import as_float
-from symtensor.library.settings import real_option
+from symtensor.expr.primitives.arranging import concatenate, moveaxis, ravel
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import isnan, maximum, minimum
+from symtensor.expr.primitives.shapes import filled, slice_axis
 from symtensor.loop.branching import while_loop
 from symtensor.loop.scan import scan
 

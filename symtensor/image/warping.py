@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.dtypes import as_float, floats
+from symtensor.arguments.options import as_sizes, is_sequence, one_of
+from symtensor.arguments.shapes import laid_out, shaped
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import moveaxis
 from symtensor.expr.dtypes import DType
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import reshaped
+from symtensor.expr.primitives.arranging import moveaxis
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import reshaped
 from symtensor.expr.size import Dim, count
 from symtensor.image.arguments import with_pixels
 from symtensor.image.resizing import LINEAR_MODES
 from symtensor.image.sampling import clamped, positions, read_linear, read_nearest
-from symtensor.library.arguments import laid_out, shaped
-from symtensor.library.converting import as_float, floats
-from symtensor.library.options import as_sizes, is_sequence, one_of
 
 
 def _centres(size: Dim, axis: int, rank: int, dtype: DType, align_corners: bool) -> Expr:

@@ -9,20 +9,22 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import symtensor.library as library
 import symtensor.linalg as linalg
-from symtensor.expr import maths, tree
-from symtensor.expr.arranging import reshape
-from symtensor.expr.elementwise import where
+from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, is_weak
 from symtensor.expr.origin import located
-from symtensor.expr.reductions import inexact
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import reshape
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.reductions import inexact
 from symtensor.interop.sympy_tables import NAMESAKES
-from symtensor.library.composite import real_operands
-from symtensor.library.gamma import Polygamma
 from symtensor.loop.branching import cond
 from symtensor.loop.scan import scan
+from symtensor.numpy import complex_numbers, creating, diagonals, pointwise
+from symtensor.numpy.composite import real_operands
+from symtensor.special import exponentials, gamma, probability
+from symtensor.special.gamma import Polygamma
 
 
 def from_sympy(expr: Any, variables: Mapping[Any, Any] | None = None) -> Any:
@@ -74,7 +76,7 @@ class _Lambda:
 
 def _gamma(x: Any) -> Expr:
     sign = where(x > 0, 1, maths.sign(maths.sin(math.pi * x)))
-    return sign * maths.exp(library.gammaln(x))
+    return sign * maths.exp(gamma.gammaln(x))
 
 
 def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -82,20 +84,21 @@ def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 #: SymPy's functions by name.
+_MODULES = (maths, pointwise, complex_numbers, exponentials, gamma, probability)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    theirs: getattr(maths, ours, None) or getattr(library, ours)
+    theirs: next(vars(m)[ours] for m in _MODULES if ours in vars(m))
     for ours, theirs in NAMESAKES.items()
 } | {
     "Max": _folded(maths.maximum),
     "Min": _folded(maths.minimum),
-    "And": _folded(library.logical_and),
-    "Or": _folded(library.logical_or),
-    "Xor": _folded(library.logical_xor),
-    "Not": library.logical_not,
+    "And": _folded(pointwise.logical_and),
+    "Or": _folded(pointwise.logical_or),
+    "Xor": _folded(pointwise.logical_xor),
+    "Not": pointwise.logical_not,
     "ITE": where,
-    "Heaviside": lambda x, at_zero=0.5: library.heaviside(x, at_zero),
+    "Heaviside": lambda x, at_zero=0.5: pointwise.heaviside(x, at_zero),
     "UnevaluatedExpr": lambda x: x,
-    "arg": library.angle,
+    "arg": complex_numbers.angle,
     "cot": lambda x: 1 / maths.tan(x),
     "sec": lambda x: 1 / maths.cos(x),
     "csc": lambda x: 1 / maths.sin(x),
@@ -103,7 +106,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sech": lambda x: 1 / maths.cosh(x),
     "csch": lambda x: 1 / maths.sinh(x),
     "acot": lambda x: maths.arctan(1 / x),
-    "sinc": lambda x: library.sinc(x / math.pi),
+    "sinc": lambda x: probability.sinc(x / math.pi),
     "expm1": maths.expm1,
     "log1p": maths.log1p,
     "gamma": _gamma,
@@ -117,7 +120,7 @@ _MATRIX_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Transpose": linalg.matrix_transpose,
     "MatPow": linalg.matrix_power,
     "Inverse": lambda a, _=-1: linalg.inv(a),
-    "Identity": library.identity,
+    "Identity": diagonals.identity,
 }
 
 
@@ -142,7 +145,7 @@ class _Reader:
         if isinstance(formula, sympy.MatrixBase | sympy.NDimArray):
             shape = tuple(map(int, formula.shape))
             elements = sympy.flatten(formula.tolist())
-            return reshape(library.array([self.value(each) for each in elements]), shape)
+            return reshape(creating.array([self.value(each) for each in elements]), shape)
         if isinstance(formula, bool | int | float | complex):
             return formula
         if not isinstance(formula, sympy.Basic):

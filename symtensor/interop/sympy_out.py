@@ -12,23 +12,30 @@ import numpy as np
 
 from symtensor.expr import size as sizes
 from symtensor.expr import tree
-from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.elementwise import is_call
-from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Result, toposort
-from symtensor.expr.host import DebugPrint
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue, as_expr
-from symtensor.expr.markers import Marker, StopGradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import Cast
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
+from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
+from symtensor.expr.primitives.elementwise import is_call
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.host import DebugPrint
+from symtensor.expr.primitives.markers import Marker, StopGradient
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+)
+from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import Dim
-from symtensor.expr.windows import Windows
 from symtensor.interop.sympy_tables import FORMULAS, LOGIC, NAMESAKES, truncated
-from symtensor.library.gamma import Polygamma
+from symtensor.special.gamma import Polygamma
 
 Index = tuple[Any, ...]
 

@@ -1,9 +1,7 @@
 """Linear algebra, with the meanings of NumPy and SciPy. Leading axes are stacks of matrices."""
 
-from symtensor.expr.arranging import matrix_transpose
-from symtensor.expr.products import matmul
-from symtensor.library.contractions import tensordot, vecdot
-from symtensor.library.diagonals import diag_embed
+from symtensor.expr.primitives.arranging import matrix_transpose
+from symtensor.expr.primitives.products import matmul
 from symtensor.linalg.decomposing import eigh, eigvalsh, qr, svd, svdvals
 from symtensor.linalg.determinants import det, slogdet
 from symtensor.linalg.exponential import expm
@@ -27,6 +25,8 @@ from symtensor.linalg.solving import (
     solve_discrete_lyapunov,
     solve_triangular,
 )
+from symtensor.numpy.contractions import tensordot, vecdot
+from symtensor.numpy.diagonals import diag_embed
 
 __all__ = [
     "block_diag",

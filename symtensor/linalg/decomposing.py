@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtensor.expr.arranging import concatenate, eye, zeros
-from symtensor.expr.complex_parts import is_complex
-from symtensor.expr.decompositions import Eigh, Qr, Svd
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import Solve, triangle
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.products import adjoint
-from symtensor.expr.reductions import Reduce, inexact
-from symtensor.expr.shapes import slice_axis
+from symtensor.expr.primitives.arranging import concatenate, eye, zeros
+from symtensor.expr.primitives.complex_parts import is_complex
+from symtensor.expr.primitives.decompositions import Eigh, Qr, Svd
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import Solve, triangle
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.reductions import Reduce, inexact
+from symtensor.expr.primitives.shapes import slice_axis
 from symtensor.expr.size import minimum
 from symtensor.linalg.solving import square_matrices
 

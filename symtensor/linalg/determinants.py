@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from symtensor.expr.arranging import eye, ones
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import DetSign, LogAbsDet, identity_like
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import exp, log, sign
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
-from symtensor.expr.products import adjoint
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import reshaped, spread
+from symtensor.expr.primitives.arranging import eye, ones
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import DetSign, LogAbsDet, identity_like
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import exp, log, sign
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import reshaped, spread
 from symtensor.expr.size import count
 from symtensor.linalg.precomputed import Precomputed
 from symtensor.linalg.solving import square_matrices

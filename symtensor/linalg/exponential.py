@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import concatenate
-from symtensor.expr.complex_parts import part_dtype
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import Solve, identity_like
 from symtensor.expr.leaves import tensor
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
-from symtensor.expr.products import adjoint
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import Reduce, inexact
-from symtensor.expr.routines import MatrixFormula
-from symtensor.expr.shapes import reshaped, slice_axis, zeros_of
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import concatenate
+from symtensor.expr.primitives.complex_parts import part_dtype
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import Solve, identity_like
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import Reduce, inexact
+from symtensor.expr.primitives.routines import MatrixFormula
+from symtensor.expr.primitives.shapes import reshaped, slice_axis, zeros_of
 from symtensor.linalg.solving import square_matrices
 from symtensor.loop.scan import fori_loop
 from symtensor.runtime.function import function

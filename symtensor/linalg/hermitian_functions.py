@@ -12,23 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import eye
-from symtensor.expr.decompositions import Eigh
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import unless_unfit
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
-from symtensor.expr.products import adjoint
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import Reduce, inexact
-from symtensor.library.diagonals import diagonal
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import eye
+from symtensor.expr.primitives.decompositions import Eigh
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import unless_unfit
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import Reduce, inexact
 from symtensor.linalg.exponential import second_derivative
 from symtensor.linalg.precomputed import Precomputed, Refined
 from symtensor.linalg.solving import square_matrices
+from symtensor.numpy.diagonals import diagonal
 
 #: By the size of a float, the asymmetry that the rounding of a product or an inverse may leave.
 _ASYMMETRY = {4: 3e-5, 8: 1e-10}

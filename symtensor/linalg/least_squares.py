@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.decompositions import Svd
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Sweep
 from symtensor.expr.origin import located
-from symtensor.expr.products import adjoint
-from symtensor.expr.promotion import cast, common_dim, promoted
-from symtensor.expr.reductions import Reduce, inexact
-from symtensor.expr.shapes import slice_axis
+from symtensor.expr.primitives.decompositions import Svd
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.promotion import cast, common_dim, promoted
+from symtensor.expr.primitives.reductions import Reduce, inexact
+from symtensor.expr.primitives.shapes import slice_axis
 from symtensor.expr.size import maximum, minimum
-from symtensor.library.pointwise import squared_modulus
 from symtensor.linalg.decomposing import matrices, svdvals
 from symtensor.linalg.precomputed import Precomputed, Refined
+from symtensor.numpy.pointwise import squared_modulus
 
 #: NumPy's cut-off for `pinv` is 1e-15, which is this many roundings of a float64.
 _PINV_ROUNDINGS = 1e-15 / math.ulp(1.0)

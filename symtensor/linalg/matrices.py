@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import zeros
-from symtensor.expr.factorisations import identity_like
+from symtensor.arguments.shapes import with_rank
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import broadcast_shapes, promoted, stretch
-from symtensor.expr.shapes import SliceUpdate
+from symtensor.expr.primitives.arranging import zeros
+from symtensor.expr.primitives.factorisations import identity_like
+from symtensor.expr.primitives.promotion import broadcast_shapes, promoted, stretch
+from symtensor.expr.primitives.shapes import SliceUpdate
 from symtensor.expr.size import Dim, estimate
-from symtensor.library import contractions, diagonals
-from symtensor.library.arguments import with_rank
-from symtensor.library.assembling import atleast_2d
 from symtensor.linalg.solving import inv, square_matrices
+from symtensor.numpy import contractions, diagonals
+from symtensor.numpy.assembling import atleast_2d
 
 
 def diagonal(x: Any, *, offset: int = 0) -> Expr:

@@ -7,20 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr import reductions
-from symtensor.expr.arranging import axes_of, concatenate, expand_dims, moveaxis, squeeze, zeros
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import Solve, identity_like
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import isnan
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import reshaped
-from symtensor.library.lengths import length
+from symtensor.expr.primitives import reductions
+from symtensor.expr.primitives.arranging import (
+    axes_of,
+    concatenate,
+    expand_dims,
+    moveaxis,
+    squeeze,
+    zeros,
+)
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import Solve, identity_like
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import isnan
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import reshaped
 from symtensor.linalg.decomposing import matrices, svdvals
 from symtensor.linalg.solving import square_matrices
+from symtensor.numpy.lengths import length
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Expr:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import eye
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.factorisations import Cholesky, Solve, identity_like
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.products import adjoint
-from symtensor.expr.promotion import broadcast_shapes, common_dim, promoted, stretch
-from symtensor.expr.reductions import inexact
-from symtensor.expr.shapes import reshaped
+from symtensor.expr.primitives.arranging import eye
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.factorisations import Cholesky, Solve, identity_like
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.promotion import broadcast_shapes, common_dim, promoted, stretch
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.expr.primitives.shapes import reshaped
 
 
 def square_matrices(a: Any, name: str, error: type[ValueError] = np.linalg.LinAlgError) -> Expr:

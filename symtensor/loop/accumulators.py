@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.expr.dtypes import BOOL, DType, accumulating_dtype
-from symtensor.expr.elementwise import Where, is_call
 from symtensor.expr.graph import downstream, region
 from symtensor.expr.leaves import parameter
-from symtensor.expr.markers import Label
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import Cast, cast, is_zero
-from symtensor.expr.reductions import is_long_sum
+from symtensor.expr.primitives.elementwise import Where, is_call
+from symtensor.expr.primitives.markers import Label
+from symtensor.expr.primitives.promotion import Cast, cast, is_zero
+from symtensor.expr.primitives.reductions import is_long_sum
+from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.rewrite import inherit
-from symtensor.expr.shapes import zeros_of
 from symtensor.loop.loop import Carry, Loop
 
 

@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symtensor.expr.checks import CheckedIndex, NonNegative
-from symtensor.expr.convolution import Convolution, Factor
-from symtensor.expr.elementwise import Elementwise, Where
-from symtensor.expr.factorisations import Cholesky, DetSign, LogAbsDet, Solve
-from symtensor.expr.gathering import Gather, Scatter
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr
-from symtensor.expr.products import Matmul
-from symtensor.expr.promotion import Cast
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.routines import MatrixFormula, StackedOp
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
+from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
+from symtensor.expr.primitives.convolution import Convolution, Factor
+from symtensor.expr.primitives.elementwise import Elementwise, Where
+from symtensor.expr.primitives.factorisations import Cholesky, DetSign, LogAbsDet, Solve
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.routines import MatrixFormula, StackedOp
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+)
+from symtensor.expr.primitives.windows import OverlapAdd, Windows
 from symtensor.expr.size import count
-from symtensor.expr.windows import OverlapAdd, Windows
 
 Labels = Sequence[int | None]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from symtensor.expr.arranging import swapaxes
-from symtensor.expr.elementwise import where
 from symtensor.expr.graph import Body, Compound, downstream, toposort
-from symtensor.expr.markers import NeededIf
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.op import Batch
+from symtensor.expr.primitives.arranging import swapaxes
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import NeededIf
+from symtensor.expr.primitives.shapes import repeat_leading, spread
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.shapes import repeat_leading, spread
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Header, Loop, Step

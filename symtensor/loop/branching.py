@@ -11,7 +11,7 @@ from symtensor.expr.graph import Body
 from symtensor.expr.leaves import as_argument, as_expr
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast, promoted
+from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import Cond, While, branch_token
 from symtensor.loop.loop import Step

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symtensor.expr.graph import Body, downstream, toposort
-from symtensor.expr.markers import Pin
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.promotion import uniform_value
+from symtensor.expr.primitives.markers import Pin
+from symtensor.expr.primitives.promotion import uniform_value
+from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.shapes import zeros_of
 from symtensor.expr.size import computed_in
 from symtensor.loop.control import Cond, branch_token, is_branch_token
 

@@ -10,10 +10,10 @@ import numpy as np
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, region
 from symtensor.expr.leaves import Constant, Parameter, parameter
-from symtensor.expr.markers import Pin
 from symtensor.expr.node import Binder, Expr
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for, located
+from symtensor.expr.primitives.markers import Pin
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.loop.loop import Step
 

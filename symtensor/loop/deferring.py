@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symtensor.expr.checks import CheckedIndex
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Body, Compound, Result, region, toposort
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
+from symtensor.expr.primitives.checks import CheckedIndex
+from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.rewrite import Rewriter, edit
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.confine import confine, only_if

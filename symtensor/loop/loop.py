@@ -12,12 +12,12 @@ from symtensor.expr import tree
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, Result, all_nodes
 from symtensor.expr.leaves import Iota, as_expr, parameter
-from symtensor.expr.markers import Pin
 from symtensor.expr.node import Binder, Expr, Tensor
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for
+from symtensor.expr.primitives.markers import Pin
+from symtensor.expr.primitives.shapes import Broadcast, repeat_leading, spread
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.shapes import Broadcast, repeat_leading, spread
 from symtensor.expr.size import Dim
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from symtensor.expr import tree
-from symtensor.expr.arranging import axis_of, moveaxis
 from symtensor.expr.leaves import as_argument, as_expr, parameter
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Binder, Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import broadcast_together, common_dim
+from symtensor.expr.primitives.arranging import axis_of, moveaxis
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import broadcast_together, common_dim
 from symtensor.loop.batching import batched
 from symtensor.loop.deferring import defer_failures
 from symtensor.loop.tracing import argument_names, require_outside

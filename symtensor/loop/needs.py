@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeGuard
 
-from symtensor.expr.elementwise import is_call
 from symtensor.expr.graph import Body, Compound, downstream, toposort
 from symtensor.expr.leaves import SizeValue, size_value
-from symtensor.expr.markers import NeededIf
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.promotion import is_zero
+from symtensor.expr.primitives.elementwise import is_call
+from symtensor.expr.primitives.markers import NeededIf
+from symtensor.expr.primitives.promotion import is_zero
 from symtensor.expr.size import is_at_least
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Loop

@@ -8,17 +8,17 @@ from typing import Any
 
 from symtensor.expr import size as sizes
 from symtensor.expr import tree
-from symtensor.expr.arranging import as_dim, axis_of, moveaxis
-from symtensor.expr.checks import NonNegative
 from symtensor.expr.dtypes import INT64, is_inexact
-from symtensor.expr.elementwise import Where
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize, stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import as_operand, cast, common_dim, common_dtype
+from symtensor.expr.primitives.arranging import as_dim, axis_of, moveaxis
+from symtensor.expr.primitives.checks import NonNegative
+from symtensor.expr.primitives.elementwise import Where
+from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.promotion import as_operand, cast, common_dim, common_dtype
+from symtensor.expr.primitives.shapes import spread
 from symtensor.expr.rewrite import size_of_scalar
-from symtensor.expr.shapes import spread
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.loop import Feed, Header, Loop, Step

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from symtensor.expr import tree
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import ShapeTypeError, located
-from symtensor.expr.promotion import Cast, adopt_dtype
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import Cast, adopt_dtype
 from symtensor.expr.size import computed_in
 from symtensor.loop.loop import Carry, Step
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from symtensor.arguments.dtypes import as_float, floats
+from symtensor.arguments.options import one_of
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import setting
+from symtensor.arguments.shapes import as_array
 from symtensor.backprop.stabilising import LogSigmoid
-from symtensor.expr.arranging import axis_of, concatenate
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.maths import erf, expm1, sigmoid, tanh
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import reshaped
-from symtensor.library.arguments import as_array
-from symtensor.library.converting import as_float, floats
-from symtensor.library.exponentials import softplus
-from symtensor.library.options import one_of
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import setting
+from symtensor.expr.primitives.arranging import axis_of, concatenate
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.maths import erf, expm1, sigmoid, tanh
+from symtensor.expr.primitives.shapes import reshaped
 from symtensor.nn.operands import laid_along
+from symtensor.special.exponentials import softplus
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 #: Beyond this, the gate of the approximate gelu is exactly 0 or 1 in float64.

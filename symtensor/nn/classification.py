@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from symtensor.expr.arranging import axis_of, expand_dims
+from symtensor.arguments.dtypes import as_float, as_int64, floats
+from symtensor.arguments.labels import labels_below
+from symtensor.arguments.options import whole_number
+from symtensor.arguments.settings import FRACTION, is_fixed_at, setting
+from symtensor.arguments.shapes import as_array, other_axes, shaped, with_rank
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota, as_expr
-from symtensor.expr.maths import exp
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import LogOfTotal, finite_peak
-from symtensor.expr.shapes import filled, reshaped, spread
-from symtensor.library.arguments import as_array, other_axes, shaped, with_rank
-from symtensor.library.converting import as_float, as_int64, floats
-from symtensor.library.exponentials import log_softmax
-from symtensor.library.labels import labels_below
-from symtensor.library.options import whole_number
-from symtensor.library.settings import FRACTION, is_fixed_at, setting
+from symtensor.expr.primitives.arranging import axis_of, expand_dims
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.maths import exp
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import LogOfTotal, finite_peak
+from symtensor.expr.primitives.shapes import filled, reshaped, spread
 from symtensor.nn.losses import weighted_log
 from symtensor.nn.operands import paired, reduced
+from symtensor.special.exponentials import log_softmax
 
 
 class _Scores:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import moveaxis
-from symtensor.expr.convolution import LEADING, Convolution, Factor
-from symtensor.expr.markers import resize
+from symtensor.arguments.options import as_size, as_sizes, is_sequence, items_per_axis, per_axis
+from symtensor.arguments.shapes import requiring, with_rank
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import common_dim, promoted
-from symtensor.expr.shapes import replaced, reshaped, spread, transposed
+from symtensor.expr.primitives.arranging import moveaxis
+from symtensor.expr.primitives.convolution import LEADING, Convolution, Factor
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import common_dim, promoted
+from symtensor.expr.primitives.shapes import replaced, reshaped, spread, transposed
+from symtensor.expr.primitives.windows import overlap_add, span
 from symtensor.expr.size import Dim, Shape, count, floor_divide, maximum
-from symtensor.expr.windows import overlap_add, span
-from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import as_size, as_sizes, is_sequence, items_per_axis, per_axis
 from symtensor.nn.windowing import Geometry, halves, is_same, pairs_per_axis, per_group
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.labels import labels_below
+from symtensor.arguments.options import as_size
+from symtensor.arguments.shapes import as_array, with_rank
 from symtensor.expr.dtypes import as_dtype
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.promotion import cast, promoted
-from symtensor.library.arguments import as_array, with_rank
-from symtensor.library.labels import labels_below
-from symtensor.library.options import as_size
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.nn.operands import stretched_over
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.elementwise import where
+from symtensor.arguments.settings import FRACTION, is_fixed_at, setting
+from symtensor.arguments.shapes import as_array
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
-from symtensor.library.arguments import as_array
-from symtensor.library.settings import FRACTION, is_fixed_at, setting
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
 from symtensor.nn.operands import training_flag
 from symtensor.random.discrete import bernoulli
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.arguments.options import one_of
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import setting
 from symtensor.backprop.stabilising import LogSigmoid
-from symtensor.expr.elementwise import Partial, Reach, where
-from symtensor.expr.maths import exp, log, log1p, maximum
 from symtensor.expr.node import Expr
-from symtensor.library.composite import Composite
-from symtensor.library.exponentials import Softplus
-from symtensor.library.options import one_of
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import setting
+from symtensor.expr.primitives.elementwise import Partial, Reach, where
+from symtensor.expr.primitives.maths import exp, log, log1p, maximum
 from symtensor.nn.activations import clamped, relu
 from symtensor.nn.operands import REDUCTIONS, paired, reduced, stretched_over
+from symtensor.numpy.composite import Composite
+from symtensor.special.exponentials import Softplus
 
 _LOWEST_LOG = -100.0
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from symtensor.arguments.dtypes import as_float, floats
+from symtensor.arguments.options import as_size, as_sizes
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import FRACTION, NON_NEGATIVE, setting
+from symtensor.arguments.shapes import other_axes, shaped, with_rank
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import axes_of, axis_of
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr, size_value
-from symtensor.expr.markers import resize, stop_gradient
-from symtensor.expr.maths import maximum, sqrt
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import reshaped, spread
-from symtensor.library.arguments import other_axes, shaped, with_rank
-from symtensor.library.converting import as_float, floats
-from symtensor.library.options import as_size, as_sizes
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import FRACTION, NON_NEGATIVE, setting
+from symtensor.expr.primitives.arranging import axes_of, axis_of
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.maths import maximum, sqrt
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import reshaped, spread
 from symtensor.nn.operands import by_mode, laid_along, training_flag
 
 #: Turns a sum or a count over this batch into that over all the batches normalised together.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from symtensor.arguments.dtypes import floats, in_dtype
+from symtensor.arguments.options import one_of
+from symtensor.arguments.shapes import shaped
 from symtensor.expr.dtypes import BOOL
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import broadcast_shapes, cast, stretch
-from symtensor.expr.shapes import spread
-from symtensor.library.arguments import shaped
-from symtensor.library.converting import floats, in_dtype
-from symtensor.library.options import one_of
+from symtensor.expr.primitives.promotion import broadcast_shapes, cast, stretch
+from symtensor.expr.primitives.shapes import spread
 from symtensor.loop.branching import cond
 
 REDUCTIONS = ("mean", "sum", "none")

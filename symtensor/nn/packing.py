@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.dtypes import as_int64
+from symtensor.arguments.options import as_size
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.shapes import shaped, with_rank
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import concatenate, swapaxes
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota
-from symtensor.expr.maths import minimum
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.shapes import filled, slice_axis, spread
+from symtensor.expr.primitives.arranging import concatenate, swapaxes
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.maths import minimum
+from symtensor.expr.primitives.shapes import filled, slice_axis, spread
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import shaped, with_rank
-from symtensor.library.converting import as_int64
-from symtensor.library.options import as_size
-from symtensor.library.preconditions import unless
-from symtensor.library.running import cumsum, neighbours
 from symtensor.nn.operands import stretched_over
+from symtensor.numpy.running import cumsum, neighbours
 
 
 def checked_lengths(lengths: Any, x: Expr) -> Expr:

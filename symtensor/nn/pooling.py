@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.arguments.options import as_size, is_sequence, items_per_axis, per_axis
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import Iota, as_expr
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import maximum, minimum
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import Reduce, accumulator, identity, inexact, is_long_sum
-from symtensor.expr.shapes import reshaped, spread, transposed
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import maximum, minimum
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import Reduce, accumulator, identity, inexact, is_long_sum
+from symtensor.expr.primitives.shapes import reshaped, spread, transposed
+from symtensor.expr.primitives.windows import overlap_add
 from symtensor.expr.size import Dim, count, floor_divide
 from symtensor.expr.size import maximum as larger
 from symtensor.expr.size import minimum as smaller
-from symtensor.expr.windows import overlap_add
-from symtensor.library.arguments import requiring
-from symtensor.library.options import as_size, is_sequence, items_per_axis, per_axis
 from symtensor.nn.windowing import Geometry
 from symtensor.quant.surrogates import straight_through
 

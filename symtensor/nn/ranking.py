@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import axis_of, flip, moveaxis
+from symtensor.arguments.options import as_size
+from symtensor.arguments.shapes import requiring, with_rank
 from symtensor.expr.dtypes import BOOL
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Scatter
 from symtensor.expr.leaves import Iota
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.reductions import identity
-from symtensor.expr.shapes import filled, slice_axis, spread, zeros_of
+from symtensor.expr.primitives.arranging import axis_of, flip, moveaxis
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Scatter
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.reductions import identity
+from symtensor.expr.primitives.shapes import filled, slice_axis, spread, zeros_of
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import requiring, with_rank
-from symtensor.library.options import as_size
-from symtensor.library.sorting import reordered, stable_order
 from symtensor.loop.scan import scan
+from symtensor.numpy.sorting import reordered, stable_order
 
 #: Up to this `k`, a pass over the data for each winner is quicker than sorting.
 _MOST_PASSES = 8

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from symtensor.expr.arranging import concatenate, stack, swapaxes
-from symtensor.expr.elementwise import where
+from symtensor.arguments.dtypes import floats
+from symtensor.arguments.options import one_of
+from symtensor.arguments.settings import FRACTION, is_fixed_at, setting
+from symtensor.arguments.shapes import shaped, with_rank
 from symtensor.expr.leaves import Iota
-from symtensor.expr.maths import sigmoid, tanh
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import common_dim
-from symtensor.expr.shapes import filled, slice_axis
+from symtensor.expr.primitives.arranging import concatenate, stack, swapaxes
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.maths import sigmoid, tanh
+from symtensor.expr.primitives.promotion import common_dim
+from symtensor.expr.primitives.shapes import filled, slice_axis
 from symtensor.expr.size import Dim
-from symtensor.library.arguments import shaped, with_rank
-from symtensor.library.converting import floats
-from symtensor.library.options import one_of
-from symtensor.library.settings import FRACTION, is_fixed_at, setting
 from symtensor.loop.scan import scan
 from symtensor.nn import dropping
 from symtensor.nn.activations import relu

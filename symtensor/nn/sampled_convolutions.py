@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.dtypes import floats
+from symtensor.arguments.options import as_size
+from symtensor.arguments.shapes import laid_out, requiring, shaped
 from symtensor.expr import size as sizes
-from symtensor.expr.arranging import moveaxis
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import reshaped, transposed
+from symtensor.expr.primitives.arranging import moveaxis
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import reshaped, transposed
 from symtensor.expr.size import Dim
 from symtensor.image.sampling import positions, read_linear
-from symtensor.library.arguments import laid_out, requiring, shaped
-from symtensor.library.converting import floats
-from symtensor.library.options import as_size
 from symtensor.nn.windowing import Geometry, per_group
 
 #: The axes of the taps of a deformable convolution: N, OH, OW, KH, KW and the blocks of channels.

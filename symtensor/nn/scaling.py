@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.arranging import axis_of, moveaxis, ravel
-from symtensor.expr.elementwise import where
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import sqrt
+from symtensor.arguments.dtypes import as_float, floats
+from symtensor.arguments.options import whole_number
+from symtensor.arguments.settings import NON_NEGATIVE, fixed_setting, setting
+from symtensor.arguments.shapes import as_array, other_axes, shaped
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import replaced, reshaped, spread
+from symtensor.expr.primitives.arranging import axis_of, moveaxis, ravel
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import sqrt
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import replaced, reshaped, spread
 from symtensor.expr.size import count
-from symtensor.library.arguments import as_array, other_axes, shaped
-from symtensor.library.converting import as_float, floats
-from symtensor.library.options import whole_number
-from symtensor.library.settings import NON_NEGATIVE, fixed_setting, setting
 from symtensor.linalg.norms import vector_norm
 from symtensor.loop.scan import scan
 

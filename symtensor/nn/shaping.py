@@ -6,20 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from symtensor.backprop.custom import custom_gradient
-from symtensor.expr.arranging import axes_of
-from symtensor.expr.elementwise import where
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import greater, sqrt
+from symtensor.arguments.dtypes import as_float
+from symtensor.arguments.options import as_size
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import setting
+from symtensor.arguments.shapes import other_axes, with_rank
+from symtensor.backprop.custom_rules import custom_gradient
 from symtensor.expr.node import Expr
-from symtensor.library.arguments import other_axes, with_rank
-from symtensor.library.clipping import with_norm_limited
-from symtensor.library.converting import as_float
-from symtensor.library.options import as_size
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import setting
+from symtensor.expr.primitives.arranging import axes_of
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import greater, sqrt
 from symtensor.nn.operands import stretched_over
 from symtensor.nn.ranking import keep_topk, with_room_for
+from symtensor.numpy.clipping import with_norm_limited
 
 
 def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from symtensor.arguments.options import is_sequence, items_per_axis, per_axis
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import Slice, SliceUpdate, filled
+from symtensor.expr.primitives.shapes import Slice, SliceUpdate, filled
+from symtensor.expr.primitives.windows import Sliding, Windows, span, window_count
 from symtensor.expr.size import Dim, Shape, floor_divide, is_at_least, maximum
-from symtensor.expr.windows import Sliding, Windows, span, window_count
-from symtensor.library.arguments import requiring
-from symtensor.library.options import is_sequence, items_per_axis, per_axis
 
 Pads = tuple[tuple[Dim, Dim], ...]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.settings import setting
 from symtensor.expr import tree
-from symtensor.expr.reductions import inexact
-from symtensor.library.clipping import with_norm_limited
-from symtensor.library.settings import setting
+from symtensor.expr.primitives.reductions import inexact
+from symtensor.numpy.clipping import with_norm_limited
 
 
 def clip_by_global_norm(grads: Any, max_norm: Any) -> Any:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.expr.maths import maximum, sqrt
-from symtensor.library.options import two_of
-from symtensor.library.settings import FRACTION, NON_NEGATIVE, fixed_setting, is_fixed_at, setting
+from symtensor.arguments.options import two_of
+from symtensor.arguments.settings import FRACTION, NON_NEGATIVE, fixed_setting, is_fixed_at, setting
+from symtensor.expr.primitives.maths import maximum, sqrt
 from symtensor.optim.stepping import Step, Updates
 
 

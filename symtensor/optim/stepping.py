@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.arguments.settings import NON_NEGATIVE, is_fixed_at, setting
 from symtensor.expr import tree
-from symtensor.expr.arranging import stack
-from symtensor.expr.complex_parts import FromParts
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.leaves import Shared, as_expr, shared
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.library.settings import NON_NEGATIVE, is_fixed_at, setting
+from symtensor.expr.primitives.arranging import stack
+from symtensor.expr.primitives.complex_parts import FromParts
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import cast
 
 Updates = dict[Shared, Expr]
 

@@ -6,18 +6,18 @@ import math
 import sys
 from typing import Any
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import broadcast_to
+from symtensor.arguments.dtypes import as_float, in_dtype
+from symtensor.arguments.options import one_of, two_of, whole_number
+from symtensor.arguments.preconditions import unless
+from symtensor.arguments.settings import NON_NEGATIVE, POSITIVE, real_option
 from symtensor.expr.dtypes import DType
-from symtensor.expr.elementwise import where
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.promotion import broadcast_shapes, stretch
-from symtensor.library.converting import as_float, in_dtype
-from symtensor.library.options import one_of, two_of, whole_number
-from symtensor.library.pointwise import clip
-from symtensor.library.preconditions import unless
-from symtensor.library.settings import NON_NEGATIVE, POSITIVE, real_option
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import broadcast_to
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.promotion import broadcast_shapes, stretch
+from symtensor.numpy.pointwise import clip
 from symtensor.quant.rounding import halved, nearest_in_logarithm, round_half_away
 from symtensor.quant.surrogates import passing_where, straight_through
 

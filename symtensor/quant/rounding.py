@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from symtensor.expr import maths
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import constant
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.elementwise import where
 
 
 def round_half_away(x: Expr) -> Expr:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from symtensor.expr.dtypes import is_inexact
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import Marker, resize, stop_gradient
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.op import Sweep
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import inexact
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import Marker, resize, stop_gradient
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import inexact
 
 
 class StraightThrough(Marker):

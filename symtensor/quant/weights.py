@@ -5,23 +5,23 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symtensor.expr import maths
-from symtensor.expr.arranging import axis_of, concatenate, ravel
+from symtensor.arguments.dtypes import as_float
+from symtensor.arguments.options import whole_number
+from symtensor.arguments.settings import FRACTION, real_option
+from symtensor.arguments.shapes import other_axes
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.leaves import Iota, as_expr
-from symtensor.expr.markers import stop_gradient
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast, stretch
-from symtensor.expr.shapes import filled, reshaped
-from symtensor.library.arguments import other_axes
-from symtensor.library.converting import as_float
-from symtensor.library.options import whole_number
-from symtensor.library.pointwise import clip
-from symtensor.library.settings import FRACTION, real_option
-from symtensor.library.sorting import sort, stable_order
+from symtensor.expr.primitives import maths
+from symtensor.expr.primitives.arranging import axis_of, concatenate, ravel
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.promotion import cast, stretch
+from symtensor.expr.primitives.shapes import filled, reshaped
+from symtensor.numpy.pointwise import clip
+from symtensor.numpy.sorting import sort, stable_order
 from symtensor.quant.rounding import halved, nearest_power_of_two
 from symtensor.quant.surrogates import passing_where, straight_through
 from symtensor.random.discrete import bernoulli

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.dtypes import in_dtype
+from symtensor.arguments.options import as_sizes
+from symtensor.arguments.preconditions import unless
 from symtensor.expr.dtypes import UINT64, DType, as_dtype
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import broadcast_shapes, stretch
-from symtensor.library.converting import in_dtype
-from symtensor.library.options import as_sizes
-from symtensor.library.preconditions import unless
+from symtensor.expr.primitives.promotion import broadcast_shapes, stretch
 
 
 def as_key(key: Any) -> Expr:

@@ -7,15 +7,15 @@ import math
 import numpy as np
 
 from symtensor.expr.dtypes import FLOAT64, INT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.gathering import Gather
 from symtensor.expr.leaves import constant
-from symtensor.expr.maths import exp, floor, log, log1p, maximum, minimum, sqrt
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import filled, zeros_of
-from symtensor.library.composite import horner
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.maths import exp, floor, log, log1p, maximum, minimum, sqrt
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import filled, zeros_of
 from symtensor.loop.branching import while_loop
+from symtensor.numpy.composite import horner
 from symtensor.random.keys import bits, open_unit, unit
 from symtensor.random.rejection import first_accepted
 

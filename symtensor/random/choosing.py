@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.arranging import as_dim, axis_of
+from symtensor.arguments.dtypes import in_dtype
+from symtensor.arguments.options import as_size, as_sizes
+from symtensor.arguments.preconditions import known_value, unless
+from symtensor.arguments.shapes import requiring
 from symtensor.expr.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import resize, stop_gradient
-from symtensor.expr.maths import isfinite, log
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.reductions import argmax
-from symtensor.expr.shapes import reshaped, slice_axis
+from symtensor.expr.primitives.arranging import as_dim, axis_of
+from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.maths import isfinite, log
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.reductions import argmax
+from symtensor.expr.primitives.shapes import reshaped, slice_axis
 from symtensor.expr.size import Dim, Shape, count, minimum
-from symtensor.library.arguments import requiring
-from symtensor.library.converting import in_dtype
-from symtensor.library.options import as_size, as_sizes
-from symtensor.library.preconditions import known_value, unless
-from symtensor.library.running import cumsum
-from symtensor.library.selecting import take
-from symtensor.library.signals import searchsorted
-from symtensor.library.sorting import stable_order
+from symtensor.numpy.running import cumsum
+from symtensor.numpy.selecting import take
+from symtensor.numpy.signals import searchsorted
+from symtensor.numpy.sorting import stable_order
 from symtensor.random.arguments import as_key
 from symtensor.random.continuous import standard_exponential
 from symtensor.random.discrete import below

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from symtensor.arguments.dtypes import in_dtype
+from symtensor.arguments.preconditions import unless
 from symtensor.expr.dtypes import FLOAT32, DType
-from symtensor.expr.maths import cos, isinf, log, log1p, sqrt
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.maths import cos, isinf, log, log1p, sqrt
 from symtensor.expr.size import Shape
-from symtensor.library.converting import in_dtype
-from symtensor.library.preconditions import unless
 from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.keys import bits, open_unit, unit
 

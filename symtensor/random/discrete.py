@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.arguments.dtypes import in_dtype
+from symtensor.arguments.preconditions import known_value, unless
+from symtensor.arguments.settings import FRACTION, within
+from symtensor.arguments.shapes import as_array
 from symtensor.expr.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import as_expr, constant
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import ceil
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import ceil
+from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.size import Shape
-from symtensor.library.arguments import as_array
-from symtensor.library.converting import in_dtype
-from symtensor.library.preconditions import known_value, unless
-from symtensor.library.settings import FRACTION, within
 from symtensor.random.arguments import as_key, stretched
 from symtensor.random.binomials import successes
 from symtensor.random.keys import bits

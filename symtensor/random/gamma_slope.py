@@ -12,12 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import where
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import absorbing_multiply, exp, expm1, log, log1p, minimum, sqrt
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Pointwise, Sweep, Type
-from symtensor.library.gamma import digamma
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import (
+    absorbing_multiply,
+    exp,
+    expm1,
+    log,
+    log1p,
+    minimum,
+    sqrt,
+)
+from symtensor.special.gamma import digamma
 
 #: The series serves draws below e**_LOG_SMALL, and the expansion shapes above _HUGE.
 _LOG_SMALL, _HUGE = 1.0, 1e6

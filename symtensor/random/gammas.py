@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from symtensor.arguments.dtypes import in_dtype
+from symtensor.arguments.preconditions import unless
 from symtensor.expr.dtypes import BOOL, FLOAT64
-from symtensor.expr.elementwise import where
-from symtensor.expr.markers import stop_gradient
-from symtensor.expr.maths import exp, log, log1p, sigmoid, sqrt
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import filled, zeros_of
-from symtensor.library.converting import in_dtype
-from symtensor.library.preconditions import unless
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import exp, log, log1p, sigmoid, sqrt
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import filled, zeros_of
 from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
 from symtensor.random.continuous import standard_normal
 from symtensor.random.gamma_slope import LogGammaDraw

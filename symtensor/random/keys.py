@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.arguments.options import as_size
 from symtensor.expr.dtypes import FLOAT32, INT64, UINT64, DType
 from symtensor.expr.leaves import Iota, as_expr, constant
-from symtensor.expr.markers import labelled
-from symtensor.expr.maths import minimum, threefry
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.promotion import cast
-from symtensor.expr.shapes import reshaped
+from symtensor.expr.primitives.markers import labelled
+from symtensor.expr.primitives.maths import minimum, threefry
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import reshaped
 from symtensor.expr.size import Shape, count
-from symtensor.library.options import as_size
 from symtensor.random.arguments import as_key
 
 _INT32 = np.dtype("int32")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import where
 from symtensor.expr.leaves import constant
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.elementwise import where
 from symtensor.loop.branching import while_loop
 from symtensor.random.keys import fold_in
 

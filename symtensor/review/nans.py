@@ -16,20 +16,27 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import Elementwise, Where
 from symtensor.expr.evaluate import Evaluation
-from symtensor.expr.gathering import Gather, Scatter
 from symtensor.expr.graph import Body, Compound, Result, toposort
-from symtensor.expr.host import HostCall
 from symtensor.expr.leaves import Constant, Shared
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import DerivativeOrigin
-from symtensor.expr.products import Matmul
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
+from symtensor.expr.primitives.elementwise import Elementwise, Where
+from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.host import HostCall
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+)
+from symtensor.expr.primitives.windows import OverlapAdd, Windows
 from symtensor.expr.size import Symbol
-from symtensor.expr.windows import OverlapAdd, Windows
 from symtensor.loop.control import Cond
 
 #: The events that the payload of a float32 can number. Those from `_GIVEN` on are NaN that the

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symtensor.codegen.complex_split import as_complex, as_packed, split_complex
-from symtensor.codegen.convolutions import keep_convolutions
 from symtensor.codegen.cpu.module import write_module
 from symtensor.codegen.cpu.rows import rows_per_block
-from symtensor.codegen.lower import lower
-from symtensor.codegen.prepare import prepare
+from symtensor.codegen.lower.complex.split import as_complex, as_packed, split_complex
+from symtensor.codegen.lower.conv.lowering import keep_convolutions
+from symtensor.codegen.lower.prepare import prepare
+from symtensor.codegen.lower.program import lower
 from symtensor.expr.graph import requirements_of
-from symtensor.loop.optimise import optimise
+from symtensor.loop.passes.optimise import optimise
 from symtensor.runtime.graph import FunctionGraph
 
 

@@ -41,7 +41,7 @@ class Function(Reviewable):
             self._order = toposort(graph.roots)
             self._run = self._evaluate
         elif backend == "cupy":
-            from symtensor.runtime.cuda import CudaProgram
+            from symtensor.runtime.cuda.backend import CudaProgram
 
             self._program: Any = CudaProgram(graph, name)
             self._signature, self._run = self._program.signature(), self._program.load()
@@ -149,7 +149,7 @@ def emit(inputs: Any, outputs: Any, target: str = "numba", *, name: str | None =
 def source_for(graph: FunctionGraph, name: str, target: str) -> str:
     """The source of a graph for "numba" or "cuda"."""
     if target == "cuda":
-        from symtensor.runtime.cuda import CudaProgram
+        from symtensor.runtime.cuda.backend import CudaProgram
 
         return CudaProgram(graph, name).source
     if target != "numba":

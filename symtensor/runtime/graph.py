@@ -8,17 +8,17 @@ from typing import Any
 
 from symtensor.backprop.stabilising import stabilise
 from symtensor.expr import tree
-from symtensor.expr.collectives import in_turn
 from symtensor.expr.echoes import without_echoes
-from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.graph import Compound, all_nodes, requirements_of, toposort
 from symtensor.expr.leaves import Parameter, Shared, Variable, as_expr, tensor
-from symtensor.expr.markers import resize
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.patch import Patch
 from symtensor.expr.pickling import reduce_holder
-from symtensor.expr.promotion import adopt_dtype
+from symtensor.expr.primitives.collectives import in_turn
+from symtensor.expr.primitives.factorisations import Factorisation
+from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.promotion import adopt_dtype
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Requirement, Size, Symbol, leaves_of
 from symtensor.loop.deferring import defer_failures

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr.elementwise import Elementwise
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr
-from symtensor.expr.promotion import Cast
+from symtensor.expr.primitives.elementwise import Elementwise
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.promotion import Cast
 
 _BITS = 64
 #: Past these limits a result is replaced by one that fits no dtype, to keep its cost small.

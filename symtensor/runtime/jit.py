@@ -16,9 +16,9 @@ from symtensor.expr import tree
 from symtensor.expr.axis_labels import labels_of
 from symtensor.expr.conversion import as_numbers, refuse_matrix
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.markers import copy
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
+from symtensor.expr.primitives.markers import copy
 from symtensor.expr.size import Size
 from symtensor.runtime.fixed_arguments import key_of
 from symtensor.runtime.programs import Programs

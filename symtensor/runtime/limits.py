@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from symtensor.expr.graph import all_nodes
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.shapes import Broadcast, Reshape
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.shapes import Broadcast, Reshape
 
 SETTING = "SYMTENSOR_MAX_OPERATIONS"
 #: Compiling takes a millisecond or two for each operation.

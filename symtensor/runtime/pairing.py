@@ -9,17 +9,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symtensor.expr.axis_labels import Labels, require_aligned
-from symtensor.expr.checks import CheckedIndex
-from symtensor.expr.factorisations import Solve
-from symtensor.expr.gathering import Gather
 from symtensor.expr.graph import Compound, Result, all_nodes, toposort
 from symtensor.expr.leaves import Constant, Shared
-from symtensor.expr.markers import Marker
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.products import Matmul
-from symtensor.expr.reductions import Reduce
-from symtensor.expr.routines import Argsort
-from symtensor.expr.shapes import Broadcast, Concatenate, Reshape, Slice, SliceUpdate, Transpose
+from symtensor.expr.primitives.checks import CheckedIndex
+from symtensor.expr.primitives.factorisations import Solve
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.routines import Argsort
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+)
 from symtensor.loop.control import While
 from symtensor.loop.loop import Loop
 

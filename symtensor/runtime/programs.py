@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtensor.backprop.custom import CustomGradient
+from symtensor.backprop.custom_rules import CustomGradient
 from symtensor.expr import tree
 from symtensor.expr.graph import Compound, all_nodes
-from symtensor.expr.host import DebugPrint
 from symtensor.expr.leaves import Constant, Parameter, Variable, tensor
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
+from symtensor.expr.primitives.host import DebugPrint
 from symtensor.expr.size import Computed, Size, Symbol, of_atom, substitute
 from symtensor.runtime.fixed_arguments import key_of
 from symtensor.runtime.function import Function, function

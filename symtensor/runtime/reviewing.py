@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symtensor.expr.collectives import is_collective
 from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
+from symtensor.expr.primitives.collectives import is_collective
 from symtensor.expr.size import Symbol
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.pairing import Pairing

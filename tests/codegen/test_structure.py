@@ -8,8 +8,8 @@ import pytest
 import symtensor as st
 from symtensor.codegen.cpu.rows import rows_per_block
 from symtensor.expr.graph import all_nodes
-from symtensor.expr.products import Matmul
-from symtensor.loop.optimise import optimise
+from symtensor.expr.primitives.products import Matmul
+from symtensor.loop.passes.optimise import optimise
 
 
 def garch():

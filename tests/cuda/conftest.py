@@ -9,7 +9,7 @@ import sys
 import pytest
 from cuda import emulator, strict_cupy
 
-from symtensor.runtime.cuda import load_cupy
+from symtensor.runtime.cuda.backend import load_cupy
 
 
 def _has_nvrtc():

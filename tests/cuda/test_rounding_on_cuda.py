@@ -13,7 +13,7 @@ from cuda import emulator
 from cuda.running import force_placement, on_host
 
 import symtensor as st
-from symtensor.runtime.cuda import NVRTC_OPTIONS
+from symtensor.runtime.cuda.backend import NVRTC_OPTIONS
 from symtensor.runtime.function import Function
 
 CASES = [

@@ -11,7 +11,7 @@ from cuda import emulator
 from cuda.running import check, counted
 
 import symtensor as st
-from symtensor.runtime.cuda import NVRTC_OPTIONS
+from symtensor.runtime.cuda.backend import NVRTC_OPTIONS
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import entrants

@@ -12,12 +12,12 @@ from fuzz.shrinking import shrink
 from fuzz.trial import Disagreement
 
 from symtensor.backprop import registry, reversal
-from symtensor.codegen import fusion
 from symtensor.codegen.cpu import module
 from symtensor.codegen.cpu.support import plain
+from symtensor.codegen.lower import fusion
 from symtensor.expr import identities
-from symtensor.expr.shapes import zeros_of
-from symtensor.loop import blocking, hoisting, merging
+from symtensor.expr.primitives.shapes import zeros_of
+from symtensor.loop.passes import blocking, hoisting, merging
 
 _MOST_PROGRAMS = 100
 _LONGEST_PROGRAM = 25

@@ -8,20 +8,20 @@ from symtensor.expr.size import maximum
 
 #: No choice among these values may change a result.
 _CHOICES = {
-    "codegen.kinds._TILE_ROWS": [1, 2],
-    "codegen.fusion._REDO_COST": [0, 100],
-    "codegen.fusion._MAX_COST": [2, 20],
+    "codegen.lower.kinds._TILE_ROWS": [1, 2],
+    "codegen.lower.fusion._REDO_COST": [0, 100],
+    "codegen.lower.fusion._MAX_COST": [2, 20],
     "codegen.stages._LONGEST_STAGE": [5, 30],
-    "expr.reductions._SHORT_SUM": [4],
+    "expr.primitives.reductions._SHORT_SUM": [4],
     "codegen.cpu.schedule._THREADED_COST": [1, 200],
     "codegen.cpu.schedule._CHUNK_COST": [10, 100],
     "codegen.cpu.vectorise._FEW_ROWS": [2],
     "codegen.cpu.rows._SMALL_STATE": [0],
     "codegen.cpu.schedule._PART_ROUNDING": [1],
-    "loop.motion.NARROW": [0, 100],
-    "loop.motion._SMALL_PRODUCT": [0],
-    "loop.sinking._SMALL_STATE": [0, 4],
-    "loop.motion._GROWTH": [1, 1000],
+    "loop.passes.motion.NARROW": [0, 100],
+    "loop.passes.motion._SMALL_PRODUCT": [0],
+    "loop.passes.sinking._SMALL_STATE": [0, 4],
+    "loop.passes.motion._GROWTH": [1, 1000],
 }
 _BLOCK = "runtime.cpu.rows_per_block"
 
@@ -33,8 +33,8 @@ def draw_thresholds(random):
         name: random.choice(values) for name, values in _CHOICES.items() if random.randrange(2)
     }
     if random.randrange(2):
-        chosen["codegen.kinds._TILE_ELEMENTS"] = random.choice([1, 4])
-        chosen["codegen.kinds._TILE_BYTES"] = 0
+        chosen["codegen.lower.kinds._TILE_ELEMENTS"] = random.choice([1, 4])
+        chosen["codegen.lower.kinds._TILE_BYTES"] = 0
     if random.randrange(2):
         chosen[_BLOCK] = random.choice([1, 2, 3, 4])
     return chosen

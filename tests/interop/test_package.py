@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import symtensor as st
-from symtensor import backprop, library
+from symtensor import backprop
 from symtensor.expr.leaves import Shared
 from symtensor.runtime.function import Function
 from symtensor.runtime.jit import Jitted
@@ -26,7 +26,7 @@ def output_of(code):
 
 
 def test_the_list_of_names_is_complete():
-    assert {*library.__all__, *backprop.__all__} <= set(st.__all__)
+    assert set(backprop.__all__) <= set(st.__all__)
     libraries = {"distributed", "fft", "image", "nn", "optim", "quant", "random"}
     names = {name for name in vars(st.api) if name[0] != "_"}
     assert names | libraries == set(st.__all__) == set(dir(st))
@@ -64,7 +64,7 @@ def test_any_part_can_be_imported_first():
     # Unpickling imports modules in an order of its own.
     code = """
 import importlib, sys
-for part in "interop linalg library backprop loop.loop runtime.jit expr.pickling".split():
+for part in "interop linalg numpy backprop loop.loop runtime.jit expr.pickling".split():
     for name in [name for name in sys.modules if name.startswith("symtensor")]:
         del sys.modules[name]
     importlib.import_module(f"symtensor.{part}")

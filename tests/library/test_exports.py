@@ -3,11 +3,10 @@ from helpers import assert_close, check_derivatives, normal
 from library.checking import ORACLE, case_of, check_values, formulas
 
 import symtensor as st
-from symtensor import library
 
 
 def test_exports_are_documented_and_spelled_as_elsewhere():
-    for module in (library, st.linalg):
+    for module in (st, st.linalg):
         for name in module.__all__:
             exported = getattr(module, name)
             assert not callable(exported) or exported.__doc__, name
@@ -15,7 +14,7 @@ def test_exports_are_documented_and_spelled_as_elsewhere():
 
 
 def test_aliases_are_numpys():
-    for name in set(library.__all__) & set(vars(np)):
+    for name in set(st.__all__) & set(vars(np)):
         if isinstance(ufunc := getattr(np, name), np.ufunc) and ufunc.__name__ in vars(st):
             assert getattr(st, name) is getattr(st, ufunc.__name__), name
 

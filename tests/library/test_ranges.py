@@ -9,8 +9,8 @@ import pytest
 import sympy as sp
 
 import symtensor as st
-from symtensor.expr.complex_parts import FromParts
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.primitives.complex_parts import FromParts
+from symtensor.expr.primitives.elementwise import TABLE
 
 A, B = sp.symbols("a b", real=True)
 

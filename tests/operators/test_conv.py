@@ -13,7 +13,8 @@ from helpers import assert_close, assert_equal, evaluate, normal, slope, uncompi
 from operators.cases_conv import torch_conv
 
 import symtensor as st
-from symtensor.codegen import convolutions, patches
+from symtensor.codegen.lower.conv import im2col as patches
+from symtensor.codegen.lower.conv import lowering as convolutions
 
 #: (groups, inputs of each, outputs of each): dense, grouped, depthwise, and with a multiplier.
 CHANNELS = [(1, 4, 3), (2, 2, 3), (3, 1, 1), (2, 1, 2)]

@@ -8,7 +8,7 @@ from operators import forms, oracles
 from operators.harness import Case
 
 import symtensor as st
-from symtensor.expr.reductions import Reduce
+from symtensor.expr.primitives.reductions import Reduce
 
 X = normal(0, 4, 5)
 LAST = np.arange(20).reshape(4, 5) == 19

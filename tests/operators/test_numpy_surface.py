@@ -7,7 +7,7 @@ from library import checking
 from library.checking import check_errors, check_gradients, check_values
 
 import symtensor as st
-from symtensor.library.quantiles import _METHODS
+from symtensor.numpy.quantiles import _METHODS
 
 QUANTILES = """
 median(long); median(t, (0, 2), keepdims=True); median(f32, 0); median(i8, -1); median(s)

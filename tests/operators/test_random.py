@@ -9,7 +9,7 @@ from operators import plain_random as plain
 from scipy import special, stats
 
 import symtensor as st
-from symtensor.expr.maths import threefry
+from symtensor.expr.primitives.maths import threefry
 from symtensor.random.gamma_slope import LogGammaDraw
 
 R = st.random

@@ -19,8 +19,8 @@ from symtensor.codegen.cpu.support import plain
 from symtensor.codegen.naming import Names
 from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.elementwise import TABLE
 from symtensor.expr.op import Type
+from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import Derived, Dim, Size, Symbol, computed_in, of_atom
 
 #: The support code that kernels import: for numba, and for running as plain Python.

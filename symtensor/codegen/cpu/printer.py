@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.codegen import ir, views
+from symtensor.codegen import ir
 from symtensor.codegen.cpu.layout import as_tuple, indented, paragraphs, with_comment
 from symtensor.codegen.cpu.vectorise import WIDEST
+from symtensor.codegen.lower import views
 from symtensor.codegen.naming import Names
 from symtensor.codegen.stacked.lowering import places_of
 from symtensor.expr.dtypes import FLOAT64, INT64, DType
-from symtensor.expr.elementwise import TABLE, Row
 from symtensor.expr.origin import Origin
+from symtensor.expr.primitives.elementwise import TABLE, Row
 from symtensor.expr.printing import ATOM, PRECEDENCE, Text, enclosed, infix, negated, number
 from symtensor.expr.size import (
     Atom,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from symtensor.codegen.kinds import is_tile
-from symtensor.expr.convolution import Convolution
+from symtensor.codegen.lower.kinds import is_tile
 from symtensor.expr.graph import all_nodes
-from symtensor.expr.markers import Resize
 from symtensor.expr.node import Expr
-from symtensor.expr.products import Matmul
-from symtensor.expr.shapes import Reshape, SliceUpdate, Transpose
+from symtensor.expr.primitives.convolution import Convolution
+from symtensor.expr.primitives.markers import Resize
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.shapes import Reshape, SliceUpdate, Transpose
 from symtensor.expr.size import Dim, Size, computed_in, estimate, maximum, minimum
 from symtensor.loop.loop import Carry, Loop
 

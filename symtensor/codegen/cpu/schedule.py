@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from symtensor.codegen import views
 from symtensor.codegen.cost import cost_of, likely_cost
 from symtensor.codegen.cpu.vectorise import loops_for, map_positions, merge_axes, with_axis_at
 from symtensor.codegen.ir import (
@@ -26,6 +25,7 @@ from symtensor.codegen.ir import (
     blocks_of,
     walk,
 )
+from symtensor.codegen.lower import views
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate

@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from symtensor.codegen import values
 from symtensor.codegen.cost import likely_cost
 from symtensor.codegen.ir import (
     Assign,
@@ -27,8 +26,9 @@ from symtensor.codegen.ir import (
     mentioned,
     reads,
 )
+from symtensor.codegen.lower import values
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.reductions import identity
+from symtensor.expr.primitives.reductions import identity
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, substitute
 
 #: The widths that a machine's lanes divide, by the name of the support code's constant.

@@ -1,4 +1,4 @@
-"""The driver as Python. Its `work` is a `symtensor.runtime.cuda_workspace.Workspace`."""
+"""The driver as Python. Its `work` is a `symtensor.runtime.cuda.workspace.Workspace`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from symtensor.codegen.cuda.steps import Fetch, Launch, Products, Step
 from symtensor.codegen.cuda.storage import buffers_of
 from symtensor.codegen.naming import Names, comment_text
 from symtensor.codegen.stages import Stage, assign_slots
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import Atom, Computed, Dim, Size, Symbol, computed_in, spell
 
 #: Gives a launch's kernel by name, whether that takes the status, and its other arguments.

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.codegen import ir, views
+from symtensor.codegen import ir
 from symtensor.codegen.cuda.steps import Builtin
+from symtensor.codegen.lower import views
 from symtensor.codegen.naming import Names
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.elementwise import TABLE
+from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.printing import ATOM, Text, enclosed, infix, negated, number
 from symtensor.expr.size import Atom, Computed, Dim, Symbol, spell
 

@@ -20,8 +20,8 @@ from symtensor.codegen.cuda.steps import Launch
 from symtensor.codegen.cuda.storage import finish, launches_in
 from symtensor.codegen.naming import Names
 from symtensor.codegen.stacked.lowering import with_scratch
-from symtensor.expr.elementwise import TABLE
 from symtensor.expr.op import Type
+from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import FUNCTIONS, Symbol, leaves_of
 
 _CPP_WORDS = """

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtensor.codegen import ir, views
+from symtensor.codegen import ir
 from symtensor.codegen.cuda.steps import written_in
+from symtensor.codegen.lower import views
 
 
 def with_early_allocations(block: list[ir.Statement]) -> list[ir.Statement]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from symtensor.codegen.cuda.steps import guess
 from symtensor.codegen.stacked.recipes import recipe_for
-from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr
-from symtensor.expr.products import Matmul
-from symtensor.expr.routines import MatrixFormula, StackedOp
+from symtensor.expr.primitives.factorisations import Factorisation
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.routines import MatrixFormula, StackedOp
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.loop import Loop
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symtensor.codegen import ir, values
+from symtensor.codegen import ir
 from symtensor.codegen.cpu.vectorise import with_axis_at
 from symtensor.codegen.cuda.placement import team_for, team_for_problems
 from symtensor.codegen.cuda.steps import (
@@ -29,6 +29,7 @@ from symtensor.codegen.cuda.steps import (
     written_in,
 )
 from symtensor.codegen.cuda.teamwork import as_kernel, passes_for
+from symtensor.codegen.lower import values
 from symtensor.codegen.stacked.lowering import part_of, places_of
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, INT64

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from symtensor.codegen import ir, values, views
+from symtensor.codegen import ir
 from symtensor.codegen.cleanup import clean
 from symtensor.codegen.cuda.steps import Builtin, Fetch, Launch, Section, Step, Team
+from symtensor.codegen.lower import values, views
 from symtensor.expr.dtypes import DType
 from symtensor.expr.size import count
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symtensor.codegen import values, views
 from symtensor.codegen.cpu.vectorise import merge_axes
 from symtensor.codegen.cuda.steps import LANE, WARP, Strided, Team, guess
 from symtensor.codegen.ir import (
@@ -29,9 +28,10 @@ from symtensor.codegen.ir import (
     View,
     touched,
 )
+from symtensor.codegen.lower import values, views
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.reductions import identity
+from symtensor.expr.primitives.reductions import identity
 from symtensor.expr.size import Dim, count
 
 #: About as many threads as a large device runs at once.

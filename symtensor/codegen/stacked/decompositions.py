@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen.ir import Recipe, Scratch
-from symtensor.expr.decompositions import Decomposition, Eigh, Qr, Svd
 from symtensor.expr.dtypes import DType
+from symtensor.expr.primitives.decompositions import Decomposition, Eigh, Qr, Svd
 from symtensor.expr.size import Dim, Shape, minimum
 
 #: Up to these sides, a matrix is left to a thread or a block and not to cuSOLVER.

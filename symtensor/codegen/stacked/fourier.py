@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.expr.dtypes import FLOAT64, DType
-from symtensor.expr.fourier import FourierOfPairs
+from symtensor.expr.primitives.fourier import FourierOfPairs
 from symtensor.expr.size import Shape, estimate
 
 #: A thread's call makes its own tables, which cost about as much as one row.

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from symtensor.codegen import ir, values, views
-from symtensor.codegen.scope import Scope
+from symtensor.codegen import ir
+from symtensor.codegen.lower import values, views
+from symtensor.codegen.lower.scope import Scope
 from symtensor.codegen.stacked.recipes import recipe_for
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, INT64
-from symtensor.expr.factorisations import Factorisation
 from symtensor.expr.node import Expr
-from symtensor.expr.routines import StackedOp
+from symtensor.expr.primitives.factorisations import Factorisation
+from symtensor.expr.primitives.routines import StackedOp
 from symtensor.expr.size import Dim, count
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.codegen.stacked import decompositions, fourier
 from symtensor.expr.dtypes import INT64, DType
-from symtensor.expr.routines import Argsort, StackedOp
+from symtensor.expr.primitives.routines import Argsort, StackedOp
 from symtensor.expr.size import Shape, estimate
 
 #: One block sorts a row of up to this length, in shared memory.

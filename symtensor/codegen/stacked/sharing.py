@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symtensor.expr.decompositions import Decomposition
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.decompositions import Decomposition
+from symtensor.expr.primitives.shapes import slice_axis
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.shapes import slice_axis
 
 
 def share_decompositions(roots: Sequence[Expr]) -> Sequence[Expr]:

@@ -1,0 +1,230 @@
+"""Lowering loops and branches. Small carries live in registers and the others in workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symtensor.codegen.ir import (
+    Assign,
+    Break,
+    For,
+    If,
+    Index,
+    Local,
+    Parallel,
+    Repeat,
+    View,
+)
+from symtensor.codegen.lower import values, views
+from symtensor.codegen.lower.fusion import Plan
+from symtensor.codegen.lower.hints import hint
+from symtensor.codegen.lower.kinds import is_tile, tile_shape
+from symtensor.codegen.lower.regions import lower_region
+from symtensor.codegen.lower.scope import Destination, Scope
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.graph import Body, Compound, region
+from symtensor.expr.node import Expr
+from symtensor.expr.size import Dim, computed_in
+from symtensor.loop.control import Cond, While
+from symtensor.loop.loop import Carry, Loop
+
+
+def lower_compound(scope: Scope, node: Compound) -> None:
+    if isinstance(node, Loop):
+        _lower_loop(scope, node)
+    elif isinstance(node, While):
+        _lower_while(scope, node)
+    else:
+        assert isinstance(node, Cond)
+        _lower_cond(scope, node)
+
+
+def _fixed(view: View) -> Destination:
+    return lambda: view
+
+
+def _deliver(scope: Scope, result: Expr, view: View) -> None:
+    """A result is in `view`. If the region has another place for it, it is copied there."""
+    if result in scope.destinations:
+        scope.copy(view, scope.place(result), result.origin)
+    else:
+        scope.views[result] = view
+
+
+class _State:
+    """The carries of one loop: where each is now, and where the step puts the next one."""
+
+    def __init__(self, scope: Scope, carries: Sequence[Carry]) -> None:
+        self.scope, self.carries = scope, carries
+        self.registers: dict[Expr, Local] = {}
+        self.now: dict[Expr, View] = {}
+        self.places: dict[int, Destination] = {}
+        self.halves: list[tuple[Local, Dim]] = []
+
+    def start(self, position: int, in_place: bool) -> None:
+        """Give a carry its registers or workspace, and its first value."""
+        scope, (param, init, _) = self.scope, self.carries[position]
+        if is_tile(param):
+            self.registers[param] = scope.assign(_name(param), scope.tile(init), is_named=True)
+            return
+        memory = scope.allocate(_name(param), param.dtype, (1 if in_place else 2, *param.shape))
+        scope.put(init, views.indexed(memory, [0]))
+        half: Dim = 0
+        if not in_place:
+            local = scope.assign(f"{_name(param)}_half", Index(0), is_named=True)
+            self.halves.append((local, half := local.dim))
+        self.now[param] = views.indexed(memory, [half])
+        self.places[position] = _fixed(views.indexed(memory, [0 if in_place else 1 - half]))
+
+    def enter(self, inner: Scope, params: Sequence[Expr]) -> None:
+        """Let `params` stand for the carries in a body."""
+        for param, carry in zip(params, self.carries, strict=True):
+            if carry.param in self.registers:
+                inner.tiles[param] = self.registers[carry.param]
+            else:
+                inner.views[param] = self.now[carry.param]
+
+    def advance(self, inner: Scope) -> None:
+        """End a step. All new values are read before any is assigned, so carries may swap."""
+        held = [carry for carry in self.carries if carry.param in self.registers]
+        nexts = {c.param: inner.assign(f"{_name(c.param)}_next", inner.tile(c.next)) for c in held}
+        # What no other carry reads goes first, which lets most of the copies be inlined.
+        readers = dict.fromkeys(nexts, 0)
+        for carry in held[:32]:
+            for node in region([carry.next], inner.binder):
+                if node in readers:
+                    readers[node] += 1  # type: ignore[index]
+        for param in sorted(nexts, key=readers.__getitem__):
+            inner.block.append(Assign(self.registers[param], nexts[param], param.note))
+        inner.block += [Assign(local, Index(1 - half)) for local, half in self.halves]
+
+    def finish(self, finals: Sequence[Expr]) -> None:
+        for carry, final in zip(self.carries, finals, strict=True):
+            if carry.param in self.registers:
+                self.scope.define(final, self.registers[carry.param])
+            else:
+                _deliver(self.scope, final, self.now[carry.param])
+
+
+def _name(param: Expr) -> str:
+    return param.name or "total"
+
+
+def _spelled(length: Dim) -> str:
+    return "a computed number of steps" if computed_in([length]) else str(length)
+
+
+def _lower_loop(scope: Scope, loop: Loop) -> None:
+    count, length = len(loop.carries), scope.dim(loop.length)
+    index = Local(loop.index.name or "t", INT64)
+    inner = Scope(scope, loop.body.binder, (loop.name, index))
+    inner.tiles[loop.index] = index
+    for param, sequence in loop.feeds:
+        inner.views[param] = views.indexed(scope.view(sequence), [index.dim])
+    stacked = dict(zip(loop.outputs, loop.fors, strict=True))
+    recorded = _recorded_carries(scope, loop, stacked)
+    shared = {y for i in recorded for y in (loop.carries[i].param, loop.carries[i].next)}
+    outputs = [i for i, y in enumerate(loop.outputs, count) if y not in shared]
+    in_memory = [i for i, c in enumerate(loop.carries) if not is_tile(c.param) or i in recorded]
+    results = [*loop.body.results[:count], *(loop.body.results[i] for i in outputs)]
+    overwritable = {loop.carries[i].param: i for i in in_memory if i not in recorded}
+    plan = Plan(results, loop.body.binder, [*in_memory, *range(count, len(results))], overwritable)
+
+    state, histories = _State(scope, loop.carries), {}
+    before, after = (1, 0) if loop.header.reverse else (0, 1)
+    for i, (param, init, _) in enumerate(loop.carries):
+        if i not in recorded or is_tile(param):
+            state.start(i, param in plan.in_place)
+        if i in recorded:
+            shape = (loop.length + 1, *param.shape)
+            histories[i] = history = scope.allocate(f"{_name(param)}_history", param.dtype, shape)
+            scope.put(init, views.indexed(history, [before * length]))
+            state.now[param] = views.indexed(history, [index.dim + before])
+            state.places[i] = _fixed(views.indexed(history, [index.dim + after]))
+    for position, i in enumerate(outputs, count):
+        state.places[position] = _fixed(views.indexed(scope.place(loop.results[i]), [index.dim]))
+    state.enter(inner, [carry.param for carry in loop.carries])
+    lower_region(inner, plan, state.places, lower_compound)
+    state.advance(inner)
+
+    if not loop.carries and not loop.has_effect and scope.outer is None:
+        title = f"{loop.name}: each of {_spelled(length)}"
+        parallel = Parallel(
+            index, length, inner.block, inner.scratch, loop.name, title, loop.origin
+        )
+        scope.block.append(parallel)
+    else:
+        reverse = loop.header.reverse
+        title = f"{loop.name}: {'backward' if reverse else 'forward'} over {_spelled(length)}"
+        scope.block.append(For(index, length, inner.block, 0, 1, reverse, title, loop.origin, True))
+    for i, history in histories.items():
+        param, _, new = loop.carries[i]
+        state.now[param] = views.indexed(history, [after * length])
+        for y, first in ((param, before), (new, after)):
+            if y in stacked:
+                _deliver(scope, stacked[y], views.rows(history, first, length))
+    state.finish(loop.finals)
+
+
+def _recorded_carries(scope: Scope, loop: Loop, stacked: dict[Expr, Expr]) -> set[int]:
+    """Carries with one history, a row longer than the loop, for both their old and new values."""
+    recorded: set[int] = set()
+    taken: set[Expr] = set()
+    for i, (param, _, new) in enumerate(loop.carries):
+        kept = [y for y in (param, new) if y in stacked and stacked[y] not in scope.destinations]
+        saves_work = len(kept) == 2 or (kept and not is_tile(param))
+        if saves_work and taken.isdisjoint((param, new)) and param is not new:
+            recorded.add(i)
+            taken.update((param, new))
+    return recorded
+
+
+def _lower_while(scope: Scope, loop: While) -> None:
+    carries = list(map(Carry, loop.step.params[1:], loop.inits, loop.step.results))
+    in_memory = {carry.param: i for i, carry in enumerate(carries) if not is_tile(carry.param)}
+    plan = Plan(loop.step.results, loop.step.binder, list(in_memory.values()), in_memory)
+    state = _State(scope, carries)
+    for i, carry in enumerate(carries):
+        state.start(i, carry.param in plan.in_place)
+    steps = scope.assign("steps", Index(0), is_named=True)
+
+    def enter(body: Body) -> Scope:
+        inner = Scope(scope, body.binder, (loop.name, steps))
+        inner.tiles[body.params[0]] = steps
+        state.enter(inner, body.params[1:])
+        return inner
+
+    test = enter(loop.test)
+    lower_region(test, Plan(loop.test.results, loop.test.binder, [], {}), {}, lower_compound)
+    test.block.append(If(values.elementwise("invert", test.tile(loop.test.results[0])), [Break()]))
+    if loop.limit is not None:
+        is_spent = values.elementwise("greater_equal", steps, scope.tile(loop.limit))
+        test.fail_if(is_spent, scope.failure(RuntimeError, loop.failure, [steps], loop.origin))
+    step = enter(loop.step)
+    lower_region(step, plan, state.places, lower_compound)
+    state.advance(step)
+    step.block.append(Assign(steps, Index(steps.dim + 1)))
+    scope.block.append(Repeat([*test.block, *step.block], loop.name, loop.origin))
+    state.finish(loop.results[:-1])
+    scope.define(loop.results[-1], steps)
+
+
+def _lower_cond(scope: Scope, node: Cond) -> None:
+    registers: dict[int, Local] = {}
+    places: dict[int, Destination] = {}
+    for i, result in enumerate(node.results):
+        if is_tile(result):
+            registers[i] = Local(hint(result), result.dtype, tile_shape(result), is_named=True)
+        else:
+            places[i] = _fixed(scope.place(result))
+    blocks = []
+    for body in node.bodies:
+        inner = Scope(scope, body.binder)
+        lower_region(
+            inner, Plan(body.results, body.binder, list(places), {}), places, lower_compound
+        )
+        for i, local in registers.items():
+            inner.block.append(Assign(local, inner.tile(body.results[i]), node.results[i].note))
+        blocks.append(inner.block)
+    scope.block.append(If(scope.tile(node.predicate), blocks[0], blocks[1], "cond", node.origin))
+    scope.tiles.update((node.results[i], local) for i, local in registers.items())

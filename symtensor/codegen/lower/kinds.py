@@ -1,0 +1,114 @@
+"""How each node of the graph is computed: in registers, as a view, in a kernel, or by itself."""
+
+from __future__ import annotations
+
+import enum
+import math
+
+from symtensor.expr.graph import Result
+from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
+from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.factorisations import Cholesky, DetSign, LogAbsDet, Solve
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast, uniform_value
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Concatenate,
+    Reshape,
+    Slice,
+    SliceUpdate,
+    Transpose,
+    without_ones,
+)
+from symtensor.expr.primitives.windows import Windows
+from symtensor.expr.size import Size
+
+_TILE_ELEMENTS = 64
+_TILE_BYTES = 512
+_TILE_ROWS = 16
+LARGEST_TILE_FACTORISATION = 8
+
+POINTWISE = Elementwise | Where | Cast
+FACTORISATIONS = Solve | Cholesky | LogAbsDet | DetSign
+
+
+class Kind(enum.Enum):
+    GIVEN = enum.auto()  # an argument, a constant, or the result of a compound
+    TILE = enum.auto()  # computed in registers from tiles
+    VIEW = enum.auto()  # the elements of its input, at other positions
+    POINTWISE = enum.auto()
+    REDUCE = enum.auto()
+    JOIN = enum.auto()
+    STATEMENT = enum.auto()  # anything else
+
+
+def is_tile(x: Expr) -> bool:
+    """Whether `x` is small and fixed enough to live in registers."""
+    if any(isinstance(dim, Size) or dim == 0 for dim in x.shape):
+        return False
+    shape = tile_shape(x)
+    size = math.prod(shape)
+    is_small = size <= _TILE_ELEMENTS or size * max(x.dtype.itemsize, 4) <= _TILE_BYTES
+    return is_small and math.prod(shape[:-1]) <= _TILE_ROWS
+
+
+def tile_shape(x: Expr) -> tuple[int, ...]:
+    """Tiles have no axes of size 1, so a single element is a scalar."""
+    return without_ones(x.shape)  # type: ignore[return-value]
+
+
+def small_exponent(x: Expr) -> float | None:
+    """The exponent of a power of floats that takes a few products, if `x` is one."""
+    if not is_call(x, "power") or x.dtype.kind != "f":
+        return None
+    known = uniform_value(x.inputs[1])
+    return float(known) if known is not None and known in (3, 4, -2, -0.5) else None
+
+
+def is_relabelling(x: Expr) -> bool:
+    """Whether `x` is its input, element for element, up to axes of size 1."""
+    if not isinstance(x.op, Marker | Reshape) or x.op.is_opaque:
+        return False
+    return without_ones(x.shape) == without_ones(x.inputs[0].shape)
+
+
+def is_index_map(x: Expr) -> bool:
+    """Whether a position in `x` gives a position in its input without division or data."""
+    if isinstance(x.op, Reshape):
+        return is_relabelling(x)
+    is_view = isinstance(x.op, Broadcast | Transpose | Slice | Windows | Marker)
+    return is_view and not x.op.is_opaque
+
+
+def kind_of(x: Node) -> Kind:
+    if not isinstance(x, Expr) or x.op.is_opaque:
+        return Kind.STATEMENT
+    op = x.op
+    if isinstance(op, Placeholder | Constant | Result):
+        return Kind.GIVEN
+    is_row = isinstance(op, Gather) and x.inputs[1].size == 1
+    if is_row or is_index_map(x) or isinstance(op, Reshape):
+        return Kind.VIEW
+    if is_tile(x) and all(map(is_tile, x.inputs)) and _works_on_tiles(x):
+        return Kind.TILE
+    if isinstance(op, POINTWISE | Iota):
+        return Kind.POINTWISE
+    if isinstance(op, Reduce):
+        return Kind.REDUCE
+    return Kind.JOIN if isinstance(op, Concatenate) else Kind.STATEMENT
+
+
+def _works_on_tiles(x: Expr) -> bool:
+    op = x.op
+    if isinstance(op, FACTORISATIONS):
+        return x.inputs[0].shape[-1] <= LARGEST_TILE_FACTORISATION  # type: ignore[return-value]
+    if isinstance(op, CheckedIndex | NonNegative):
+        return x.size == 1
+    if isinstance(op, SliceUpdate):
+        return not any(isinstance(start, Size) for start in op.starts)
+    return isinstance(op, POINTWISE | Reduce | Concatenate | Matmul | SizeValue)

@@ -1,0 +1,196 @@
+"""Lowering products and factorisations of matrices in memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from symtensor.codegen.cost import cost_of
+from symtensor.codegen.ir import (
+    Address,
+    Assign,
+    Call,
+    For,
+    If,
+    Index,
+    Kernel,
+    Load,
+    Local,
+    Output,
+    Product,
+    Routine,
+    Statement,
+    Store,
+    Value,
+    View,
+)
+from symtensor.codegen.lower import values, views
+from symtensor.codegen.lower.hints import hint
+from symtensor.codegen.lower.kinds import is_tile, tile_shape
+from symtensor.codegen.lower.scope import Scope, filling, grid
+from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
+from symtensor.expr.node import Expr
+from symtensor.expr.origin import Origin
+from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
+from symtensor.expr.primitives.products import LONGEST_PRODUCT, Matmul, sums_gradients
+from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
+
+#: A tile times a matrix stays in registers while no side of the matrix is longer than this.
+_LONGEST_REGISTER_SIDE = 128
+
+
+def _flipped(view: View) -> View:
+    return views.permuted(view, (1, 0))
+
+
+def _with_unit_stride(scope: Scope, x: Expr, view: View, by_rows: bool) -> View:
+    """`view`, which shows `x`, in a layout that products take. An invariant is packed just once."""
+    (rows, columns), (row_stride, column_stride) = view.shape, view.strides
+
+    def is_spread(stride: Dim, extent: Dim) -> bool:
+        return extent == 1 or (stride != 0 and is_at_least(stride, 0))
+
+    if (columns == 1 or column_stride == 1) and is_spread(row_stride, rows):
+        return View(view.buffer, view.offset, view.shape, (columns if rows == 1 else row_stride, 1))
+    if not by_rows and (rows == 1 or row_stride == 1) and is_spread(column_stride, columns):
+        return View(view.buffer, view.offset, view.shape, (1, column_stride))
+    return scope.owner(x).packed(x, view)
+
+
+def lower_product(scope: Scope, x: Expr) -> None:
+    a, b = x.inputs
+    # An invariant matrix times a vector runs as the vector times the packed transpose.
+    swaps = x.shape[1] == 1 and scope.is_invariant(a)
+    a, b = (b, a) if swaps else (a, b)
+    right = _flipped(scope.view(b)) if swaps else scope.view(b)
+    right = _with_unit_stride(scope, b, right, by_rows=scope.is_invariant(b))
+    is_short = all(isinstance(d, int) and 1 < d <= _LONGEST_REGISTER_SIDE for d in right.shape)
+    assert isinstance(x.op, Matmul)
+    absorbing = None if x.op.absorbing is None else x.op.absorbing ^ bool(swaps)
+    if is_tile(a) and is_tile(x) and is_short and right.strides[1] == 1:
+        arguments = (scope.tile(a), Address(right), right.shape, right.strides[0])
+        result = scope.define(x, Call("times_matrix", arguments, x.dtype, tile_shape(x)))
+        if absorbing is not None:
+            assert isinstance(result, Local)
+            _absorb_in_memory(scope, result, scope.tile(a), right, absorbing, x.origin)
+        return
+    left = _flipped(scope.view(a)) if swaps else scope.view(a)
+    left = _with_unit_stride(scope, a, left, by_rows=False)
+    place = scope.place(x)
+    out = views.dense(place.buffer, place.offset, (left.shape[0], right.shape[1]))
+    title = "; ".join(filter(None, [place.buffer.name, x.note]))
+    product = Product(out, left, right, title, x.origin, absorbing)
+    if sums_gradients(x) and not is_at_least(LONGEST_PRODUCT, left.shape[1]):
+        _lower_long_product(scope, product)
+    else:
+        scope.block.append(product)
+
+
+def _absorb_in_memory(
+    scope: Scope, result: Local, tile: Value, matrix: View, side: int, origin: Origin
+) -> None:
+    """If the product of a tile and a matrix holds NaN, let the zeros of one `side` absorb."""
+    rows = tile.shape[0] if len(tile.shape) == 2 else 1
+    left, out = (
+        views.whole(scope.buffer(f"{result.name}_{part}", result.dtype, (int(rows), columns)))
+        for part, columns in zip(("operand", "array"), matrix.shape, strict=True)
+    )
+    again: list[Statement] = [
+        Store(views.squeezed(left), tile),
+        Product(out, left, matrix, "", origin, side),
+        Assign(result, Load(views.squeezed(out))),
+    ]
+    axes = tuple(range(len(result.shape)))
+    has_nan = Call("reduce_max", (values.elementwise("isnan", result), axes), BOOL)
+    scope.block.append(If(has_nan, again))
+
+
+def _lower_long_product(scope: Scope, whole: Product) -> None:
+    """A product in pieces along its summed axis. If there are several, they add up in float64."""
+    out, depth, origin = whole.out, whole.a.shape[1], whole.origin
+    total = scope.allocate(f"{out.buffer.name}_total", FLOAT64, out.shape)
+    piece, inner = Local("piece", INT64), Scope(scope)
+    start = LONGEST_PRODUCT * piece.dim
+    length = inner.assign("depth", Index(minimum(depth - start, LONGEST_PRODUCT)), is_named=True)
+    a, b = views.rows(whole.a, start, length.dim, axis=1), views.rows(whole.b, start, length.dim)
+    inner.block.append(replace(whole, a=a, b=b))
+
+    axes, index = grid(out.shape)
+    so_far, latest = views.indexed(total, index), views.indexed(out, index)
+    new = Local("total", FLOAT64)
+    term = values.converted(Load(latest), FLOAT64)
+    add = Assign(new, values.elementwise("add", Load(so_far), term))
+    outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
+    inner.block.append(Kernel(axes, [add], outputs, total.buffer.name, origin))
+
+    pieces = floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT)
+    title = f"{out.buffer.name}: a long sum, in pieces"
+    in_pieces: list[Statement] = [
+        filling(total, values.literal(0, FLOAT64), origin),
+        For(piece, pieces, inner.block, title=title, origin=origin, cost=cost_of([whole])),
+    ]
+    is_short = values.elementwise("less_equal", Index(depth), Index(LONGEST_PRODUCT))
+    scope.block += in_pieces if isinstance(depth, int) else [If(is_short, [whole], in_pieces)]
+
+
+def _address(view: View) -> tuple[Address]:
+    return (Address(view),)
+
+
+def _copy_of(scope: Scope, x: Expr, name: str, flip: bool = False) -> View:
+    copy = scope.allocate(name, x.dtype, x.shape[::-1] if flip else x.shape)
+    scope.copy(scope.view(x), _flipped(copy) if flip else copy, x.origin)
+    return copy
+
+
+def lower_factorisation(scope: Scope, x: Expr) -> None:
+    op, matrix = x.op, x.inputs[0]
+    n, failed = scope.dim(matrix.shape[0]), Local("failed", BOOL)
+    if isinstance(op, Cholesky):
+        scope.put(matrix, scope.place(x))
+        scope.block.append(Routine("cholesky_factor", (_address(scope.place(x)), n), failed))
+        _handle_failure(scope, x, failed, scope.place(x))
+        return
+    if isinstance(op, Solve):
+        sides = _copy_of(scope, x.inputs[1], hint(x), flip=True)
+        system = (_address(sides), n, sides.shape[0])
+        if op.triangle is None:
+            factors, pivots, failed = _lu(scope, matrix)
+            solve = Routine("lu_solve", (_address(factors), _address(pivots), *system))
+            scope.block.append(If(values.elementwise("invert", failed), [solve]))
+        else:
+            packed = scope.owner(matrix).packed(matrix, scope.view(matrix))
+            arguments = (_address(packed), *system, op.triangle == "lower")
+            scope.block.append(Routine("triangular_solve", arguments, failed))
+        _handle_failure(scope, x, failed, sides)
+        scope.copy(_flipped(sides), scope.place(x), x.origin)
+        return
+    factors, pivots, _ = _lu(scope, matrix)
+    if isinstance(op, LogAbsDet):
+        scope.define(x, Call("lu_logabsdet", (_address(factors), n), x.dtype))
+    else:
+        scope.define(x, Call("lu_sign", (_address(factors), _address(pivots), n), x.dtype))
+
+
+def _lu(scope: Scope, matrix: Expr) -> tuple[View, View, Local]:
+    """The factors of a matrix, made once, where the matrix is."""
+    scope = scope.owner(matrix)
+    if matrix not in scope.factors:
+        factors = _copy_of(scope, matrix, f"{hint(matrix)}_lu")
+        # LAPACK's integers may be twice as wide.
+        pivots = scope.allocate("pivots", np.dtype("int32"), (2 * matrix.shape[0],))
+        singular = Local("singular", BOOL)
+        arguments = (_address(factors), _address(pivots), factors.shape[0])
+        scope.block.append(Routine("lu_factor", arguments, singular))
+        scope.factors[matrix] = factors, pivots, singular
+    return scope.factors[matrix]
+
+
+def _handle_failure(scope: Scope, x: Expr, failed: Local, result: View) -> None:
+    assert isinstance(x.op, Factorisation)
+    if x.op.raises:
+        message = literal_text(x.op.failure)
+        scope.fail_if(failed, scope.failure(np.linalg.LinAlgError, message, [], x.origin))
+        return
+    scope.block.append(If(failed, [filling(result, values.literal(np.nan, x.dtype), x.origin)]))

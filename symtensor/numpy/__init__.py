@@ -1,0 +1,1 @@
+"""NumPy's namesakes, composed from the primitives."""

@@ -1,0 +1,62 @@
+"""Euclidean lengths, whose gradients are unit vectors however small or large the squares are."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr
+from symtensor.expr.op import Pointwise, Sweep
+from symtensor.expr.primitives.arranging import axes_of, squeeze
+from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.markers import stop_gradient
+from symtensor.expr.primitives.maths import sqrt
+from symtensor.expr.primitives.promotion import cast, stretch
+from symtensor.numpy.pointwise import root_of_squares, squared_modulus
+
+#: By the size of a float, a factor that brings the squares of the smallest numbers into range.
+_LIFTS = {4: 2.0**85, 8: 2.0**600}
+
+
+@dataclass(frozen=True)
+class Length(Pointwise):
+    """Its first input, which is the root of the third times the sum of squares of the second."""
+
+    #: Counted from the end, so that they hold for a batch too.
+    axes: tuple[int, ...]
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return values[0]
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        _, x, share = node.inputs
+        if sweep.wants(share):
+            sweep.push_gradient_to(share, sweep.times(delta, node / (2 * share)))
+        rough, lift = stop_gradient(node), _LIFTS[node.dtype.itemsize]
+        edge = float(np.finfo(node.dtype).max) ** 0.25
+        factor = where(rough < 1 / edge, lift, where(rough > edge, 1 / lift, 1))
+        scaled = x * cast(factor, node.dtype)
+        radius = root_of_squares(squared_modulus(scaled).sum(self.axes, keepdims=True))
+        slopes = scaled * (sqrt(share) / where(radius == 0, math.inf, radius))
+        delta = cast(stretch(delta, x.shape, str), x.dtype)
+        sweep.push_gradient_to(x, sweep.times(delta, slopes.conj()))
+
+
+def length(x: Expr, axis: Any, keepdims: bool, count: Expr | None = None) -> Expr:
+    """The root of the sum of squares over axes, that sum divided by `count`.
+
+    At 0 its gradient is 0.
+    """
+    axes = axes_of(x, axis)
+    total = squared_modulus(x).sum(axes, keepdims=True)
+    divisor = stretch(cast(as_expr(1 if count is None else count), total.dtype), total.shape, str)
+    op = Length(tuple(i - x.ndim for i in axes))
+    root = op(sqrt(total / divisor), x, 1 / divisor)
+    return root if keepdims else squeeze(root, axes)

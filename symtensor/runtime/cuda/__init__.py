@@ -1,0 +1,1 @@
+"""The GPU back end: arguments, workspace and CUDA's libraries."""

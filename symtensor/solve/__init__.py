@@ -1,0 +1,1 @@
+"""Solvers, whose derivatives are those of the solution."""

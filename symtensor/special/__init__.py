@@ -1,0 +1,1 @@
+"""Special functions, with the meanings of `scipy.special`."""
