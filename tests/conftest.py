@@ -9,6 +9,9 @@ _cache = tempfile.TemporaryDirectory(prefix="symtensor-tests-")
 os.environ["SYMTENSOR_CACHE_DIR"] = _cache.name
 
 
+pytest_plugins = ["tests.helpers.cuda.fixtures"]
+
+
 @pytest.fixture(params=["numpy", "python", "numba"])
 def backend(request):
     """The reference evaluator, the emitted source uncompiled, and the same source compiled."""

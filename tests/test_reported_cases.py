@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, slope
 
 import symtensor as st
+from tests.helpers import assert_close, assert_equal, normal, slope
 
 
 def test_last_row_of_no_steps(backend):
@@ -359,7 +359,7 @@ def test_norm_of_a_zero_row(backend):
 
 
 def test_log_determinant_by_cholesky_with_a_repeated_eigenvalue(backend):
-    """det(I + v v^T) is 1 + v @ v. tests/operators/test_linalg.py takes the other routes to it."""
+    """det(I + v v^T) is 1 + v @ v."""
     v = st.vector("v", 3)
     factor = st.linalg.cholesky(np.eye(3) + st.outer(v, v))
     f = st.function([v], st.grad(2 * st.log(st.diag(factor)).sum(), v), backend=backend)

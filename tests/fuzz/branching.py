@@ -1,10 +1,11 @@
 """Programs in which what an untaken branch needs would fail, and programs of many branches."""
 
 import numpy as np
-from fuzz import control, operations, plain
-from fuzz.builder import BOOL, FLOAT64, require
-from fuzz.programs import Dim, Statement
-from fuzz.trial import model_of
+
+from tests.fuzz import control, operations, plain
+from tests.fuzz.builder import BOOL, FLOAT64, require
+from tests.fuzz.programs import Dim, Statement
+from tests.fuzz.trial import model_of
 
 #: Each calls `built` only if `ok`. symtensor has built its value by then, outside of all this.
 _GUARDS = [

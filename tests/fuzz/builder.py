@@ -5,7 +5,8 @@ import itertools
 from random import Random
 
 import numpy as np
-from fuzz.programs import ONE, Dim, Input, Statement, Value, count
+
+from tests.fuzz.programs import ONE, Dim, Input, Statement, Value, count
 
 BOOL, INT64, FLOAT64 = map(np.dtype, ("bool", "int64", "float64"))
 

@@ -3,11 +3,11 @@
 import itertools
 
 import numpy as np
-from fuzz import plain
-from fuzz.running import compiled
-from fuzz.trial import Disagreement, distance, model_of
 
 import symtensor as st
+from tests.fuzz import plain
+from tests.fuzz.running import compiled
+from tests.fuzz.trial import Disagreement, distance, model_of
 
 
 def check_updates(trial, backend):

@@ -1,4 +1,4 @@
-"""Check many random programs: `PYTHONPATH=tests python -m fuzz.campaign --count 1000`."""
+"""Check many random programs: `python -m tests.fuzz.campaign --count 1000`."""
 
 import argparse
 import collections
@@ -12,11 +12,11 @@ import traceback
 import warnings
 from pathlib import Path
 
-from fuzz.checker import check
-from fuzz.generator import KINDS, draw_program
-from fuzz.running import BACKENDS
-from fuzz.shrinking import shrink
-from fuzz.trial import Disagreement
+from tests.fuzz.checker import check
+from tests.fuzz.generator import KINDS, draw_program
+from tests.fuzz.running import BACKENDS
+from tests.fuzz.shrinking import shrink
+from tests.fuzz.trial import Disagreement
 
 #: Seconds of processor time for one program. A fourth derivative may compile for a minute.
 _PATIENCE = {"python": 15, "numba": 120, "emulated": 120}

@@ -1,8 +1,9 @@
 """Runs a program in every way there is, and raises if two of them disagree."""
 
 import numpy as np
-from fuzz import calls, plain, usage
-from fuzz.trial import Disagreement, Trial, model_of
+
+from tests.fuzz import calls, plain, usage
+from tests.fuzz.trial import Disagreement, Trial, model_of
 
 #: The further checks that `Program.also` names, apart from that of frames.
 _ALSO = {

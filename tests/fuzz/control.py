@@ -2,9 +2,9 @@
 
 import contextlib
 
-from fuzz import library, operations
-from fuzz.builder import BOOL, INT64, Builder, Unsuitable, require
-from fuzz.programs import Dim, Function, Statement, tuple_of
+from tests.fuzz import library, operations
+from tests.fuzz.builder import BOOL, INT64, Builder, Unsuitable, require
+from tests.fuzz.programs import Dim, Function, Statement, tuple_of
 
 _DEEPEST = 3
 

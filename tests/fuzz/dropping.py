@@ -4,10 +4,11 @@ Such a value adds exactly zero to every derivative, which must match finite diff
 """
 
 import numpy as np
-from fuzz import control, library, operations, plain
-from fuzz.builder import BOOL, FLOAT64, require
-from fuzz.programs import Statement
-from fuzz.trial import model_of
+
+from tests.fuzz import control, library, operations, plain
+from tests.fuzz.builder import BOOL, FLOAT64, require
+from tests.fuzz.programs import Statement
+from tests.fuzz.trial import model_of
 
 #: Each is not finite where `keep` is false.
 _NOT_FINITE = [

@@ -5,13 +5,14 @@ from dataclasses import replace
 from random import Random
 
 import numpy as np
-from fuzz import branching, dropping, operations, rounding
-from fuzz.builder import Unsuitable, require
-from fuzz.control import Drawer, batch_of_loops, history, last_row
-from fuzz.programs import Dim, Program
-from fuzz.shrinking import without_dead_code
-from fuzz.thresholds import draw_thresholds
 from hypothesis import strategies
+
+from tests.fuzz import branching, dropping, operations, rounding
+from tests.fuzz.builder import Unsuitable, require
+from tests.fuzz.control import Drawer, batch_of_loops, history, last_row
+from tests.fuzz.programs import Dim, Program
+from tests.fuzz.shrinking import without_dead_code
+from tests.fuzz.thresholds import draw_thresholds
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _SMALL = [3, 2, 4, 5, 2, 3, 6, 1]

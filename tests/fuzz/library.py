@@ -1,8 +1,9 @@
 """Ways to draw a statement from the library, and at the points where derivatives are delicate."""
 
 import numpy as np
-from fuzz.builder import BOOL, INT64, require
-from fuzz.programs import ONE, Dim
+
+from tests.fuzz.builder import BOOL, INT64, require
+from tests.fuzz.programs import ONE, Dim
 
 
 def _axis_of(b, x, longest=300):

@@ -1,8 +1,9 @@
 """Ways to draw one statement without control flow. Each takes the Builder and adds to it."""
 
 import numpy as np
-from fuzz.builder import BOOL, INT64, require
-from fuzz.programs import ONE, Dim, count, tuple_of
+
+from tests.fuzz.builder import BOOL, INT64, require
+from tests.fuzz.programs import ONE, Dim, count, tuple_of
 
 _SMOOTH = [
     "xp.tanh({0})",

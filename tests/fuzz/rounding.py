@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-from fuzz import control, plain
-from fuzz.builder import FLOAT64, require
-from fuzz.programs import Dim
-from fuzz.trial import model_of
+
+from tests.fuzz import control, plain
+from tests.fuzz.builder import FLOAT64, require
+from tests.fuzz.programs import Dim
+from tests.fuzz.trial import model_of
 
 FLOAT32 = np.dtype("float32")
 _LONG_LOOP = 40_000

@@ -7,11 +7,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cuda import strict_cupy
-from cuda.running import PLACEMENTS, force_placement, on_host
-from fuzz.thresholds import moved
 
 from symtensor.codegen.cpu.support import driver
+from tests.fuzz.thresholds import moved
+from tests.helpers.cuda import strict_cupy
+from tests.helpers.cuda.running import PLACEMENTS, force_placement, on_host
 
 #: "emulated" is the CUDA text, run on the host.
 BACKENDS = ("python", "numba", "emulated")

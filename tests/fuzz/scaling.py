@@ -1,4 +1,4 @@
-"""Measure how costs grow: `PYTHONPATH=tests python -m fuzz.scaling`. A ratio near 10 is linear."""
+"""Measure how costs grow: `python -m tests.fuzz.scaling`. A ratio near 10 is linear."""
 
 import time
 import tracemalloc

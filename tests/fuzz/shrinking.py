@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fuzz.programs import Input, names_in
+from tests.fuzz.programs import Input, names_in
 
 
 def without_dead_code(program):

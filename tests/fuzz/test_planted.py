@@ -6,10 +6,6 @@ import random
 import re
 
 import pytest
-from fuzz.checker import check
-from fuzz.generator import KINDS, draw_program
-from fuzz.shrinking import shrink
-from fuzz.trial import Disagreement
 
 from symtensor.backprop import registry, reversal
 from symtensor.codegen.cpu import module
@@ -18,6 +14,10 @@ from symtensor.codegen.lower import fusion
 from symtensor.expr import identities
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.loop.passes import blocking, hoisting, merging
+from tests.fuzz.checker import check
+from tests.fuzz.generator import KINDS, draw_program
+from tests.fuzz.shrinking import shrink
+from tests.fuzz.trial import Disagreement
 
 _MOST_PROGRAMS = 100
 _LONGEST_PROGRAM = 25

@@ -5,8 +5,9 @@ import shutil
 
 import hypothesis
 import pytest
-from fuzz.checker import check
-from fuzz.generator import KINDS, draw_program, programs
+
+from tests.fuzz.checker import check
+from tests.fuzz.generator import KINDS, draw_program, programs
 
 
 @hypothesis.settings(

@@ -5,7 +5,8 @@ import random
 import re
 
 import pytest
-from fuzz.generator import KINDS, draw_program
+
+from tests.fuzz.generator import KINDS, draw_program
 
 _DTYPES = ["bool", "float32", "float64", "complex64", "complex128"]
 _DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -3,10 +3,10 @@
 import functools
 
 import numpy as np
-from fuzz import plain
-from fuzz.running import compiled
 
 import symtensor as st
+from tests.fuzz import plain
+from tests.fuzz.running import compiled
 
 _STEP = 1e-6
 _JITTERED_RUNS = 6

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from fuzz import plain
-from fuzz.trial import Disagreement, Trial, distance, loss_of, model_of
 
 import symtensor as st
+from tests.fuzz import plain
+from tests.fuzz.trial import Disagreement, Trial, distance, loss_of, model_of
 
 #: Each with the fewest axes that it needs.
 _PICKS = [

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 X = 3 * normal(1, 3, 4, 2)
 #: Every kink, and points on both sides of each. No second derivative exists at a kink.

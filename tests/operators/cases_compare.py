@@ -1,7 +1,7 @@
 import numpy as np
-from operators.harness import Case
 
 import symtensor as st
+from tests.operators.harness import Case
 
 A = np.array([[1.5, -2.0, np.nan, 0.0], [np.inf, 3.0, -np.inf, -0.0], [2.0, 1.0, 3.0, 1.5]])
 B = np.array([1.5, 3.0, np.nan, 0.0])

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from operators.harness import Case
 
 import symtensor as st
+from tests.operators.harness import Case
 
 
 def normal(*shapes):

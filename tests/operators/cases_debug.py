@@ -1,5 +1,5 @@
-from helpers import normal
-from operators.harness import Case
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 CASES = [
     Case("x.named(name)", lambda x: (x * x).named("h"), lambda x: x * x, [normal(0, 2, 3)]),

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 X, W, B = normal(1, 5, 3), normal(2, 4, 3), normal(3, 4)
 CUBE = normal(4, 2, 5, 3)

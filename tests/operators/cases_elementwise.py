@@ -1,10 +1,10 @@
 import numpy as np
 import scipy.special
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 X, ROW, COLUMN = normal(0, 2, 5), normal(1, 5), normal(2, 2, 1)
 UNIT, POSITIVE = np.tanh(X) * 0.9, np.abs(X) + 0.3

@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 
 def waves(*shape):

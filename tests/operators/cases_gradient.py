@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 M, N, T = normal(0, 3, 4), normal(1, 2, 4), normal(2, 2, 3, 4)
 INDEX = np.array([2, 0, 2, -1, 1])

@@ -9,11 +9,11 @@ from functools import cache, partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from helpers import normal
-from operators.cases_sampled_conv import bilinear, offsets
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.cases_sampled_conv import bilinear, offsets
+from tests.operators.harness import Case
 
 LINE, IMAGES, VOLUMES = normal(0, 2, 2, 7), normal(1, 2, 3, 4, 5), normal(2, 2, 2, 3, 4, 3)
 KEY = st.random.key(7)

@@ -1,10 +1,10 @@
 import numpy as np
 import scipy.linalg
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 
 def complex_normal(seed, *shape):

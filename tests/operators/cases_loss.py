@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from helpers import normal
-from operators.harness import Case
 from scipy.special import expit, log_softmax, softmax
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 X, Y = 2 * normal(1, 5, 4), normal(2, 5, 4)
 P, Q = expit(X), expit(Y)

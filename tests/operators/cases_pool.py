@@ -3,10 +3,10 @@
 import math
 
 import torch.nn.functional as F
-from operators.cases_conv import differentiable, normal, torch_padded, torch_vjp
-from operators.harness import Case
 
 import symtensor as st
+from tests.operators.cases_conv import differentiable, normal, torch_padded, torch_vjp
+from tests.operators.harness import Case
 
 
 def pool(name, label, shape, arguments, options, oracle=None, sample=False):

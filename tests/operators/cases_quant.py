@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 X = normal(1, 4, 5)
 #: With the kinks, and halves of the steps used below.

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import torch
-from operators import plain_random as plain
-from operators.harness import Case
 from scipy import special, stats
 
 import symtensor as st
+from tests.helpers import plain_random as plain
+from tests.operators.harness import Case
 
 R = st.random
 SEED = np.int64(7)

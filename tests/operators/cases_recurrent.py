@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.harness import Case
 from torch.nn.utils import rnn as sequences
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 STEPS, BATCH, INPUTS, UNITS = 4, 3, 2, 3
 X = normal(1, STEPS, BATCH, INPUTS)

@@ -2,11 +2,11 @@ from functools import partial
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.formulas import like_numpy
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.formulas import like_numpy
+from tests.operators.harness import Case
 
 VALUES = {
     "v": normal(0, 5),

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 import numpy as np
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 
 def bilinear(image, row, column):

@@ -1,8 +1,8 @@
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 START, XS, W = normal(0, 2), normal(1, 5, 2), 0.5 * normal(2, 2, 2)
 

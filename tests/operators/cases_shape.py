@@ -1,11 +1,11 @@
 from functools import partial
 
 import numpy as np
-from helpers import normal
-from operators.formulas import like_numpy
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.formulas import like_numpy
+from tests.operators.harness import Case
 
 VALUES = {
     "s": normal(0),

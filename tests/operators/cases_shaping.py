@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from helpers import normal
-from operators.cases_dense import kept
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.cases_dense import kept
+from tests.operators.harness import Case
 
 X, DELTA, W = normal(1, 5, 4), normal(2, 5, 4), normal(3, 4, 4)
 LOW, HIGH = -np.abs(normal(4, 4)), np.array(0.4)

@@ -2,10 +2,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from helpers import normal
-from operators.harness import Case
 
 import symtensor as st
+from tests.helpers import normal
+from tests.operators.harness import Case
 
 CUBE = normal(0, 2, 5, 3)
 TIES = np.array([[2.0, -1.0, 2.0, 0.0, -0.0, -1.0], [0.5, 0.5, 0.5, 3.0, -2.0, 0.5]])

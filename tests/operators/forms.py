@@ -4,12 +4,12 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from cuda.running import on_host
-from operators import probes
-from operators.oracles import ROUNDING, assert_near
 
 import symtensor as st
 from symtensor.expr import tree
+from tests.helpers.cuda.running import on_host
+from tests.operators import probes
+from tests.operators.oracles import ROUNDING, assert_near
 
 SINGLE_ROUNDING = 2e-4
 

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import scipy.special
-from operators.harness import Case
 
 from symtensor import api
+from tests.operators.harness import Case
 
 _NUMPY = {**vars(np), "logsumexp": scipy.special.logsumexp}
 

@@ -48,7 +48,7 @@ def families():
 
 @cache
 def cases_of(family):
-    return list(importlib.import_module(f"operators.cases_{family}").CASES)
+    return list(importlib.import_module(f"tests.operators.cases_{family}").CASES)
 
 
 def covers(*spellings):

@@ -1,9 +1,9 @@
 """Checks the reference back end against a case's oracle."""
 
 import numpy as np
-from operators import probes
 
 from symtensor.expr import tree
+from tests.operators import probes
 
 ROUNDING = 1e-9
 DIFFERENCES = 1e-6

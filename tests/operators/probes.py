@@ -3,11 +3,11 @@
 from functools import cache
 
 import numpy as np
-from helpers import normal, variable_like
 
 import symtensor as st
 from symtensor.expr import tree
 from symtensor.expr.leaves import as_expr
+from tests.helpers import normal, variable_like
 
 PARTS = ("value", "first", "second")
 STEPS = 3

@@ -3,9 +3,10 @@
 import re
 
 import pytest
-from cuda.conftest import cupy, emulated  # noqa: F401
-from operators import forms, oracles
-from operators.harness import cases_of, families
+
+from tests.helpers.cuda.fixtures import cupy, emulated  # noqa: F401
+from tests.operators import forms, oracles
+from tests.operators.harness import cases_of, families
 
 #: The forms that each back end runs with --all-operators, and those it always runs for the sample.
 EVERY = {

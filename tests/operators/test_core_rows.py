@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, uncompiled
-from operators.harness import covers
 
 import symtensor as st
+from tests.helpers import assert_close, assert_equal, normal, uncompiled
+from tests.operators.harness import covers
 
 x, n = st.vector("x"), st.scalar("n", "int64")
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers import normal
-from operators import forms, oracles
-from operators.harness import Case
 
 import symtensor as st
 from symtensor.expr.primitives.reductions import Reduce
+from tests.helpers import normal
+from tests.operators import forms, oracles
+from tests.operators.harness import Case
 
 X = normal(0, 4, 5)
 LAST = np.arange(20).reshape(4, 5) == 19

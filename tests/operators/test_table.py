@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from helpers import variable_like
-from operators.harness import cases_of, families
 
 import symtensor as st
+from tests.helpers import variable_like
+from tests.operators.harness import cases_of, families
 
 TESTS = Path(__file__).parent.parent
 PAGE = (TESTS.parent / "docs" / "operators.md").read_text(encoding="utf-8")
@@ -123,7 +123,7 @@ def _covered():
     found = {}
     for path in TESTS.rglob("test_*.py"):
         if path != Path(__file__) and "covers(" in (source := path.read_text(encoding="utf-8")):
-            parts = path.relative_to(TESTS).with_suffix("").parts
+            parts = path.relative_to(TESTS.parent).with_suffix("").parts
             module = importlib.import_module(".".join(parts))
             programs = (x for x in vars(module).values() if _is_beside(x, path))
             source += "".join(map(inspect.getsource, programs))

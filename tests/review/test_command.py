@@ -2,10 +2,10 @@ import sys
 import tomllib
 
 import pytest
-from review.processes import ROOT, python
 
 import symtensor as st
 from symtensor.__main__ import main
+from tests.helpers.processes import ROOT, python
 
 MODEL = """
 import symtensor as st

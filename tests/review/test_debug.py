@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from review.models import garch
 
 import symtensor as st
+from tests.review.models import garch
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,10 +7,10 @@ import runpy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from review.models import garch
-from review.processes import output_of
 
 import symtensor as st
+from tests.helpers.processes import output_of
+from tests.review.models import garch
 
 Pair = collections.namedtuple("Pair", "low high")
 RNG = np.random.default_rng(0)

@@ -5,9 +5,9 @@ import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from review.models import garch
 
 import symtensor as st
+from tests.review.models import garch
 
 RNG = np.random.default_rng(0)
 

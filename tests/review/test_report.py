@@ -3,9 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from review.models import garch, newton
 
 import symtensor as st
+from tests.review.models import garch, newton
 
 
 def written(tmp_path, inputs, outputs, **options):

@@ -10,10 +10,10 @@ import os
 from pathlib import Path
 
 import pytest
-from review.models import MODELS
-from review.processes import output_of
 
 import symtensor as st
+from tests.helpers.processes import output_of
+from tests.review.models import MODELS
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 SUFFIXES = {"numba": ".py.txt", "cuda": ".cu"}
@@ -21,7 +21,7 @@ SUFFIXES = {"numba": ".py.txt", "cuda": ".cu"}
 DIGESTS = """
 import hashlib, os, pathlib
 import symtensor as st
-from review.models import MODELS
+from tests.review.models import MODELS
 
 # What a process has built before must not matter either.
 for _ in range(int(os.environ["PYTHONHASHSEED"])):

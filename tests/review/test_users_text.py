@@ -6,10 +6,10 @@ import runpy
 
 import numpy as np
 import pytest
-from cuda.conftest import emulated  # noqa: F401
 from numpy.testing import assert_allclose
 
 import symtensor as st
+from tests.helpers.cuda.fixtures import emulated  # noqa: F401
 
 TEXTS = [
     *("for", "lambda", "None", "int", "double", "template", "__global__", "threadIdx", "main"),
