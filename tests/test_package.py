@@ -1,6 +1,8 @@
 """What `import symtensor` offers, and what it loads."""
 
+import ast
 import inspect
+import operator
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +10,15 @@ from pathlib import Path
 import pytest
 
 import symtensor as st
-from symtensor import backprop
 from symtensor.expr.leaves import Shared
 from symtensor.runtime.function import Function
 from symtensor.runtime.jit import Jitted
 
 PACKAGE = Path(st.__file__).parent
 CLASSES = [st.Scalar, st.Tensor, st.For, st.Patch, st.Backpropagation, Shared, Function, Jitted]
+#: What the reference page calls each thing that has public names.
+OWNERS = {"st": st, "x": st.Tensor, "ys": st.For, "patch": st.Patch, "bp": st.Backpropagation}
+OWNERS |= {"shared": Shared, "f": Function, "jitted": Jitted}
 
 
 def output_of(code):
@@ -26,13 +30,27 @@ def output_of(code):
 
 
 def test_the_list_of_names_is_complete():
-    assert set(backprop.__all__) <= set(st.__all__)
-    libraries = {"distributed", "fft", "image", "nn", "optim", "quant", "random"}
-    names = {name for name in vars(st.api) if name[0] != "_"}
-    assert names | libraries == set(st.__all__) == set(dir(st))
+    libraries = {name for name in st.__all__ if inspect.ismodule(getattr(st, name))}
+    assert {"linalg", "nn"} <= libraries
+    assert libraries | set(st.api.__all__) == set(st.__all__) == set(dir(st))
     assert (PACKAGE / "py.typed").exists()
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         _ = st.nothing
+
+
+def test_type_checkers_see_every_public_name():
+    for module in [st, *filter(inspect.ismodule, (getattr(st, name) for name in st.__all__))]:
+        source = inspect.getsource(module) + (inspect.getsource(st.api) if module is st else "")
+        nodes = list(ast.walk(ast.parse(source)))
+        seen = {x.name for x in nodes if isinstance(x, ast.alias) and x.name == x.asname}
+        seen |= {x.targets[0].id for x in nodes if isinstance(x, ast.Assign)}
+        assert set(module.__all__) <= seen, module
+
+
+def test_every_released_name_still_works():
+    for name in (Path(__file__).parent / "released_names.txt").read_text().split():
+        owner, _, path = name.partition(".")
+        operator.attrgetter(path)(OWNERS[owner])
 
 
 def test_every_public_name_has_a_docstring():

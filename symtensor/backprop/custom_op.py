@@ -28,8 +28,6 @@ from symtensor.expr.primitives.shapes import Slice, Transpose
 from symtensor.loop.loop import Loop
 from symtensor.loop.mapping import apply
 
-__all__ = ["custom_op", "debug_print"]
-
 _KINDS = ("formula", "numba", "numpy")
 _OTHER_KINDS = 'for a function of NumPy arrays or numbers, say kind="numpy" or kind="numba"'
 

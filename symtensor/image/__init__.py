@@ -1,25 +1,21 @@
 """Resampling, correlation, suppression of boxes and random augmentation."""
 
-from symtensor.image.augmentation import augment
-from symtensor.image.correlation import patch_correlation
-from symtensor.image.perturbing import random_crop, random_erase, random_flip, random_shift
-from symtensor.image.resizing import interpolate
-from symtensor.image.shifting import shift
-from symtensor.image.suppression import nms, nms_detections
-from symtensor.image.warping import affine_grid, grid_sample, warp_by_flow
+from symtensor.image.augmentation import augment as augment
+from symtensor.image.correlation import patch_correlation as patch_correlation
+from symtensor.image.perturbing import (
+    random_crop as random_crop,
+    random_erase as random_erase,
+    random_flip as random_flip,
+    random_shift as random_shift,
+)
+from symtensor.image.resizing import interpolate as interpolate
+from symtensor.image.shifting import shift as shift
+from symtensor.image.suppression import nms as nms, nms_detections as nms_detections
+from symtensor.image.warping import (
+    affine_grid as affine_grid,
+    grid_sample as grid_sample,
+    warp_by_flow as warp_by_flow,
+)
+from symtensor.namespace import publish
 
-__all__ = [
-    "affine_grid",
-    "augment",
-    "grid_sample",
-    "interpolate",
-    "nms",
-    "nms_detections",
-    "patch_correlation",
-    "random_crop",
-    "random_erase",
-    "random_flip",
-    "random_shift",
-    "shift",
-    "warp_by_flow",
-]
+publish(globals())

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.expr import size as sizes
-from symtensor.expr import tree
+from symtensor.expr import size as sizes, tree
 from symtensor.expr.graph import Result, toposort
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue, as_expr
 from symtensor.expr.node import Expr, describe

@@ -1,67 +1,43 @@
 """Linear algebra, with the meanings of NumPy and SciPy. Leading axes are stacks of matrices."""
 
-from symtensor.expr.primitives.arranging import matrix_transpose
-from symtensor.expr.primitives.products import matmul
-from symtensor.linalg.decomposing import eigh, eigvalsh, qr, svd, svdvals
-from symtensor.linalg.determinants import det, slogdet
-from symtensor.linalg.exponential import expm
-from symtensor.linalg.hermitian_functions import logm, sqrtm
-from symtensor.linalg.least_squares import lstsq, matrix_rank, pinv
+from symtensor.expr.primitives.arranging import matrix_transpose as matrix_transpose
+from symtensor.expr.primitives.products import matmul as matmul
+from symtensor.linalg.decomposing import (
+    eigh as eigh,
+    eigvalsh as eigvalsh,
+    qr as qr,
+    svd as svd,
+    svdvals as svdvals,
+)
+from symtensor.linalg.determinants import det as det, slogdet as slogdet
+from symtensor.linalg.exponential import expm as expm
+from symtensor.linalg.hermitian_functions import logm as logm, sqrtm as sqrtm
+from symtensor.linalg.least_squares import lstsq as lstsq, matrix_rank as matrix_rank, pinv as pinv
 from symtensor.linalg.matrices import (
-    block_diag,
-    cross,
-    diagonal,
-    matrix_power,
-    multi_dot,
-    outer,
-    trace,
+    block_diag as block_diag,
+    cross as cross,
+    diagonal as diagonal,
+    matrix_power as matrix_power,
+    multi_dot as multi_dot,
+    outer as outer,
+    trace as trace,
 )
-from symtensor.linalg.norms import cond, matrix_norm, norm, vector_norm
+from symtensor.linalg.norms import (
+    cond as cond,
+    matrix_norm as matrix_norm,
+    norm as norm,
+    vector_norm as vector_norm,
+)
 from symtensor.linalg.solving import (
-    cho_solve,
-    cholesky,
-    inv,
-    solve,
-    solve_discrete_lyapunov,
-    solve_triangular,
+    cho_solve as cho_solve,
+    cholesky as cholesky,
+    inv as inv,
+    solve as solve,
+    solve_discrete_lyapunov as solve_discrete_lyapunov,
+    solve_triangular as solve_triangular,
 )
-from symtensor.numpy.contractions import tensordot, vecdot
-from symtensor.numpy.diagonals import diag_embed
+from symtensor.namespace import publish
+from symtensor.numpy.contractions import tensordot as tensordot, vecdot as vecdot
+from symtensor.numpy.diagonals import diag_embed as diag_embed
 
-__all__ = [
-    "block_diag",
-    "cho_solve",
-    "cholesky",
-    "cond",
-    "cross",
-    "det",
-    "diag_embed",
-    "diagonal",
-    "eigh",
-    "eigvalsh",
-    "expm",
-    "inv",
-    "logm",
-    "lstsq",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "multi_dot",
-    "norm",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "solve_discrete_lyapunov",
-    "solve_triangular",
-    "sqrtm",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
+publish(globals())

@@ -6,8 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from symtensor.expr import size as sizes
-from symtensor.expr import tree
+from symtensor.expr import size as sizes, tree
 from symtensor.expr.dtypes import INT64, is_inexact
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe

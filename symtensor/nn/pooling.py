@@ -21,9 +21,7 @@ from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import Reduce, accumulator, identity, inexact, is_long_sum
 from symtensor.expr.primitives.shapes import reshaped, spread, transposed
 from symtensor.expr.primitives.windows import overlap_add
-from symtensor.expr.size import Dim, count, floor_divide
-from symtensor.expr.size import maximum as larger
-from symtensor.expr.size import minimum as smaller
+from symtensor.expr.size import Dim, count, floor_divide, maximum as larger, minimum as smaller
 from symtensor.nn.windowing import Geometry
 from symtensor.quant.surrogates import straight_through
 

@@ -1,6 +1,14 @@
 """Optimisers. Each returns the `updates` of one step, for `symtensor.function`."""
 
-from symtensor.optim.clipping import clip_by_global_norm
-from symtensor.optim.methods import adadelta, adagrad, adam, adamw, rmsprop, sgd
+from symtensor.namespace import publish
+from symtensor.optim.clipping import clip_by_global_norm as clip_by_global_norm
+from symtensor.optim.methods import (
+    adadelta as adadelta,
+    adagrad as adagrad,
+    adam as adam,
+    adamw as adamw,
+    rmsprop as rmsprop,
+    sgd as sgd,
+)
 
-__all__ = ["adadelta", "adagrad", "adam", "adamw", "clip_by_global_norm", "rmsprop", "sgd"]
+publish(globals())

@@ -1,24 +1,22 @@
 """Random numbers as pure functions of a key. There is no hidden state."""
 
-from symtensor.random.choosing import categorical, choice, permutation
-from symtensor.random.continuous import exponential, normal, uniform
-from symtensor.random.discrete import bernoulli, binomial, integers
-from symtensor.random.gammas import beta, gamma
-from symtensor.random.keys import fold_in, key, split
+from symtensor.namespace import publish
+from symtensor.random.choosing import (
+    categorical as categorical,
+    choice as choice,
+    permutation as permutation,
+)
+from symtensor.random.continuous import (
+    exponential as exponential,
+    normal as normal,
+    uniform as uniform,
+)
+from symtensor.random.discrete import (
+    bernoulli as bernoulli,
+    binomial as binomial,
+    integers as integers,
+)
+from symtensor.random.gammas import beta as beta, gamma as gamma
+from symtensor.random.keys import fold_in as fold_in, key as key, split as split
 
-__all__ = [
-    "bernoulli",
-    "beta",
-    "binomial",
-    "categorical",
-    "choice",
-    "exponential",
-    "fold_in",
-    "gamma",
-    "integers",
-    "key",
-    "normal",
-    "permutation",
-    "split",
-    "uniform",
-]
+publish(globals())

@@ -1,8 +1,7 @@
 """symtensor's spellings in plain Python and NumPy, so that a model can be its own reference."""
 
 import numpy as np
-from scipy.special import erf, erfc, logsumexp
-from scipy.special import expit as sigmoid
+from scipy.special import erf, erfc, expit as sigmoid, logsumexp
 
 __all__ = ["erf", "erfc", "logsumexp", "sigmoid"]
 

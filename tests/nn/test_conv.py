@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import symtensor as st
-from symtensor.codegen.lower.conv import im2col as patches
-from symtensor.codegen.lower.conv import lowering as convolutions
+from symtensor.codegen.lower.conv import im2col as patches, lowering as convolutions
 from tests.helpers import (
     assert_close,
     assert_equal,

@@ -5,8 +5,7 @@ import pytest
 
 import symtensor as st
 from symtensor.numpy.quantiles import _METHODS
-from tests.helpers import assert_close, assert_equal, normal
-from tests.helpers import formulas as checking
+from tests.helpers import assert_close, assert_equal, formulas as checking, normal
 from tests.helpers.formulas import check_errors, check_gradients, check_values
 
 QUANTILES = """

@@ -7,8 +7,7 @@ from scipy import special, stats
 import symtensor as st
 from symtensor.expr.primitives.maths import threefry
 from symtensor.random.gamma_slope import LogGammaDraw
-from tests.helpers import assert_close
-from tests.helpers import plain_random as plain
+from tests.helpers import assert_close, plain_random as plain
 from tests.helpers.cuda.fixtures import cupy, emulated  # noqa: F401
 from tests.helpers.cuda.running import on_host
 

@@ -16,8 +16,7 @@ import pytest
 from scipy import interpolate, stats
 
 import symtensor as st
-from symtensor.runtime import jit as jit_module
-from symtensor.runtime import programs, tracing
+from symtensor.runtime import jit as jit_module, programs, tracing
 from tests.helpers import assert_close, assert_equal
 
 PRELUDE = {
