@@ -169,14 +169,6 @@ def _multiply_by_unit(x: Expr, a: Expr, b: Expr) -> Expr | None:
     return -(a * b.inputs[0]) if is_call(b, "negative") else None
 
 
-@rule("absorbing_multiply")
-def _nothing_to_absorb(x: Expr, a: Expr, b: Expr) -> Expr | None:
-    for known in map(uniform_value, (a, b)):
-        if known is not None and np.isfinite(known):
-            return a * b if known else filled(0, x.dtype, x.shape)
-    return None
-
-
 @rule("divide")
 def _divide_by_power_of_two(x: Expr, a: Expr, b: Expr) -> Expr | None:
     known = uniform_value(b)

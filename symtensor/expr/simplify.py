@@ -16,7 +16,7 @@ from symtensor.expr.rewrite import Rewriter, edit, in_every_region
 #: A rewrite of one node whose inputs are simplified; None leaves it as it is.
 Expansion = Callable[[Expr], Expr | None]
 
-COMMUTATIVE = {"add", "multiply", "absorbing_multiply"}
+COMMUTATIVE = {"add", "multiply"}
 
 
 def simplify(roots: Sequence[Expr], expansion: Expansion | None = None) -> list[Expr]:

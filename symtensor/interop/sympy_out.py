@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.backprop.zeroing import Zeroed
 from symtensor.expr import size as sizes, tree
 from symtensor.expr.graph import Result, toposort
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue, as_expr
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.origin import located
+from symtensor.expr.origin import DerivativeOrigin, located
 from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
 from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.host import DebugPrint
 from symtensor.expr.primitives.markers import Marker, StopGradient
 from symtensor.expr.primitives.products import Matmul
-from symtensor.expr.primitives.promotion import Cast
+from symtensor.expr.primitives.promotion import Cast, uniform_value
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
     Broadcast,
@@ -31,9 +32,10 @@ from symtensor.expr.primitives.shapes import (
     SliceUpdate,
     Transpose,
 )
+from symtensor.expr.primitives.slopes import Slope
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import Dim
-from symtensor.interop.sympy_tables import FORMULAS, LOGIC, NAMESAKES, truncated
+from symtensor.interop.sympy_tables import FORMULAS, LOGIC, NAMESAKES, SLOPES, truncated
 from symtensor.special.gamma import Polygamma
 
 Index = tuple[Any, ...]
@@ -305,6 +307,13 @@ class SympyWriter:
             raise self._no_formula(x, "a loop or a branch")
         if is_shift(x):
             return self.element(x.inputs[1], index)
+        if (verdict := _for_finite_numbers(x)) is not None:
+            return self.sympy.sympify(verdict)
+        if isinstance(op, Zeroed):
+            value, mask = (self.element(operand, index) for operand in x.inputs[:2])
+            return FORMULAS["where"](self.sympy, mask, value, 0)
+        if isinstance(op, Slope) and op.function in SLOPES:
+            return SLOPES[op.function](*(self.element(y, index) for y in x.inputs[1:]))
         operands = (self.element(operand, index) for operand in x.inputs)
         if name in LOGIC and x.inputs[0].dtype.kind == "b":
             return getattr(self.sympy, LOGIC[name])(*operands)
@@ -334,6 +343,16 @@ class SympyWriter:
             f"SymPy has no formula for {what}, in {describe(x)} from {x.origin}; "
             "give it a symbol, as in to_sympy(expr, {part: symbol})",
         )
+
+
+def _for_finite_numbers(x: Expr) -> bool | None:
+    """What a derivative's test for infinity gives in SymPy, or None if `x` is no such test."""
+    if not isinstance(x.origin, DerivativeOrigin):
+        return None
+    if x.op.name in ("equal", "not_equal"):
+        has_infinity = any(abs(uniform_value(y) or 0) == math.inf for y in x.inputs)
+        return x.op.name == "not_equal" if has_infinity else None
+    return {"isinf": False, "isfinite": True}.get(x.op.name)
 
 
 def is_shift(x: Expr) -> bool:

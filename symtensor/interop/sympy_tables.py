@@ -27,6 +27,13 @@ NAMESAKES = {
     "remainder": "Mod",
 }
 
+#: The textbook forms of the slopes that we compute in another way, to keep their range or digits.
+SLOPES: dict[str, Callable[..., Any]] = {
+    "tanh_tails": lambda y, x: 1 - y**2,
+    "sigmoid_tails": lambda y, x: y * (1 - y),
+    "over_squares": lambda a, b: a / (a**2 + b**2),
+}
+
 #: What these primitives mean for bools.
 LOGIC = {
     **dict.fromkeys(["bitwise_and", "multiply", "minimum"], "And"),
@@ -47,7 +54,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "add": lambda s, a, b: a + b,
     "subtract": lambda s, a, b: a - b,
     "multiply": lambda s, a, b: a * b,
-    "absorbing_multiply": lambda s, a, b: a * b,
     "divide": lambda s, a, b: a / b,
     "negative": lambda s, x: -x,
     "power": lambda s, a, b: a**b,

@@ -17,9 +17,9 @@ from symtensor.expr.op import Pointwise, Sweep, Type
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import (
-    absorbing_multiply,
     exp,
     expm1,
+    isfinite,
     log,
     log1p,
     minimum,
@@ -51,7 +51,8 @@ class LogGammaDraw(Pointwise):
         shape = node.inputs[0]
         if sweep.wants(shape):
             # Where the draw has underflowed to 0, the slope of its log may be infinite.
-            sweep.push_gradient_to(shape, absorbing_multiply(delta, slope_of_log(shape, node)))
+            slope = slope_of_log(shape, node)
+            sweep.push_gradient_to(shape, delta * slope, only=isfinite(slope) | (delta != 0))
 
 
 def slope_of_log(a: Expr, log_z: Expr) -> Expr:

@@ -26,7 +26,7 @@ class CpuProgram:
         arguments = [*graph.inputs, *graph.shared]
         self._complex = [[x.dtype.kind == "c" for x in xs] for xs in (arguments, graph.roots)]
         inputs, roots = split_complex(arguments, graph.roots)
-        roots = prepare(optimise(keep_convolutions(roots), rows_per_block), absorbs=True)
+        roots = prepare(optimise(keep_convolutions(roots), rows_per_block))
         # A size that seemed to depend on data may have turned out not to.
         found = graph.checkable(requirements_of(roots))
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))

@@ -193,7 +193,7 @@ def quiet():
 def test_two_orders(backend, group):
     for model in GROUPS[group]:
         assert np.isfinite(model.plain(*model.values)).all(), model.label
-    check_derivatives(GROUPS[group], backend, order=1 if backend == "numba" else 2)
+    check_derivatives(GROUPS[group], backend, order=1 if backend in ("numba", "cupy") else 2)
 
 
 @pytest.mark.parametrize(

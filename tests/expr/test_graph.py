@@ -113,7 +113,7 @@ def test_one_backward_loop_sums_weight_gradients_as_it_goes():
     last, (ys, zs) = st.scan(lambda h, x: (st.tanh(h @ w + x), (h, h * x)), st.zeros(512), xs)
     gradients = st.grad(last.sum() + ys.sum() + zs.max(), [xs, w])
     assert [loop.name for loop in st.loops(gradients)].count("dscan") == 1
-    assert max(y.ndim for loop in st.loops(gradients) for y in loop.fors) == 2
+    assert max(np.prod(y.shape[1:]) for loop in st.loops(gradients) for y in loop.fors) == 512
 
 
 def test_carries_are_assigned_together(backend):

@@ -28,6 +28,25 @@ st.grad(st.sin(v[1:] * v[0]).sum(), v); st.hessian((v**3).sum() * v[0], v); (v >
 """
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(f(X * Y) for f in (sp.tanh, sp.atan, sp.erf, sp.asin, sp.acosh, sp.asinh, sp.atanh)),
+        *(sp.exp(-(X**2)), Y / (X**2 + 1), X**Y, sp.log(sp.exp(X) + 1), sp.atan2(X, Y)),
+    ],
+    ids=str,
+)
+def test_derivatives_are_plain_formulas(formula):
+    x, y = st.scalar("x"), st.scalar("y")
+    expr, point = st.from_sympy(formula, {X: x, Y: y}), {X: 0.4, Y: 2.75}
+    for order in (1, 2):
+        expr = st.grad(expr, x)
+        found = st.to_sympy(expr)
+        assert not found.has(sp.Piecewise, sp.Abs, sp.oo)
+        expected = complex(formula.diff(X, order).subs(point))
+        assert complex(found.subs(point)) == pytest.approx(expected, rel=1e-12)
+
+
 def test_both_directions_keep_values():
     names = {"x": st.scalar("x"), "y": st.scalar("y")}
     names |= {"v": st.vector("v", 3), "m": st.matrix("m", 2, 3)}

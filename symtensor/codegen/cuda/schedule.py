@@ -28,7 +28,7 @@ from symtensor.codegen.cuda.steps import (
     Team,
     written_in,
 )
-from symtensor.codegen.cuda.teamwork import as_kernel, passes_for
+from symtensor.codegen.cuda.teamwork import absorbing_pass, as_kernel, passes_for
 from symtensor.codegen.lower import values
 from symtensor.codegen.stacked.lowering import part_of, places_of
 from symtensor.expr import size as sizes
@@ -191,6 +191,10 @@ def _ceiling(total: Dim, each: int) -> Dim:
     return sizes.floor_divide(total + each - 1, each)
 
 
+def _blocks_for(threads: Dim) -> Dim:
+    return sizes.minimum(_ceiling(threads, BLOCK_THREADS), _MOST_BLOCKS)
+
+
 class _Scheduler:
     """Makes the steps of one block at a time."""
 
@@ -285,22 +289,21 @@ class _Scheduler:
             body = one.body
             if isinstance(s, ir.If):
                 body = [replace(s, body=body)]
-            blocks = sizes.minimum(_ceiling(one.threads, BLOCK_THREADS), _MOST_BLOCKS)
+            blocks = _blocks_for(one.threads)
             launch = Launch(name, kernel.title, kernel.origin, body, blocks, BLOCK_THREADS)
             launch.position = one.position
             if one.body:
                 self.issue(launch, blocks, one.new_buffers)
 
     def routine_on_grid(self, routine: ir.Routine, threads: Dim) -> None:
-        blocks = sizes.minimum(_ceiling(threads, BLOCK_THREADS), _MOST_BLOCKS)
+        blocks = _blocks_for(threads)
         body = _for_team([routine], Team.GRID)
         self.issue(Launch(routine.function, None, None, body, blocks, BLOCK_THREADS), blocks)
 
     def parallel(self, loop: ir.Parallel, team: Team | None) -> None:
         products = _as_products(loop) if team is not Team.THREAD else None
         if products is not None:
-            first = products.first
-            self.issue(products, (first.out, first.a, first.b, products.count, products.strides))
+            self.by_library(products)
             return
         if team is None:
             self.on_driver(loop)
@@ -321,9 +324,17 @@ class _Scheduler:
     def product(self, s: ir.Product) -> None:
         offsets = _locals_in([view.offset for view in (s.out, s.a, s.b)])
         if all(local in self.known or local in self.fetched for local in offsets):
-            self.issue(Products(s), (s.out, s.a, s.b))
+            self.by_library(Products(s))
         else:
             self.on_grid(as_kernel(s))
+
+    def by_library(self, products: Products) -> None:
+        first = products.first
+        self.issue(products, (first.out, first.a, first.b, products.count, products.strides))
+        if first.absorbing is not None and (one := absorbing_pass(products)).body:
+            blocks = _blocks_for(one.threads)
+            launch = Launch("absorb_zeros", None, first.origin, one.body, blocks, BLOCK_THREADS)
+            self.issue(launch, blocks)
 
     def stack(self, s: ir.Stacked) -> None:
         if not s.recipe.suits_a_block:

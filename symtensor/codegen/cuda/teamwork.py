@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from symtensor.codegen.cpu.vectorise import merge_axes
-from symtensor.codegen.cuda.steps import LANE, WARP, Strided, Team, guess
+from symtensor.codegen.cuda.steps import LANE, WARP, Products, Strided, Team, guess
 from symtensor.codegen.ir import (
     Address,
     Assign,
@@ -25,6 +25,7 @@ from symtensor.codegen.ir import (
     Routine,
     Statement,
     Store,
+    Value,
     View,
     touched,
 )
@@ -67,15 +68,46 @@ def as_kernel(product: Product) -> Kernel:
     """A product as a sum of terms, in an order that reads `b` contiguously."""
     (m, k), n = product.a.shape, product.b.shape[1]
     i, j, inner = (Local(name, INT64) for name in "ijk")
-    a, b = (
-        Load(views.indexed(view, [row.dim, column.dim]))
-        for view, row, column in ((product.a, i, inner), (product.b, inner, j))
-    )
     out = views.indexed(product.out, [i.dim, j.dim])
-    output = Output(out, values.elementwise("multiply", a, b), "sum", (inner,))
+    output = Output(out, _term(product, i, j, inner), "sum", (inner,))
     by_rows = product.b.strides[1] == 1 and n != 1
     axes = [(inner, k), (i, m), (j, n)] if by_rows else [(i, m), (j, n), (inner, k)]
     return Kernel(axes, [], [output], product.title, product.origin)
+
+
+def _term(product: Product, i: Local, j: Local, inner: Local) -> Value:
+    factors = [
+        Load(views.indexed(view, [row.dim, column.dim]))
+        for view, row, column in ((product.a, i, inner), (product.b, inner, j))
+    ]
+    term = values.elementwise("multiply", *factors)
+    if product.absorbing is None:
+        return term
+    zero = values.literal(0, term.dtype)
+    is_zero = values.elementwise("equal", factors[product.absorbing], zero)
+    return values.select(is_zero, zero, term)
+
+
+def absorbing_pass(products: Products) -> Pass:
+    """cuBLAS lets no zero absorb NaN, so the grid computes each NaN of its results again."""
+    first = products.first
+    (m, k), n = first.a.shape, first.b.shape[1]
+    which, i, j, inner = (Local(name, INT64) for name in ("which", *"ijk"))
+    out, a, b = (
+        replace(view, offset=view.offset + stride * which.dim)
+        for view, stride in zip((first.out, first.a, first.b), products.strides, strict=True)
+    )
+    place, total = views.indexed(out, [i.dim, j.dim]), Local("total", out.buffer.dtype)
+    term = _term(replace(first, a=a, b=b), i, j, inner)
+    again: list[Statement] = [
+        Assign(total, values.literal(0, total.dtype)),
+        For(inner, k, [Assign(total, values.elementwise("add", total, term))]),
+        Store(place, total),
+    ]
+    axes = [*([] if products.count == 1 else [(which, products.count)]), (i, m), (j, n)]
+    body: list[Statement] = [If(values.elementwise("isnan", Load(place)), again)]
+    (only,) = _Splitter(Kernel(axes, body, [], first.title, first.origin), Team.GRID).passes()
+    return only
 
 
 def _points(axes: Axes) -> Dim:

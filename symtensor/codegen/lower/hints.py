@@ -14,7 +14,6 @@ _NOUNS = {
     "add": "total",
     "subtract": "difference",
     "multiply": "term",
-    "absorbing_multiply": "term",
     "divide": "ratio",
     "negative": "negated",
     "matmul": "product",

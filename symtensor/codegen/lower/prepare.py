@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from symtensor.codegen.lower.kinds import FACTORISATIONS, POINTWISE, Kind, is_tile, kind_of
 from symtensor.codegen.stacked.sharing import share_decompositions
@@ -21,21 +20,18 @@ from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.passes.components import by_components
 
 
-def prepare(roots: Sequence[Expr], absorbs: bool) -> list[Expr]:
-    """Equal expressions whose products and factorisations are of single float matrices.
-
-    A target that `absorbs` has its own way to compute an absorbing product of matrices in memory.
-    """
-    return simplify(share_decompositions(roots), partial(_expansion, absorbs))
+def prepare(roots: Sequence[Expr]) -> list[Expr]:
+    """Equal expressions whose products and factorisations are of single float matrices."""
+    return simplify(share_decompositions(roots), _expansion)
 
 
-def _expansion(absorbs: bool, x: Expr) -> Expr | None:
+def _expansion(x: Expr) -> Expr | None:
     if isinstance(x.op, Matmul):
         if _is_better_as_sum(x):
             return _as_sum_of_terms(x)
-        is_lowered = absorbs and (x.ndim > 2 or kind_of(x) is not Kind.TILE)
-        is_plain = x.op.absorbing is None or is_lowered
-        return one_matrix_at_a_time(x) if is_plain else without_absorbing(x)
+        if x.op.absorbing is not None and x.ndim == 2 and kind_of(x) is Kind.TILE:
+            return without_absorbing(x)
+        return one_matrix_at_a_time(x)
     if isinstance(x.op, FACTORISATIONS | MatrixFormula):
         return one_matrix_at_a_time(x)
     if isinstance(x.op, POINTWISE) and x.ndim == 1:

@@ -29,7 +29,7 @@ from symtensor.loop.loop import Loop
 # Whatever is not listed here has an edge. That includes exp, which overflows: in `exp(y - max(y))`
 # the last bit of a huge `y` is enough.
 _SMOOTH_FUNCTIONS = {
-    *("add", "subtract", "multiply", "absorbing_multiply", "negative", "absolute"),
+    *("add", "subtract", "multiply", "negative", "absolute"),
     *("sin", "cos", "arctan", "tanh", "arcsinh", "sigmoid", "erf", "erfc"),
 }
 _SMOOTH_OPS = (

@@ -23,7 +23,7 @@ from symtensor.expr.primitives.shapes import Broadcast, Reshape, zeros_of
 
 #: The rows of the elementwise table that take complex operands as they are.
 COMPLEX_ROWS = frozenset(
-    {"add", "subtract", "multiply", "absorbing_multiply", "divide", "negative", "power", "sqrt"}
+    {"add", "subtract", "multiply", "divide", "negative", "power", "sqrt"}
     | {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}

@@ -24,11 +24,6 @@ def _special(name: str) -> Callable[..., Any]:
     return lambda *values: getattr(importlib.import_module("scipy.special"), name)(*values)
 
 
-def _absorbing_product(a: Any, b: Any) -> Any:
-    product = np.multiply(a, b)
-    return np.where((a == 0) | (b == 0), product.dtype.type(0), product)
-
-
 def _share_of_larger(a: Expr, b: Expr) -> Expr:
     return where(a == b, 0.5, cast(a > b, a.dtype))
 
@@ -63,15 +58,13 @@ def _indicated(factor: Expr) -> Expr | None:
     return factor != 0 if is_indicator else None
 
 
-def _unless_absorbed(x: Expr, other: Expr) -> Expr:
-    return (other != 0) | isfinite(x)
-
-
 def _power_by_base(y: Expr, x: Expr, p: Expr) -> Expr | tuple[Expr, ...]:
     known = uniform_value(p)
     if known is not None and known.real < 0:
         return y, p / x
-    return (multiply if known else absorbing_multiply)(p, power(x, p - 1))
+    lower = power(x, p - 1)
+    # x ** 0 is constant, even where 1 / x is not finite.
+    return p * (lower if known else where((p == 0) & ~isfinite(lower), 0, lower))
 
 
 def _log_of_base(x: Expr) -> Expr:
@@ -203,15 +196,6 @@ divide = define(
     reaches=(None, _unless_divisor_is_infinite),
 )
 negative = define("negative", lambda *_: -1, symbol="-")
-absorbing_multiply = define(
-    "absorbing_multiply",
-    lambda y, a, b: b,
-    lambda y, a, b: a,
-    reference=_absorbing_product,
-    like=np.multiply,
-    doc="The product, but 0 where either factor is 0, even beside NaN or infinity.",
-    reaches=(lambda y, a, b: _unless_absorbed(a, b), lambda y, a, b: _unless_absorbed(b, a)),
-)
 power = define(
     "power",
     _power_by_base,

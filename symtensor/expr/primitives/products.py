@@ -16,7 +16,13 @@ from symtensor.expr.origin import DerivativeOrigin, located
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.maths import isfinite
-from symtensor.expr.primitives.promotion import broadcast_shapes, common_dim, promoted, stretch
+from symtensor.expr.primitives.promotion import (
+    broadcast_shapes,
+    cast,
+    common_dim,
+    promoted,
+    stretch,
+)
 from symtensor.expr.primitives.shapes import reshaped, spread, transposed
 from symtensor.expr.size import count
 
@@ -29,7 +35,7 @@ class Matmul(Op):
     """The product of matrices, or of equally many in stacks.
 
     The zeros of the operand at position `absorbing`, a masked gradient, give zero even against NaN
-    or infinity. Where its other elements meet those, the result is NaN.
+    or infinity. Where its other elements meet those, the result is not finite.
     """
 
     absorbing: int | None = None
@@ -45,9 +51,8 @@ class Matmul(Op):
             return Matmul(0).evaluate(node, b.mT, a.mT).mT
         if self.absorbing == 0:
             is_bad = ~np.isfinite(b)
-            meets = ((a != 0) & is_bad.any(-1)[..., None, :]).any(-1, keepdims=True)
             plain = Matmul().evaluate(node, a, np.where(is_bad, 0, b))
-            return np.where(meets & is_bad.any(-2, keepdims=True), np.nan, plain)
+            return np.where((a != 0) @ is_bad, a @ b, plain) if is_bad.any() else plain
         if a.shape[-1] > LONGEST_PRODUCT and sums_gradients(node):
             return np.matmul(a, b, dtype=accumulating_dtype(node.dtype)).astype(node.dtype)
         return np.matmul(a, b)
@@ -106,15 +111,14 @@ def term_factors(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def without_absorbing(product: Expr) -> Expr:
-    """An absorbing `product` in terms of a plain one, at the cost of a pass over each operand."""
+    """An absorbing `product` in terms of two plain ones, which suits small matrices."""
     assert isinstance(product.op, Matmul) and product.op.absorbing is not None
     position, factors = product.op.absorbing, list(product.inputs)
-    gradient, other = factors[position], factors[1 - position]
-    is_bad = ~isfinite(other)
-    factors[1 - position] = where(is_bad, 0, other)
-    outer, inner = (-2, -1) if position else (-1, -2)
-    meets = ((gradient != 0) & is_bad.any(outer, keepdims=True).mT).any(outer, keepdims=True)
-    return where(meets & is_bad.any(inner, keepdims=True), math.nan, Matmul()(*factors))
+    is_bad = ~isfinite(factors[1 - position])
+    flags = [factors[position] != 0, is_bad][:: -1 if position else 1]
+    meetings = Matmul()(*(cast(x, product.dtype) for x in flags))
+    factors[1 - position] = where(is_bad, 0, factors[1 - position])
+    return where(meetings != 0, math.nan, Matmul()(*factors))
 
 
 def matmul(x1: Any, x2: Any) -> Expr:

@@ -63,7 +63,7 @@ class CudaProgram:
     def __init__(self, graph: FunctionGraph, name: str) -> None:
         self._graph, self._name = graph, name
         inputs, roots = split_complex([*graph.inputs, *graph.shared], graph.roots)
-        roots = prepare(optimise(roots, rows_per_block), absorbs=False)
+        roots = prepare(optimise(roots, rows_per_block))
         # A size that seemed to depend on data may have turned out not to.
         found = graph.checkable(requirements_of(roots))
         self.requirements = list(dict.fromkeys([*graph.requirements, *found]))

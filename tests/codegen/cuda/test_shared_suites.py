@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from symtensor.runtime.function import Function
-from tests.backprop import test_custom_op
+from tests.backprop import test_custom_op, test_deferred_failures, test_masks
 from tests.expr import (
     test_arrays,
     test_complex,
@@ -44,6 +44,18 @@ CASES = [
     (test_scan.test_two_orders, "block", MODELS["given length"]),
     (test_scan.test_two_orders, "driver", MODELS["nested carries"]),
     (test_scan.test_two_orders, "chosen", MODELS["varying history"]),
+    *(
+        (test_masks.test_two_orders, "driver" if group == "products" else "chosen", group)
+        for group in test_masks.GROUPS
+    ),
+    (test_deferred_failures.test_a_step_does_not_save_what_only_an_untaken_branch_needs, "chosen"),
+    (
+        test_deferred_failures.test_a_loop_or_branch_between_an_index_and_the_branch_that_needs_it,
+        "chosen",
+        "scan",
+    ),
+    (test_masks.test_convolutions_and_pools, "chosen"),
+    (test_masks.test_one_series_does_not_spoil_the_others_under_vmap, "chosen"),
     (test_scan.test_no_steps, "chosen"),
     (test_ranges.test_compiled_derivatives_are_accurate, "chosen", "arctan2"),
     (test_edges.test_weights_that_sum_to_zero, "chosen"),
@@ -65,6 +77,7 @@ def label(case):
     return "-".join(map(str, names)).removeprefix("test_")
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_as_on_the_cpu(cupy, monkeypatch, capsys, case):
     test, placement, *parameters = case

@@ -51,7 +51,8 @@ def test_value_and_gradient(cupy, name):
     if name in (*FILTERS, "spiking", "elman") and hasattr(cupy, "events"):
         few, more = (counted(f, *with_steps(arrays, steps)) for steps in (1, 3))
         assert few == more
-        assert few["launch"] <= 6
+        # The weight gradient of elman comes from cuBLAS, and one more launch mends its NaNs.
+        assert few["launch"] <= 6 + (name == "elman")
         assert few["synchronisation"] == (name == "kalman")
 
 

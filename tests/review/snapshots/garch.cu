@@ -69,6 +69,8 @@ DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 template <class T> DEVICE T add(T a, T b) { return T(widened(a) + widened(b)); }
 WARP_REDUCTION(warp_sum, add)
 template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
+DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+template <class T> DEVICE bool is_inf(T a) { return fabs(double(a)) == infinity(); }
 
 // A small array in registers. Every loop over one is unrolled, so every index is a constant.
 template <class T, int... N> struct Tile {
@@ -183,12 +185,11 @@ garch_kernel_2(
     }
 }
 
-// total_terms, difference (models.py:12)
+// total_terms, total (models.py:15)
 extern "C" __global__ void __launch_bounds__(256)
 total_terms_kernel(
     const double* __restrict__ returns, const double* __restrict__ var_history,
-    double* __restrict__ difference, double* __restrict__ total_terms_sum_parts,
-    int64 T) {
+    double* __restrict__ total_2, double* __restrict__ total_terms_sum_parts, int64 T) {
     int64 parts = larger(smaller(2048, quotient(T, 512)), 1);
     for (int64 part = Grid::warp(); part < parts; part += Grid::warps()) {
         double total_terms_sum = 0.0;
@@ -198,7 +199,8 @@ total_terms_kernel(
             double ratio = rounded_product(returns_2, returns_2) / var;
             double terms = log(var) + ratio;
             double ratio_2 = 1.0 / var;
-            difference[i] = 0.5 * ratio_2 - 0.5 * (ratio * ratio_2);
+            double chosen = where(is_inf(var), 0.0, -(0.5 * ratio * ratio_2));
+            total_2[i] = 0.5 * ratio_2 + chosen;
             total_terms_sum = total_terms_sum + terms;
         }
         total_terms_sum = warp_sum(total_terms_sum);
@@ -206,7 +208,7 @@ total_terms_kernel(
     }
 }
 
-// total_terms, difference (models.py:12)
+// total_terms, total (models.py:15)
 extern "C" __global__ void __launch_bounds__(256)
 total_terms_kernel_2(
     const double* __restrict__ total_terms_sum_parts, double* __restrict__ total_terms,
@@ -224,7 +226,7 @@ total_terms_kernel_2(
 extern "C" __global__ void __launch_bounds__(1)
 dgarch_kernel(
     const double* __restrict__ kept_float64, const double* __restrict__ returns,
-    const double* __restrict__ var_history, const double* __restrict__ difference,
+    const double* __restrict__ var_history, const double* __restrict__ total_2,
     const double* __restrict__ total_terms, double* __restrict__ result_0,
     double* __restrict__ d_theta, int64 T) {
     double beta = kept_float64[2];
@@ -240,7 +242,7 @@ dgarch_kernel(
         d_alpha = d_alpha + where(is_last, 0.0, d_var * (r * r));  // dL/dalpha
         d_omega = d_omega + d_var;  // dL/domega
         d_beta = d_beta + where(is_last, 0.0, d_var * var_history[t]);  // dL/dbeta
-        d_var = difference[t] + d_var * beta;  // dL/dvar
+        d_var = total_2[t] + where(is_last, 0.0, d_var * beta);  // dL/dvar
     }
 
     Tile<double, 3> d_theta_2 = stack<3>(d_omega, d_alpha, d_beta);  // dL/dtheta
@@ -258,7 +260,7 @@ dgarch_kernel(
 //     total_sum_parts = work.buffer(1, max(min(2048, ((T) // 512)), 1), 'float64')
 //     total = work.buffer(2, 1, 'float64')
 //     var_history = work.buffer(1, T, 'float64')
-//     difference = work.buffer(2, T, 'float64')
+//     total_2 = work.buffer(2, T, 'float64')
 //     total_terms_sum_parts = work.buffer(3, max(min(2048, ((T) // 512)), 1), 'float64')
 //     total_terms = work.buffer(4, 1, 'float64')
 //     work.launch(garch_kernel, 1, 1, theta, kept_float64)
@@ -270,9 +272,9 @@ dgarch_kernel(
 //     work.launch(
 //         total_terms_kernel,
 //         min(((32 * max(min(2048, ((T) // 512)), 1) + 255) // 256), 4096), 256, returns,
-//         var_history, difference, total_terms_sum_parts, T)
+//         var_history, total_2, total_terms_sum_parts, T)
 //     work.launch(total_terms_kernel_2, 1, 256, total_terms_sum_parts, total_terms, T)
 //     work.launch(
-//         dgarch_kernel, 1, 1, kept_float64, returns, var_history, difference, total_terms,
+//         dgarch_kernel, 1, 1, kept_float64, returns, var_history, total_2, total_terms,
 //         result_0, d_theta, T)
 //     return [result_0, d_theta]

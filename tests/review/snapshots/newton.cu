@@ -67,6 +67,10 @@ struct Grid {
     static DEVICE int blocks() { return gridDim.x; }
 };
 
+template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
+DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+template <class T> DEVICE bool is_inf(T a) { return fabs(double(a)) == infinity(); }
+
 extern "C" __global__ void __launch_bounds__(1)
 while_kernel(
     uint64* status, int64 launch, const double* __restrict__ a,
@@ -80,8 +84,8 @@ while_kernel(
         bool greater_value = absolute(rounded_product(x, x) - a_2) > 1e-12;
         if (!greater_value) break;
         if (steps >= 100LL) return fail(status, launch, 0, 1, steps);
-        double term_2 = rounded_product(0.5, x + a_2 / x);  // Heron's step
-        x = term_2;
+        double term = rounded_product(0.5, x + a_2 / x);  // Heron's step
+        x = term;
         steps = steps + 1;
     }
 
@@ -106,27 +110,24 @@ while_kernel_2(
     // while: forward over a computed number of steps (models.py:42)
     for (int64 t = 0; t < size; ++t) {
         double ratio_2 = a_2 / x;
-        double term_2 = rounded_product(0.5, x + ratio_2);  // Heron's step
+        double term = rounded_product(0.5, x + ratio_2);  // Heron's step
         x_history[t] = x;
         ratio_history[t] = ratio_2;
-        x = term_2;
+        x = term;
     }
 
     kept_float64[1] = x;
 }
 
-// ratio, term (models.py:40)
+// ratio (models.py:40)
 extern "C" __global__ void __launch_bounds__(256)
 ratio_kernel(
     uint64* status, int64 launch, const int64* __restrict__ kept_int64,
-    const double* __restrict__ x_history, double* __restrict__ ratio,
-    const double* __restrict__ ratio_history, double* __restrict__ term) {
+    const double* __restrict__ x_history, double* __restrict__ ratio) {
     if (failed_before(status, launch)) return;
     int64 size = kept_int64[0];
     for (int64 i = Grid::rank(); i < size; i += Grid::size()) {
-        double ratio_2 = 1.0 / x_history[i];
-        ratio[i] = ratio_2;
-        term[i] = ratio_history[i] * ratio_2;
+        ratio[i] = 1.0 / x_history[i];
     }
 }
 
@@ -134,8 +135,8 @@ extern "C" __global__ void __launch_bounds__(1)
 dwhile_kernel(
     uint64* status, int64 launch, const int64* __restrict__ kept_int64,
     const double* __restrict__ kept_float64, const double* __restrict__ ratio,
-    const double* __restrict__ term, double* __restrict__ result_0,
-    double* __restrict__ d_a) {
+    const double* __restrict__ x_history, const double* __restrict__ ratio_history,
+    double* __restrict__ result_0, double* __restrict__ d_a) {
     if (failed_before(status, launch)) return;
     int64 size = kept_int64[0];
     double x = kept_float64[2];
@@ -144,9 +145,11 @@ dwhile_kernel(
 
     // dwhile: backward over a computed number of steps (models.py:42)
     for (int64 t = size - 1; t >= 0; --t) {
-        double term_2 = d_x * 0.5;
-        d_a_2 = d_a_2 + term_2 * ratio[t];  // dL/da
-        d_x = term_2 - term_2 * term[t];  // dL/dx
+        double term = d_x * 0.5;
+        double ratio_2 = ratio[t];
+        double chosen = where(is_inf(x_history[t]), 0.0, -(term * ratio_history[t] * ratio_2));
+        d_a_2 = d_a_2 + term * ratio_2;  // dL/da
+        d_x = term + chosen;  // dL/dx
     }
 
     double d_a_3 = d_x + d_a_2;  // dL/da
@@ -166,12 +169,11 @@ dwhile_kernel(
 //     x_history = work.buffer(2, size, 'float64')
 //     ratio_history = work.buffer(3, size, 'float64')
 //     ratio = work.buffer(4, size, 'float64')
-//     term = work.buffer(5, size, 'float64')
 //     work.launch_checked(
 //         while_kernel_2, 1, 1, kept_int64, kept_float64, x_history, ratio_history)
 //     work.launch_checked(
-//         ratio_kernel, min(((size + 255) // 256), 4096), 256, kept_int64, x_history, ratio,
-//         ratio_history, term)
+//         ratio_kernel, min(((size + 255) // 256), 4096), 256, kept_int64, x_history, ratio)
 //     work.launch_checked(
-//         dwhile_kernel, 1, 1, kept_int64, kept_float64, ratio, term, result_0, d_a)
+//         dwhile_kernel, 1, 1, kept_int64, kept_float64, ratio, x_history, ratio_history,
+//         result_0, d_a)
 //     return [result_0, d_a]

@@ -41,6 +41,7 @@ template <class T, int... N> DEVICE T item(const Tile<T, N...>& x, int i) { retu
         TILE_OF(one(x[i]))                                                       \
     }
 
+template <class T> DEVICE bool is_nan(T a) { return a != a; }
 using int64 = long long;
 template <int... N, class T> DEVICE auto full(T x) { TILE_OF(item(x, i)) }
 
@@ -101,6 +102,53 @@ DEVICE auto load(Memory memory, Strides... strides) {
     TILE_OF(one(i))
 }
 
+template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
+
+// `where`, for a result that is a tile.
+template <int... N, class C, class A, class B>
+DEVICE auto choose(const C& condition, const A& a, const B& b) {
+    TILE_OF(where(item(condition, i), item(a, i), item(b, i)))
+}
+
+// The element of the shape `Narrow` that broadcasts to element i of `Wide`.
+template <int... Wide, class T, int... Narrow>
+DEVICE int source_of(int i, const Tile<T, Narrow...>&) {
+    int inner = (Wide * ...), source = 0;
+    ((inner /= Wide, source = source * Narrow + i / inner % Narrow), ...);
+    return source;
+}
+
+// `name(x)` folds a whole tile, and `name<1, 8>(x)` the axes given as 1.
+#define TILE_REDUCTION(name, combine)                                                \
+    template <int... Kept, class T, int... N> DEVICE auto name(const Tile<T, N...>& x) { \
+        if constexpr (sizeof...(Kept) == 0) {                                        \
+            T total = x[0];                                                          \
+            UNROLLED(i, (N * ...) - 1) total = combine(total, x[i + 1]);             \
+            return total;                                                            \
+        } else {                                                                     \
+            Tile<T, Kept...> totals = {};                                            \
+            int started = 0;                                                         \
+            UNROLLED(i, (N * ...)) {                                                 \
+                const int at = source_of<N...>(i, totals);                           \
+                totals[at] = at < started ? combine(totals[at], x[i]) : x[i];        \
+                started += at == started;                                            \
+            }                                                                        \
+            return totals;                                                           \
+        }                                                                            \
+    }
+
+template <class T> DEVICE T maximum(T a, T b) { return a >= b || a != a ? a : b; }
+TILE_REDUCTION(reduce_max, maximum)
+
+struct Grid {
+    static DEVICE int rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
+    static DEVICE int size() { return gridDim.x * blockDim.x; }
+    static DEVICE int warp() { return rank() / 32; }
+    static DEVICE int warps() { return size() / 32; }
+    static DEVICE int block() { return blockIdx.x; }
+    static DEVICE int blocks() { return gridDim.x; }
+};
+
 // Sizes.
 DEVICE int64 larger(int64 a, int64 b) { return a > b ? a : b; }
 
@@ -130,29 +178,24 @@ template <class T> DEVICE T floor_divide(T a, T b) {
 
 DEVICE int64 quotient(int64 a, int64 b) { return floor_divide(a, b); }
 
-struct Grid {
-    static DEVICE int rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
-    static DEVICE int size() { return gridDim.x * blockDim.x; }
-    static DEVICE int warp() { return rank() / 32; }
-    static DEVICE int warps() { return size() / 32; }
-    static DEVICE int block() { return blockIdx.x; }
-    static DEVICE int blocks() { return gridDim.x; }
-};
-
 BINARY_ON_TILES(operator+, a + b)
 UNARY_ON_TILES(tanh, tanh(a))
 BINARY_ON_TILES(operator*, a * b)
 BINARY_ON_TILES(operator-, a - b)
+BINARY_ON_TILES(operator!=, a != b)
+UNARY_ON_TILES(is_nan, is_nan(a))
 
 extern "C" __global__ void __launch_bounds__(256)
 rnn_kernel(
     float* h_history, const float* __restrict__ w, const float* __restrict__ xs,
-    float* term_history, int64 T) {
+    float* chosen_history, int64 T) {
     __shared__ float product_operand[16];
     __shared__ float product_array[16];
     __shared__ float w_T_packed[256];
     __shared__ float product_operand_2[16];
     __shared__ float product_array_2[16];
+    __shared__ float product_operand_3[16];
+    __shared__ float product_array_3[16];
     Tile<float, 16> zeros = full<16>(0.0f);
     Tile<float, 16> h = zeros;
     if (Block::rank() == 0) store(h_history, zeros);
@@ -197,9 +240,10 @@ rnn_kernel(
     // drnn: backward over T (models.py:28)
     for (int64 t = T - 1; t >= 0; --t) {
         Tile<float, 16> h_next = load<16>(h_history + (16 * t + 16));
+        Tile<float, 16> difference = 1.0f - h_next * h_next;
         Tile<float, 16> d_y = 2.0f * h_next;
-        Tile<float, 16> term = (d_h + d_y) * (1.0f - h_next * h_next);
-        if (Block::rank() == 0) store(product_operand_2, term);
+        Tile<float, 16> chosen = choose<16>(difference != 0.0f, (d_y + d_h) * difference, 0.0f);
+        if (Block::rank() == 0) store(product_operand_2, chosen);
         __syncthreads();
 
         // product (models.py:28)
@@ -215,10 +259,47 @@ rnn_kernel(
             if (lane() == 0) product_array_2[16 * i_3 + j_3] = product_array_sum_2;
         }
 
-        if (Block::rank() == 0) store(term_history + 16 * t, term);
         __syncthreads();
-        d_h = load<16>(product_array_2);  // dL/dh
+        Tile<float, 16> product = load<16>(product_array_2);
+        if (reduce_max(is_nan(product))) {
+            if (Block::rank() == 0) store(product_operand_3, chosen);
+            __syncthreads();
+            for (int32 job = Block::warp(); job < 16; job += Block::warps()) {
+                int32 i_4 = job / 16;
+                int32 j_4 = job % 16;
+                float product_array_sum_3 = 0.0f;
+                for (int32 k = lane(); k < 16; k += 32) {
+                    product_array_sum_3 = product_array_sum_3 + where(product_operand_3[16 * i_4 + k] == 0.0f, 0.0f, product_operand_3[16 * i_4 + k] * w_T_packed[j_4 + 16 * k]);
+                }
+
+                product_array_sum_3 = warp_sum(product_array_sum_3);
+                if (lane() == 0) product_array_3[16 * i_4 + j_4] = product_array_sum_3;
+            }
+
+            __syncthreads();
+            product = load<16>(product_array_3);
+        }
+
+        if (Block::rank() == 0) store(chosen_history + 16 * t, chosen);
+        d_h = product;  // dL/dh
         __syncthreads();
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+absorb_zeros_kernel(
+    float* __restrict__ d_w, const float* __restrict__ chosen_history,
+    const float* __restrict__ h_history, int64 T) {
+    for (int64 point = Grid::rank(); point < 256; point += Grid::size()) {
+        int64 i = point / 16;
+        int64 j = point % 16;
+        if (is_nan(d_w[16 * i + j])) {
+            float total_2 = 0.0f;
+            for (int64 k = 0; k < T; ++k) {
+                total_2 = total_2 + where(chosen_history[j + 16 * k] == 0.0f, 0.0f, h_history[i + 16 * k] * chosen_history[j + 16 * k]);
+            }
+            d_w[16 * i + j] = total_2;
+        }
     }
 }
 
@@ -227,6 +308,23 @@ rnn_kernel_2(double* d_w_total) {
     // fill d_w_total (models.py:28)
     for (int32 i = Block::rank(); i < 256; i += Block::size()) {
         d_w_total[i] = 0.0;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+absorb_zeros_kernel_2(
+    float* __restrict__ d_w, const float* __restrict__ chosen_history,
+    const float* __restrict__ h_history, int64 depth, int64 piece) {
+    for (int64 point = Grid::rank(); point < 256; point += Grid::size()) {
+        int64 i = point / 16;
+        int64 j = point % 16;
+        if (is_nan(d_w[16 * i + j])) {
+            float total_2 = 0.0f;
+            for (int64 k = 0; k < depth; ++k) {
+                total_2 = total_2 + where(chosen_history[131072 * piece + j + 16 * k] == 0.0f, 0.0f, h_history[131072 * piece + i + 16 * k] * chosen_history[131072 * piece + j + 16 * k]);
+            }
+            d_w[16 * i + j] = total_2;
+        }
     }
 }
 
@@ -282,15 +380,16 @@ rnn_kernel_4(const double* __restrict__ total, float* __restrict__ result_0) {
 //     result_0 = work.output((), 'float32')
 //     d_w = work.output((16, 16), 'float32')
 //     h_history = work.buffer(0, 16 * T + 16, 'float32')
-//     term_history = work.buffer(1, 16 * T, 'float32')
+//     chosen_history = work.buffer(1, 16 * T, 'float32')
 //     d_w_total = work.buffer(2, 256, 'float64')
 //     total_sum_parts = work.buffer(2, max(min(2048, ((16 * T) // 512)), 1), 'float64')
 //     total = work.buffer(1, 1, 'float64')
-//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, term_history, T)
+//     work.launch(rnn_kernel, 1, 256, h_history, w, xs, chosen_history, T)
 //     if T <= 8192:
 //         work.library.product(
-//             (d_w, 0, 16, 1, 0), (h_history, 0, 1, 16, 0), (term_history, 0, 16, 1, 0), 16, 16,
+//             (d_w, 0, 16, 1, 0), (h_history, 0, 1, 16, 0), (chosen_history, 0, 16, 1, 0), 16, 16,
 //             T, 1)
+//         work.launch(absorb_zeros_kernel, 1, 256, d_w, chosen_history, h_history, T)
 //     else:
 //         work.launch(rnn_kernel_2, 1, 256, d_w_total)
 //         # d_w: a long sum, in pieces
@@ -298,7 +397,8 @@ rnn_kernel_4(const double* __restrict__ total, float* __restrict__ result_0) {
 //             depth = min(T - 8192 * piece, 8192)
 //             work.library.product(
 //                 (d_w, 0, 16, 1, 0), (h_history, 131072 * piece, 1, 16, 0),
-//                 (term_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
+//                 (chosen_history, 131072 * piece, 16, 1, 0), 16, 16, depth, 1)
+//             work.launch(absorb_zeros_kernel_2, 1, 256, d_w, chosen_history, h_history, depth, piece)
 //             work.launch(rnn_kernel_3, 1, 256, d_w_total, d_w)
 //     work.launch(
 //         total_kernel, min(((32 * max(min(2048, ((16 * T) // 512)), 1) + 255) // 256), 4096),

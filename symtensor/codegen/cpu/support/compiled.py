@@ -21,7 +21,6 @@ from .products import product, serial_product
 from .sorting import argsort_rows
 from .tile_elementwise import (
     absolute,
-    absorbing_multiply,
     add,
     astype,
     ceil,
@@ -87,7 +86,6 @@ __all__ = [
     "Write",
     "absolute",
     "absorb_zeros",
-    "absorbing_multiply",
     "add",
     "argsort_rows",
     "astype",

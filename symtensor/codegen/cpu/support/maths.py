@@ -69,10 +69,6 @@ def _multiply(a: Term, b: Term) -> Term:
     return a & b if a.dtype == BOOL else a * b
 
 
-def _absorbing_multiply(a: Term, b: Term) -> Term:
-    return select(a.differs(0) & b.differs(0), rounded(a * b), 0)
-
-
 def _extremum(name: str, beats: Callable[[Term, Term], Term], a: Term, b: Term) -> Term:
     if a.is_float and instructions.is_arm():
         return a.intrinsic(name, b)
@@ -224,7 +220,6 @@ def _emitter(name: str, formula: Callable[..., Term], kinds: str) -> Callable[..
 # Each formula, with the kinds of dtype that it takes.
 _FORMULAS: dict[str, tuple[Callable[..., Term], str]] = {
     "absolute": (abs, "biuf"),
-    "absorbing_multiply": (_absorbing_multiply, "iuf"),
     "add": (_add, "biuf"),
     "ceil": (partial(_rounded, "ceil"), "biuf"),
     "copysign": (lambda a, b: a.intrinsic("copysign", b), "f"),

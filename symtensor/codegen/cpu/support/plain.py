@@ -9,7 +9,6 @@ from .plain_host_calls import call_host
 from .plain_kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .plain_maths import (
     absolute,
-    absorbing_multiply,
     add,
     ceil,
     copysign,
@@ -103,7 +102,6 @@ __all__ = [
     "Write",
     "absolute",
     "absorb_zeros",
-    "absorbing_multiply",
     "add",
     "argsort_rows",
     "astype",

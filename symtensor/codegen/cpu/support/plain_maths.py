@@ -10,7 +10,6 @@ from .threefry import encrypt
 
 __all__ = [
     "absolute",
-    "absorbing_multiply",
     "add",
     "ceil",
     "copysign",
@@ -85,10 +84,6 @@ def _elementwise(function: Elementwise, result_dtype: type | None = None) -> Ele
     return apply
 
 
-def _absorbing_multiply(a: Any, b: Any) -> Any:
-    return np.where((a == 0) | (b == 0), 0, a * b)
-
-
 def _lgamma(x: Any) -> Any:
     # SciPy differs from C at subnormals and at -inf.
     size = np.abs(x)
@@ -131,7 +126,6 @@ def libm(name: str, arity: int = 1) -> Elementwise:
 
 
 absolute = _elementwise(np.absolute)
-absorbing_multiply = _elementwise(_absorbing_multiply)
 add = _elementwise(np.add)
 ceil = _rounding(np.ceil)
 copysign = _elementwise(np.copysign)

@@ -37,10 +37,6 @@ template <class T> DEVICE T multiply(T a, T b) {
 
 template <class T> DEVICE T negative(T a) { return T(-widened(a)); }
 
-template <class T> DEVICE T absorbing_multiply(T a, T b) {
-    return a == 0 || b == 0 ? T(0) : multiply(a, b);
-}
-
 template <class T> DEVICE T maximum(T a, T b) { return a >= b || a != a ? a : b; }
 
 template <class T> DEVICE T minimum(T a, T b) { return a <= b || a != a ? a : b; }

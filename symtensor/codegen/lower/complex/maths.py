@@ -241,7 +241,6 @@ FORMULAS: dict[str, Callable[..., Parts | Expr]] = {
     "subtract": lambda a, b: Parts(a.re - b.re, a.im - b.im),
     "negative": lambda z: Parts(-z.re, -z.im),
     "multiply": multiply,
-    "absorbing_multiply": lambda a, b: _select(_is_zero(a) | _is_zero(b), (0, 0), multiply(a, b)),
     "divide": _divide,
     "power": _power,
     "sqrt": _sqrt,

@@ -150,7 +150,7 @@ EXACT = {
     **dict.fromkeys(["add", "multiply", "maximum", "minimum"], (2, "biuf")),
     **dict.fromkeys(["subtract", "floor_divide", "remainder", "fmod", "power"], (2, "iuf")),
     **dict.fromkeys(["left_shift", "right_shift"], (2, "iu")),
-    **dict.fromkeys(["copysign", "absorbing_multiply"], (2, "f")),
+    "copysign": (2, "f"),
     **dict.fromkeys(["absolute", "floor", "ceil", "trunc", "rint"], (1, "biuf")),
     **dict.fromkeys(sorted(maths.PREDICATES), (1, "biuf")),
     **dict.fromkeys(["negative", "sign"], (1, "iuf")),
@@ -161,9 +161,6 @@ EXACT = {
 
 def numpy_result(name, *operands):
     with np.errstate(all="ignore"):
-        if name == "absorbing_multiply":
-            a, b = operands
-            return np.where((a == 0) | (b == 0), 0, a * b)
         if name in ("floor", "ceil", "trunc", "rint") and operands[0].dtype.kind != "f":
             return operands[0]
         return getattr(np, name)(*operands)

@@ -129,7 +129,6 @@ def test_functions(facade):
     cases.expect(f"sigmoid({x})", scipy.special.expit(a), ulps=4)
     cases.expect(f"erf({x})", scipy.special.erf(a), ulps=4)
     cases.expect(f"exp({y}[0])", np.exp(b[0]), ulps=4)
-    cases.expect(f"absorbing_multiply({x}, 0)", np.zeros_like(a))
     cases.check(facade)
 
 
