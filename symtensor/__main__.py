@@ -16,6 +16,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Variable
 from symtensor.expr.node import Expr
 from symtensor.review.files import write_atomically
+from symtensor.review.passes import pass_log
 from symtensor.runtime.function import Function, function, source_for
 from symtensor.runtime.jit import Jitted
 
@@ -47,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     emit = commands.add_parser("emit", help="print the source of a function")
     emit.add_argument("model", metavar="FILE:NAME", help=_MODEL_HELP)
     emit.add_argument("--target", choices=("numba", "cuda"), default="numba")
+    emit.add_argument(
+        "--passes", action="store_true", help="print what each pass changes, and not the source"
+    )
     emit.add_argument("-o", "--output", metavar="PATH", help="write to a file instead")
     emit.set_defaults(action=_emit)
 
@@ -78,7 +82,10 @@ def _named_size(text: str) -> tuple[str, int]:
 
 def _emit(options: argparse.Namespace) -> None:
     compiled = _load(options.model)
-    source = source_for(compiled._graph, compiled.name, options.target)
+    if options.passes:
+        source = pass_log(compiled._graph, options.target)
+    else:
+        source = source_for(compiled._graph, compiled.name, options.target)
     if options.output:
         write_atomically(options.output, source)
     else:

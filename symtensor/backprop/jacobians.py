@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symtensor import costs
 from symtensor.backprop.gradients import differentiated, grad, pull_back
 from symtensor.backprop.masks import Gradient, Mask
 from symtensor.backprop.sources import Source, require_differentiable, sources_in
@@ -22,9 +23,6 @@ from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.mapping import vmap
 
 Linear = Callable[[list[Gradient]], list[Expr]]
-
-#: How many elements of a loop's state fill a SIMD register, and how many fill all that it may use.
-_FILLS_LANES, _FILLS_REGISTERS = 8, 64
 
 
 def jvp(y: Any, wrt: Any, tangent: Any) -> Any:
@@ -146,7 +144,7 @@ def _is_faster_in_turn(outputs: list[Expr], sources: list[Source], is_forward: b
         return False
     state = max((estimate(c.param.size) for loop in loops for c in loop.carries), default=0)
     count = estimate(_total_size([x.wanted for x in sources] if is_forward else outputs))
-    return _FILLS_LANES <= state <= _FILLS_REGISTERS < state * count
+    return costs.LANES <= state <= costs.REGISTER_STATE < state * count
 
 
 def _in_turn(linear: Callable[[list[Expr]], list[Expr]], basis: list[Expr]) -> Sequence[Expr]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from symtensor import costs
 from symtensor.expr.graph import Compound, downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import SLOW, Elementwise, Where, is_call
@@ -17,15 +18,6 @@ from symtensor.expr.primitives.shapes import Broadcast, Concatenate, Reshape, Sl
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import risky_nodes, surely_needed
-
-#: A costly value is saved for the backward loop if it has at most this many elements,
-_SMALL = 64
-#: or at most this many times those of the carries. Larger ones are recomputed.
-_GROWTH = 4
-#: A step with at most this much state leaves the processor waiting for each operation in turn.
-_NARROW_STATE = 8
-#: So many operations in a row are too long a wait.
-_LONG_CHAIN = 5
 
 _SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
 
@@ -75,7 +67,7 @@ def _worth_saving(loop: Loop) -> set[Node]:
     recurrence = region(nexts, loop.body.binder)
     varying = downstream(recurrence, (carry.param for carry in loop.carries))
     state = sum(estimate(x.size) for x in nexts)
-    limit = max(_SMALL, _GROWTH * state)
+    limit = max(costs.SAVED_ELEMENTS, costs.SAVED_GROWTH * state)
 
     def is_worth_it(x: Expr) -> bool:
         if any(map(loop.body.holds, computed_in(x.shape))):
@@ -89,20 +81,20 @@ def _worth_saving(loop: Loop) -> set[Node]:
     saved: set[Node] = {x for x in candidates if isinstance(x, Expr) and is_worth_it(x)}
     # The new value of a carry shares the history of its old one.
     saved.update(x for x in nexts if x in varying)
-    if state <= _NARROW_STATE:
+    if state <= costs.LATENCY_BOUND_STATE:
         saved.update(_stages([x for x in recurrence if x in varying], saved, state))
     return saved
 
 
 def _stages(chain: list[Node], saved: set[Node], state: int) -> Iterator[Node]:
     """Where to cut long chains of cheap work, such as the stages of a Runge-Kutta step."""
-    users, room = users_of(chain), _GROWTH * state
+    users, room = users_of(chain), costs.SAVED_GROWTH * state
     depth: dict[Node, int] = {}
     for x in chain:
         if x in saved or not isinstance(x, Expr):
             continue
         depth[x] = max((depth.get(y, 0) for y in x.deps), default=0) + isinstance(x.op, Elementwise)
         is_junction = len(users.get(x, ())) > 1 and isinstance(x.size, int) and x.size <= room
-        if is_junction and depth[x] >= _LONG_CHAIN:
+        if is_junction and depth[x] >= costs.LONG_CHAIN:
             depth[x], room = 0, room - estimate(x.size)
             yield x

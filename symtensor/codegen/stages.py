@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from symtensor import costs
 from symtensor.codegen.ir import (
     Allocate,
     Assign,
@@ -22,9 +23,6 @@ from symtensor.codegen.ir import (
 from symtensor.codegen.lower import views
 from symtensor.expr.dtypes import DType
 from symtensor.expr.size import computed_in, count, estimate
-
-#: Compile time grows faster than a function's length, so long straight code is cut too.
-_LONGEST_STAGE = 500
 
 
 @dataclass(eq=False)
@@ -49,7 +47,7 @@ def cut_into_stages(block: list[Statement]) -> list[Stage]:
     lanes_live_until = -1
     for position, statement in enumerate(block):
         current = stages[-1]
-        is_full = length > _LONGEST_STAGE and position > lanes_live_until
+        is_full = length > costs.LONGEST_STAGE and position > lanes_live_until
         starts_anew = isinstance(statement, Parallel) or is_full
         if isinstance(statement, Assign) and str in map(type, statement.target.shape):
             lanes_live_until = max(lanes_live_until, last_use[statement.target])

@@ -54,11 +54,13 @@ def number(text: str) -> Text:
 def formula(x: Expr, budget: int = 40) -> str:
     """`x` as Python-like text, with `...` for what lies beyond `budget` operations."""
     if isinstance(x.op, Broadcast) and budget > 10:
-        return f"broadcast({_Formula(budget).text(x.inputs[0])[0]}, {x.shape})"
-    return _Formula(budget).text(x, expand=budget > 10)[0]
+        return f"broadcast({Formula(budget).text(x.inputs[0])[0]}, {x.shape})"
+    return Formula(budget).text(x, expand=budget > 10)[0]
 
 
-class _Formula:
+class Formula:
+    """Writes expressions as text, until it has written `budget` operations."""
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.expr.origin import Origin, located
 
 if TYPE_CHECKING:
@@ -433,7 +434,7 @@ def _substituted(atom: Atom, value_of: Callable[[Symbol | Computed], Any]) -> An
 
 def estimate(dim: Dim) -> int:
     """A guess at a size, for choosing between strategies that are both right."""
-    return substitute(dim, lambda _: 100)
+    return substitute(dim, lambda _: costs.LIKELY_SIZE)
 
 
 def spell(dim: Dim, spell_atom: Callable[[Atom], str]) -> str:

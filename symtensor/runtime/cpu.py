@@ -9,14 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symtensor.codegen.cpu.module import write_module
-from symtensor.codegen.cpu.rows import rows_per_block
-from symtensor.codegen.lower.complex.split import as_complex, as_packed, split_complex
-from symtensor.codegen.lower.conv.lowering import keep_convolutions
-from symtensor.codegen.lower.prepare import prepare
-from symtensor.codegen.lower.program import lower
-from symtensor.expr.graph import requirements_of
-from symtensor.loop.passes.optimise import optimise
+from symtensor.codegen.lower.complex.split import as_complex, as_packed
 from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.lowering import lower_graph
 
 
 class CpuProgram:
@@ -25,14 +20,8 @@ class CpuProgram:
     def __init__(self, graph: FunctionGraph, name: str, compiled: bool) -> None:
         arguments = [*graph.inputs, *graph.shared]
         self._complex = [[x.dtype.kind == "c" for x in xs] for xs in (arguments, graph.roots)]
-        inputs, roots = split_complex(arguments, graph.roots)
-        roots = prepare(optimise(keep_convolutions(roots), rows_per_block))
-        # A size that seemed to depend on data may have turned out not to.
-        found = graph.checkable(requirements_of(roots))
-        self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
-        names = [root.name or root.alias for root in graph.roots]
-        names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-        self.module = write_module(lower(inputs, roots, names), name, compiled)
+        program, self.requirements = lower_graph(graph, "numba")
+        self.module = write_module(program, name, compiled)
         self.source = self.module.source
 
     def load(self) -> Callable[..., Sequence[np.ndarray]]:

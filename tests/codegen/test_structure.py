@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from symtensor.codegen.cpu.rows import rows_per_block
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.primitives.products import Matmul
-from symtensor.loop.passes.optimise import optimise
+from tests.helpers.passes import optimise
 
 
 def garch():
@@ -101,7 +100,7 @@ def test_an_update_in_a_loop_is_made_in_place():
 @pytest.mark.parametrize("batch", [32, "B"])
 def test_a_batch_runs_in_blocks_with_the_same_result_on_any_number_of_threads(batch, monkeypatch):
     inputs, outputs = rnn(batch)
-    (blocks, *inner) = st.loops(optimise(outputs, rows_per_block))
+    (blocks, *inner) = st.loops(optimise(outputs))
     assert [loop.name for loop in (blocks, *inner)] == ["rnn_rows", "rnn", "drnn"]
     rng = np.random.default_rng(0)
     f, reference = (st.function(inputs, outputs, backend=b) for b in ("numba", "numpy"))
@@ -120,7 +119,7 @@ def test_a_batch_runs_in_blocks_with_the_same_result_on_any_number_of_threads(ba
 def test_rows_that_mix_are_left_whole():
     xs = st.tensor("xs", ("T", 32, 20))
     last, _ = st.scan(lambda h, x: (st.tanh(h - h.mean(0) + x), None), st.zeros((32, 20)), xs)
-    assert [loop.name for loop in st.loops(optimise([last], rows_per_block))] == ["scan"]
+    assert [loop.name for loop in st.loops(optimise([last]))] == ["scan"]
 
 
 def test_a_float32_sum_of_a_hundred_million_ones():

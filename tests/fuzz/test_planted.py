@@ -107,18 +107,18 @@ def backward_loop_runs_forward(patch):
 
 def arrays_are_overwritten_while_still_needed(patch):
     patch.setattr(fusion.Plan, "_is_done_with", lambda *_: True)
-    return r"_TILE_BYTES.*def step"
+    return r"TILE_BYTES.*def step"
 
 
 def all_buffers_share_one_slot(patch):
     assign_slots = module.assign_slots
     patch.setattr(module, "assign_slots", lambda stages: dict.fromkeys(assign_slots(stages), 0))
-    return r"_TILE_BYTES"
+    return r"TILE_BYTES"
 
 
 def lanes_beyond_the_tail_are_summed(patch):
     patch.setattr(plain, "first_lanes", lambda tile, count, other: tile)
-    return r"_TILE_BYTES.*sum"
+    return r"TILE_BYTES.*sum"
 
 
 def programs_matching(pattern):

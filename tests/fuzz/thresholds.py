@@ -1,29 +1,30 @@
 """The compiler's thresholds, moved so that small programs take the paths of large ones."""
 
 import contextlib
-import importlib
 from unittest import mock
 
+from symtensor import costs
+from symtensor.codegen.cpu import rows as cpu_rows
 from symtensor.expr.size import maximum
 
 #: No choice among these values may change a result.
 _CHOICES = {
-    "codegen.lower.kinds._TILE_ROWS": [1, 2],
-    "codegen.lower.fusion._REDO_COST": [0, 100],
-    "codegen.lower.fusion._MAX_COST": [2, 20],
-    "codegen.stages._LONGEST_STAGE": [5, 30],
-    "expr.primitives.reductions._SHORT_SUM": [4],
-    "codegen.cpu.schedule._THREADED_COST": [1, 200],
-    "codegen.cpu.schedule._CHUNK_COST": [10, 100],
-    "codegen.cpu.vectorise._FEW_ROWS": [2],
-    "codegen.cpu.rows._SMALL_STATE": [0],
-    "codegen.cpu.schedule._PART_ROUNDING": [1],
-    "loop.passes.motion.NARROW": [0, 100],
-    "loop.passes.motion._SMALL_PRODUCT": [0],
-    "loop.passes.sinking._SMALL_STATE": [0, 4],
-    "loop.passes.motion._GROWTH": [1, 1000],
+    "TILE_ROWS": [1, 2],
+    "REDO_COST": [0, 100],
+    "FUSED_COST": [2, 20],
+    "LONGEST_STAGE": [5, 30],
+    "SHORT_SUM": [4],
+    "THREADED_COST": [1, 200],
+    "CHUNK_COST": [10, 100],
+    "FEW_REDUCED_ROWS": [2],
+    "UNSPLIT_STATE": [0],
+    "PART_ROUNDING": [1],
+    "NARROW_STEP": [0, 100],
+    "SMALL_PRODUCT": [0],
+    "REGISTER_STATE": [0, 4],
+    "MOVED_GROWTH": [1, 1000],
 }
-_BLOCK = "runtime.cpu.rows_per_block"
+_BLOCK = "rows_per_block"
 
 
 def draw_thresholds(random):
@@ -33,8 +34,8 @@ def draw_thresholds(random):
         name: random.choice(values) for name, values in _CHOICES.items() if random.randrange(2)
     }
     if random.randrange(2):
-        chosen["codegen.lower.kinds._TILE_ELEMENTS"] = random.choice([1, 4])
-        chosen["codegen.lower.kinds._TILE_BYTES"] = 0
+        chosen["TILE_ELEMENTS"] = random.choice([1, 4])
+        chosen["TILE_BYTES"] = 0
     if random.randrange(2):
         chosen[_BLOCK] = random.choice([1, 2, 3, 4])
     return chosen
@@ -55,8 +56,8 @@ def _always_in_blocks(largest):
 @contextlib.contextmanager
 def moved(thresholds):
     with contextlib.ExitStack() as stack:
-        for path, value in thresholds.items():
-            value = _always_in_blocks(value) if path == _BLOCK else value
-            module, _, name = f"symtensor.{path}".rpartition(".")
-            stack.enter_context(mock.patch.object(importlib.import_module(module), name, value))
+        for name, value in thresholds.items():
+            owner = cpu_rows if name == _BLOCK else costs
+            value = _always_in_blocks(value) if name == _BLOCK else value
+            stack.enter_context(mock.patch.object(owner, name, value))
         yield

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from symtensor.loop.passes.optimise import optimise
 from tests.helpers import (
     assert_close,
     assert_equal,
@@ -17,6 +16,7 @@ from tests.helpers import (
     normal,
     uncompiled,
 )
+from tests.helpers.passes import optimise
 
 # Each of these wraps a function from Scalar to Scalar in one construct, and closes over `w`.
 

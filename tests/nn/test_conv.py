@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import symtensor as st
-from symtensor.codegen.lower.conv import im2col as patches, lowering as convolutions
+from symtensor import costs
 from tests.helpers import (
     assert_close,
     assert_equal,
@@ -58,11 +58,11 @@ def check(arrays, options, transpose, backend, named=False, tolerance=1e-10):
 
 def cut_finely(monkeypatch, columns):
     """Make small convolutions take the paths of large ones."""
-    monkeypatch.setattr(patches, "_FEWEST_COLUMNS", columns)
-    monkeypatch.setattr(patches, "_MOST_COLUMNS", columns)
-    monkeypatch.setattr(patches, "_ROUNDING", 1)
-    monkeypatch.setattr(convolutions, "_FEWEST_ROWS", 1)
-    monkeypatch.setattr(convolutions, "_MOST_PARTS", 2)
+    monkeypatch.setattr(costs, "FEWEST_PATCH_COLUMNS", columns)
+    monkeypatch.setattr(costs, "MOST_PATCH_COLUMNS", columns)
+    monkeypatch.setattr(costs, "PATCH_ROUNDING", 1)
+    monkeypatch.setattr(costs, "FEWEST_JOB_ROWS", 1)
+    monkeypatch.setattr(costs, "MOST_FILTER_PARTS", 2)
 
 
 @pytest.mark.parametrize("transpose", [False, True])

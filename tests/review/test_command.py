@@ -1,3 +1,4 @@
+import re
 import sys
 import tomllib
 
@@ -5,6 +6,7 @@ import pytest
 
 import symtensor as st
 from symtensor.__main__ import main
+from symtensor.codegen.passes import passes_for
 from tests.helpers.processes import ROOT, python
 
 MODEL = """
@@ -39,6 +41,23 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", list(sys.argv))
     return lambda command: (main(command.split()), *capsys.readouterr())
+
+
+@pytest.mark.parametrize("target", ["numba", "cuda"])
+def test_emit_shows_what_each_pass_changes(run, tmp_path, target):
+    (tmp_path / "looped.py").write_text(
+        "import symtensor as st\n"
+        "xs = st.vector('xs', 'T')\n"
+        "h = st.scan(lambda h, x: (h / 2 + st.exp(x), st.cos(h)), 0.0, xs)[0]\n"
+    )
+    status, log, _ = run(f"emit looped.py:h --passes --target {target}")
+    built, *rest = log.split("== ")[1:]
+    parts = dict(part.split(": ", 1) for part in rest)
+    assert status == 0 and "cos(" in built
+    assert list(parts) == ["split_complex", *(each.name for each in passes_for(target))]
+    assert parts["sink_sums"] == "no change\n"
+    assert re.search(r"^-.*cos\(", parts["prune"], re.M)
+    assert re.search(r"^\+.*exp\(xs\)", parts["hoist_sequence_work"], re.M)
 
 
 def test_emit_prints_the_source_and_nothing_else(run, tmp_path):

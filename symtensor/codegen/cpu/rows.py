@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from symtensor import costs
 from symtensor.codegen.lower.kinds import is_tile
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.node import Expr
@@ -12,26 +13,13 @@ from symtensor.expr.primitives.shapes import Reshape, SliceUpdate, Transpose
 from symtensor.expr.size import Dim, Size, computed_in, estimate, maximum, minimum
 from symtensor.loop.loop import Carry, Loop
 
-#: Rows that share a weight matrix: enough to reuse what is loaded of it, in few enough blocks
-#: that their partial weight gradients stay small.
-_FEWEST_SHARING, _BEST_SHARING, _MOST_BLOCKS = 8, 16, 16
-#: A row with less state than this cannot fill lanes, so several rows share them.
-_NARROW = 4
-_LANE_BLOCKS = (32, 16)
-_ODD_LANE_BLOCKS = range(31, 11, -1)
-#: Up to this many narrow rows gain more from sharing lanes than from a thread each.
-_FEW_ROWS = 256
-_MOST_CHECKPOINTED = 8
-#: A whole state of at most this many elements is in registers already.
-_SMALL_STATE = 64
-
 
 def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     """The size of a block, which never depends on the machine, or None to leave loops whole."""
     inner = [node for node in single_rows.body.nodes if isinstance(node, Loop)]
     carries = [carry for loop in inner[:1] for carry in loop.carries]
     state = max((estimate(c.param.size) for c in carries if not _gathers_chunks(c)), default=0)
-    if state * estimate(rows) <= _SMALL_STATE:
+    if state * estimate(rows) <= costs.UNSPLIT_STATE:
         return None
     if any(_is_common(carry, inner[0], single_rows) for carry in carries):
         return None
@@ -40,15 +28,15 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     inside = (x for x in all_nodes(single_rows.outputs) if isinstance(x, Expr) and x.scope)
     if any(map(_has_large_matrix, inside)):
         return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
-    if state >= _NARROW:
+    if state >= costs.NARROW_STEP:
         return 1
     # Single narrow rows pay only if each reads its own series, not a column of a table.
     walked = (feed.sequence for feed in single_rows.feeds if feed.param.size != 1)
     has_own_series = any(map(_is_stored_by_rows, walked))
     if isinstance(rows, Size):
         return _halved_while_even(rows) if has_own_series else None
-    sizes = [*_LANE_BLOCKS, *(_ODD_LANE_BLOCKS if has_own_series else ())]
-    lone = 1 if has_own_series and rows > _FEW_ROWS else None
+    sizes = [*costs.LANE_BLOCKS, *(costs.ODD_LANE_BLOCKS if has_own_series else ())]
+    lone = 1 if has_own_series and rows > costs.FEW_NARROW_ROWS else None
     return next((size for size in sizes if rows % size == 0), lone)
 
 
@@ -59,8 +47,8 @@ def _gathers_chunks(carry: Carry) -> bool:
 
 def _few_blocks(rows: int, state: int) -> int | None:
     """Checkpoints are there to save memory, and each block keeps its own share of a sum."""
-    sizes = (rows // n for n in range(_MOST_CHECKPOINTED, 1, -1) if rows % n == 0)
-    return next((size for size in sizes if size * state >= min(_LANE_BLOCKS)), None)
+    sizes = (rows // n for n in range(costs.MOST_CHECKPOINTED_BLOCKS, 1, -1) if rows % n == 0)
+    return next((size for size in sizes if size * state >= min(costs.LANE_BLOCKS)), None)
 
 
 def _is_common(carry: Carry, loop: Loop, blocks: Loop) -> bool:
@@ -80,16 +68,17 @@ def _has_large_matrix(node: Expr) -> bool:
 
 
 def _sharing_rows(rows: int) -> int | None:
-    least = max(_FEWEST_SHARING, -(-rows // _MOST_BLOCKS))
-    sizes = [rows // n for n in range(2, _MOST_BLOCKS + 1) if rows % n == 0 and rows // n >= least]
-    return min(sizes, key=lambda size: abs(size - _BEST_SHARING), default=None)
+    least = max(costs.FEWEST_SHARING_ROWS, -(-rows // costs.MOST_BLOCKS))
+    counts = range(2, costs.MOST_BLOCKS + 1)
+    sizes = [rows // n for n in counts if rows % n == 0 and rows // n >= least]
+    return min(sizes, key=lambda size: abs(size - costs.BEST_SHARING_ROWS), default=None)
 
 
 def _halved_while_even(rows: Size) -> Dim:
     """A named number of rows, halved up to three times while the halves are equal and large."""
     blocks: Dim = 1
     for more in (2, 4, 8):
-        is_allowed = minimum(rows // (more * _BEST_SHARING), maximum(1 - rows % more, 0))
+        is_allowed = minimum(rows // (more * costs.BEST_SHARING_ROWS), maximum(1 - rows % more, 0))
         blocks += more // 2 * is_allowed
     return rows // blocks
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from symtensor.codegen.cost import cost_of, likely_cost
+from symtensor import costs
 from symtensor.codegen.cpu.vectorise import loops_for, map_positions, merge_axes, with_axis_at
 from symtensor.codegen.ir import (
     Assign,
@@ -26,21 +26,10 @@ from symtensor.codegen.ir import (
     walk,
 )
 from symtensor.codegen.lower import views
+from symtensor.codegen.op_counts import cost_of, likely_cost
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate
-
-#: Less work than this is not worth a compiled function of its own and a hand-over to threads.
-_THREADED_COST = 400_000
-#: From this much work on, BLAS runs a product on its own threads.
-_BLAS_COST = 2**25
-#: A loop that is sure to do less work than this ends before anyone could interrupt it.
-_BRIEF = 5_000_000
-#: The work in one chunk of a kernel.
-_CHUNK_COST = 100_000
-_PART_ROWS, _PART_COLUMNS, _PART_ROUNDING, _MOST_PARTS = 48, 64, 16, 16
-#: Guesses at named sizes: for the steps of a loop, for its other axes, and where there is no loop.
-_LIKELY_STEPS, _LIKELY_WIDTH, _LIKELY_SIZE = 1_000, 32, 1_000_000
 
 
 def schedule(block: list[Statement]) -> list[Statement]:
@@ -49,19 +38,22 @@ def schedule(block: list[Statement]) -> list[Statement]:
     steps = {leaf for length in lengths for leaf in sizes.leaves_of(length)}
 
     def guess(leaf: Symbol | Computed) -> int:
-        return _LIKELY_STEPS if leaf in steps else _LIKELY_WIDTH if lengths else _LIKELY_SIZE
+        if leaf in steps:
+            return costs.LIKELY_STEPS
+        return costs.LIKELY_WIDTH if lengths else costs.LIKELY_LENGTH
 
     return _in_loops([part for statement in block for part in _on_threads(statement, guess)])
 
 
 def _on_threads(statement: Statement, guess: Callable[[Symbol | Computed], int]) -> list[Statement]:
     cost = cost_of([statement])
-    is_large = cost is None or sizes.substitute(cost, guess) >= _THREADED_COST
+    is_large = cost is None or sizes.substitute(cost, guess) >= costs.THREADED_COST
     if isinstance(statement, Parallel) and not is_large:
         return [as_serial(statement)]
     if isinstance(statement, Kernel) and is_large and cost is not None:
         return _kernel_in_chunks(statement)
-    if isinstance(statement, Product) and is_large and isinstance(cost, int) and cost < _BLAS_COST:
+    is_below_blas = isinstance(cost, int) and cost < costs.BLAS_COST
+    if isinstance(statement, Product) and is_large and is_below_blas:
         return [_product_in_parts(statement)]
     return [statement]
 
@@ -86,7 +78,8 @@ def _kernel_in_chunks(kernel: Kernel) -> list[Statement]:
     across = [output for output in kernel.outputs if axis in output.over]
     if not all(inner in output.over for output in across for inner, _ in kernel.axes):
         return [kernel]
-    size = 1 << (_CHUNK_COST // likely_cost([replace(kernel, axes=kernel.axes[1:])])).bit_length()
+    row_cost = likely_cost([replace(kernel, axes=kernel.axes[1:])])
+    size = 1 << (costs.CHUNK_COST // row_cost).bit_length()
     chunk = Local("chunk", INT64)
     count, length = _chunks(extent, size, chunk)
     if count == 1:
@@ -115,12 +108,12 @@ def _combined_later(output: Output, chunk: Local, count: Dim, kernel: Kernel) ->
 def _product_in_parts(product: Product) -> Statement:
     rows, columns = map(estimate, product.out.shape)
     # Each part packs the panels of `b` that it uses, so parts should not share them if they can.
-    axis = 1 if columns >= 2 * _PART_COLUMNS else 0
-    extent, least = (columns, _PART_COLUMNS) if axis else (rows, _PART_ROWS)
+    axis = 1 if columns >= 2 * costs.PART_COLUMNS else 0
+    extent, least = (columns, costs.PART_COLUMNS) if axis else (rows, costs.PART_ROWS)
     parts = 2
-    while parts < _MOST_PARTS and extent // (2 * parts) >= least:
+    while parts < costs.MOST_PARTS and extent // (2 * parts) >= least:
         parts *= 2
-    size = -(-extent // (parts * _PART_ROUNDING)) * _PART_ROUNDING
+    size = -(-extent // (parts * costs.PART_ROUNDING)) * costs.PART_ROUNDING
     if size >= extent:
         return product
     part = Local("part", INT64)
@@ -145,7 +138,7 @@ def _in_loops(
         if isinstance(statement, Product):
             statement.serial = on_worker
         if isinstance(statement, For) and isinstance(cost := cost_of([statement]), int):
-            statement.polls &= cost >= _BRIEF
+            statement.polls &= cost >= costs.BRIEF_COST
         for inner in blocks_of(statement):
             is_shared, repeats = (
                 isinstance(statement, Parallel),

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from symtensor import costs
 from symtensor.codegen import ir
 from symtensor.codegen.stacked.lowering import part_of, with_scratch
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
-
-#: The work in one chunk of a stack.
-_CHUNK_COST = 200_000
 
 
 def with_stacks_prepared(block: list[ir.Statement]) -> list[ir.Statement]:
@@ -21,7 +19,8 @@ def _in_chunks(s: ir.Stacked) -> ir.Statement:
     recipe, problems = s.recipe, s.out.shape[0]
     if sizes.computed_in([*s.out.shape, *s.source.shape]):
         return s
-    size = recipe.grain * (sizes.floor_divide(_CHUNK_COST, recipe.grain * recipe.cost + 1) + 1)
+    grains = sizes.floor_divide(costs.STACK_CHUNK_COST, recipe.grain * recipe.cost + 1) + 1
+    size = recipe.grain * grains
     if sizes.is_at_least(size, problems) or problems == 1:
         return s
     chunk = ir.Local("chunk", INT64)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from symtensor.codegen.cost import likely_cost
+from symtensor import costs
 from symtensor.codegen.ir import (
     Assign,
     Call,
@@ -27,14 +27,13 @@ from symtensor.codegen.ir import (
     reads,
 )
 from symtensor.codegen.lower import values
+from symtensor.codegen.op_counts import likely_cost
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.primitives.reductions import identity
 from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, substitute
 
 #: The widths that a machine's lanes divide, by the name of the support code's constant.
 WIDEST = {"LANES32": 16, "LANES64": 8}
-#: A reduction over at most this many rows keeps its totals in registers and strides through them.
-_FEW_ROWS = 128
 #: Lanes this far apart are loaded as whole vectors, and shuffled.
 _CLOSE_STRIDES = (2, 3, 4)
 
@@ -156,7 +155,7 @@ class _Nest:
         over = next(iter(reduced)) if len(reduced) == 1 else ()
         rows = math.prod(estimate(extent) for axis, extent in axes if axis in over)
         is_fixed = not any(isinstance(extent, Size) for axis, extent in axes if axis in over)
-        if self.lane not in over and (is_fixed or self.in_loop) and rows <= _FEW_ROWS:
+        if self.lane not in over and (is_fixed or self.in_loop) and rows <= costs.FEW_REDUCED_ROWS:
             return sorted(axes, key=lambda pair: pair[0] in over)
         return list(axes)
 

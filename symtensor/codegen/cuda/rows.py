@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from symtensor import costs
 from symtensor.codegen.cuda.steps import guess
 from symtensor.codegen.stacked.recipes import recipe_for
 from symtensor.expr.graph import Compound, all_nodes
@@ -11,11 +12,6 @@ from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.routines import MatrixFormula, StackedOp
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.loop import Loop
-
-#: A block covers this many elements in about the time that a launch takes.
-_BLOCK_ELEMENTS = 2**16
-#: With more multiplications to a row, one product for all rows gains by reusing its matrix.
-_ROW_PRODUCT = 2**11
 
 
 def rows_per_block(loop: Loop, rows: Dim) -> int | None:
@@ -33,8 +29,8 @@ def rows_per_block(loop: Loop, rows: Dim) -> int | None:
 def _is_small(x: Expr) -> bool:
     if isinstance(x.op, StackedOp):
         recipe = recipe_for(x.op, x.inputs[0].shape, x.inputs[0].dtype)
-        return recipe.suits_a_block and guess(x.size) <= _BLOCK_ELEMENTS
+        return recipe.suits_a_block and guess(x.size) <= costs.GPU_BLOCK_ELEMENTS
     is_cubic = isinstance(x.op, Matmul | Factorisation | MatrixFormula)
     work = guess(x.size * x.inputs[0].shape[-1] if is_cubic else x.size)
     shares_a_matrix = isinstance(x.op, Matmul) and not all(y.scope for y in x.inputs)
-    return work <= (_ROW_PRODUCT if shares_a_matrix else _BLOCK_ELEMENTS)
+    return work <= (costs.GPU_ROW_PRODUCT if shares_a_matrix else costs.GPU_BLOCK_ELEMENTS)

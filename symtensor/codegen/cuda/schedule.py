@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.codegen import ir
 from symtensor.codegen.cpu.vectorise import with_axis_at
 from symtensor.codegen.cuda.placement import team_for, team_for_problems
@@ -39,8 +40,6 @@ from symtensor.expr.size import Dim
 _MOST_BLOCKS = 4096
 #: Each worker of a parallel loop has its own workspace, so there are no more than can run at once.
 _MOST_WORKERS = {Team.THREAD: 65_536, Team.BLOCK: 1_024}
-#: Compile time grows faster than a kernel's length, so long straight code is cut.
-_LONGEST_RUN = 400
 #: Functions of integers that Python computes as the device would.
 DRIVER_FUNCTIONS = {"maximum", "minimum", "equal", "not_equal", "less", "less_equal"}
 DRIVER_FUNCTIONS |= {"greater", "greater_equal"}
@@ -245,7 +244,7 @@ class _Scheduler:
         joined = {**self.run, s: team}
         loops = (x for x in joined if isinstance(x, ir.For | ir.Repeat))
         is_mixed = Team.BLOCK in joined.values() and any(joined[x] is Team.THREAD for x in loops)
-        if is_mixed or len(self.run) >= _LONGEST_RUN:
+        if is_mixed or len(self.run) >= costs.GPU_LONGEST_KERNEL:
             self.flush()
         self.run[s] = team
 

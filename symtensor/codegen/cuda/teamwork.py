@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.codegen.cpu.vectorise import merge_axes
 from symtensor.codegen.cuda.steps import LANE, WARP, Products, Strided, Team, guess
 from symtensor.codegen.ir import (
@@ -35,11 +36,6 @@ from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.primitives.reductions import identity
 from symtensor.expr.size import Dim, count
 
-#: About as many threads as a large device runs at once.
-_FULL_DEVICE = 2**17
-_MOST_PARTS = 2048
-#: A reduction is cut into parts only if that leaves each thread this many terms.
-_TERMS_PER_THREAD = 16
 #: Below this, sums of a few offsets still fit an int.
 _NARROW_LIMIT = 2**29
 
@@ -260,12 +256,13 @@ class _Splitter:
 
 def _parts(results: Dim, terms: Dim, lanes: int) -> Dim:
     """Into how many parts to cut each reduction, so as to fill the device."""
-    if isinstance(terms, int) and terms <= 4 * lanes * _TERMS_PER_THREAD:
+    if isinstance(terms, int) and terms <= 4 * lanes * costs.GPU_TERMS_PER_THREAD:
         return 1
-    if isinstance(results, int) and 2 * results * lanes > _FULL_DEVICE:
+    if isinstance(results, int) and 2 * results * lanes > costs.GPU_FULL_DEVICE:
         return 1
-    wanted = sizes.minimum(sizes.floor_divide(_FULL_DEVICE // lanes, results), _MOST_PARTS)
-    allowed = sizes.floor_divide(terms, lanes * _TERMS_PER_THREAD)
+    filling = sizes.floor_divide(costs.GPU_FULL_DEVICE // lanes, results)
+    wanted = sizes.minimum(filling, costs.GPU_MOST_PARTS)
+    allowed = sizes.floor_divide(terms, lanes * costs.GPU_TERMS_PER_THREAD)
     return sizes.maximum(sizes.minimum(wanted, allowed), 1)
 
 

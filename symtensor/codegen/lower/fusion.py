@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from symtensor import costs
 from symtensor.codegen.lower.kinds import (
     Kind,
     is_index_map,
@@ -27,11 +28,6 @@ from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.primitives.shapes import Broadcast, SliceUpdate, without_ones
 from symtensor.expr.primitives.windows import OverlapAdd, Windows
 from symtensor.expr.size import computed_in
-
-#: Work of at most this cost is redone by each kernel that needs it, rather than stored.
-_REDO_COST = 3
-#: Bounds the depth of one fused expression.
-_MAX_COST = 200
 
 _ONCE, _SEVERAL, _REPEATEDLY, _IN_MEMORY = range(4)
 
@@ -168,9 +164,9 @@ class Plan:
             total = sum(cost.get(x, 0) for x in dict.fromkeys(node.inputs))
             if kind is Kind.POINTWISE:
                 total += _cost(node)
-                limits = {_ONCE: _MAX_COST, _SEVERAL: _REDO_COST, _REPEATEDLY: 0, _IN_MEMORY: 0}
+                limits = {_ONCE: costs.FUSED_COST, _SEVERAL: costs.REDO_COST}
                 demand = self._demand[node]
-                if total > limits[demand] and (node.inputs or demand == _IN_MEMORY):
+                if total > limits.get(demand, 0) and (node.inputs or demand == _IN_MEMORY):
                     roots.add(node)
                     continue
             if not is_tile(node) and (kind is Kind.POINTWISE or is_index_map(node)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 
+from symtensor import costs
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.node import Expr, Node
@@ -28,11 +29,6 @@ from symtensor.expr.primitives.shapes import (
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import Size
 
-_TILE_ELEMENTS = 64
-_TILE_BYTES = 512
-_TILE_ROWS = 16
-LARGEST_TILE_FACTORISATION = 8
-
 POINTWISE = Elementwise | Where | Cast
 FACTORISATIONS = Solve | Cholesky | LogAbsDet | DetSign
 
@@ -53,8 +49,8 @@ def is_tile(x: Expr) -> bool:
         return False
     shape = tile_shape(x)
     size = math.prod(shape)
-    is_small = size <= _TILE_ELEMENTS or size * max(x.dtype.itemsize, 4) <= _TILE_BYTES
-    return is_small and math.prod(shape[:-1]) <= _TILE_ROWS
+    is_small = size <= costs.TILE_ELEMENTS or size * max(x.dtype.itemsize, 4) <= costs.TILE_BYTES
+    return is_small and math.prod(shape[:-1]) <= costs.TILE_ROWS
 
 
 def tile_shape(x: Expr) -> tuple[int, ...]:
@@ -106,7 +102,7 @@ def kind_of(x: Node) -> Kind:
 def _works_on_tiles(x: Expr) -> bool:
     op = x.op
     if isinstance(op, FACTORISATIONS):
-        return x.inputs[0].shape[-1] <= LARGEST_TILE_FACTORISATION  # type: ignore[return-value]
+        return x.inputs[0].shape[-1] <= costs.TILE_FACTORISATION  # type: ignore[return-value]
     if isinstance(op, CheckedIndex | NonNegative):
         return x.size == 1
     if isinstance(op, SliceUpdate):

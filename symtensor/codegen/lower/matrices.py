@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symtensor.codegen.cost import cost_of
+from symtensor import costs
 from symtensor.codegen.ir import (
     Address,
     Assign,
@@ -29,15 +29,13 @@ from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import is_tile, tile_shape
 from symtensor.codegen.lower.scope import Scope, filling, grid
+from symtensor.codegen.op_counts import cost_of
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
-from symtensor.expr.primitives.products import LONGEST_PRODUCT, Matmul, sums_gradients
+from symtensor.expr.primitives.products import Matmul, sums_gradients
 from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
-
-#: A tile times a matrix stays in registers while no side of the matrix is longer than this.
-_LONGEST_REGISTER_SIDE = 128
 
 
 def _flipped(view: View) -> View:
@@ -65,7 +63,7 @@ def lower_product(scope: Scope, x: Expr) -> None:
     a, b = (b, a) if swaps else (a, b)
     right = _flipped(scope.view(b)) if swaps else scope.view(b)
     right = _with_unit_stride(scope, b, right, by_rows=scope.is_invariant(b))
-    is_short = all(isinstance(d, int) and 1 < d <= _LONGEST_REGISTER_SIDE for d in right.shape)
+    is_short = all(isinstance(d, int) and 1 < d <= costs.TILE_PRODUCT_SIDE for d in right.shape)
     assert isinstance(x.op, Matmul)
     absorbing = None if x.op.absorbing is None else x.op.absorbing ^ bool(swaps)
     if is_tile(a) and is_tile(x) and is_short and right.strides[1] == 1:
@@ -81,7 +79,7 @@ def lower_product(scope: Scope, x: Expr) -> None:
     out = views.dense(place.buffer, place.offset, (left.shape[0], right.shape[1]))
     title = "; ".join(filter(None, [place.buffer.name, x.note]))
     product = Product(out, left, right, title, x.origin, absorbing)
-    if sums_gradients(x) and not is_at_least(LONGEST_PRODUCT, left.shape[1]):
+    if sums_gradients(x) and not is_at_least(costs.LONGEST_PRODUCT, left.shape[1]):
         _lower_long_product(scope, product)
     else:
         scope.block.append(product)
@@ -111,8 +109,9 @@ def _lower_long_product(scope: Scope, whole: Product) -> None:
     out, depth, origin = whole.out, whole.a.shape[1], whole.origin
     total = scope.allocate(f"{out.buffer.name}_total", FLOAT64, out.shape)
     piece, inner = Local("piece", INT64), Scope(scope)
-    start = LONGEST_PRODUCT * piece.dim
-    length = inner.assign("depth", Index(minimum(depth - start, LONGEST_PRODUCT)), is_named=True)
+    start = costs.LONGEST_PRODUCT * piece.dim
+    terms = minimum(depth - start, costs.LONGEST_PRODUCT)
+    length = inner.assign("depth", Index(terms), is_named=True)
     a, b = views.rows(whole.a, start, length.dim, axis=1), views.rows(whole.b, start, length.dim)
     inner.block.append(replace(whole, a=a, b=b))
 
@@ -124,13 +123,13 @@ def _lower_long_product(scope: Scope, whole: Product) -> None:
     outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
     inner.block.append(Kernel(axes, [add], outputs, total.buffer.name, origin))
 
-    pieces = floor_divide(depth + LONGEST_PRODUCT - 1, LONGEST_PRODUCT)
+    pieces = floor_divide(depth + costs.LONGEST_PRODUCT - 1, costs.LONGEST_PRODUCT)
     title = f"{out.buffer.name}: a long sum, in pieces"
     in_pieces: list[Statement] = [
         filling(total, values.literal(0, FLOAT64), origin),
         For(piece, pieces, inner.block, title=title, origin=origin, cost=cost_of([whole])),
     ]
-    is_short = values.elementwise("less_equal", Index(depth), Index(LONGEST_PRODUCT))
+    is_short = values.elementwise("less_equal", Index(depth), Index(costs.LONGEST_PRODUCT))
     scope.block += in_pieces if isinstance(depth, int) else [If(is_short, [whole], in_pieces)]
 
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.expr.dtypes import DType
 from symtensor.expr.primitives.decompositions import Decomposition, Eigh, Qr, Svd
 from symtensor.expr.size import Dim, Shape, minimum
 
-#: Up to these sides, a matrix is left to a thread or a block and not to cuSOLVER.
-_SHORT_SIDE, _LONG_SIDE = 32, 256
 #: The most columns that LAPACK's blocked algorithms take at once.
 _BLOCK = 64
 
@@ -33,7 +32,9 @@ def _recipe(op: Decomposition, sides: Shape, dtype: DType, room: Dim, on_device:
         cpu_scratch=(work,) if isinstance(op, Qr) else (work, integers),
         cpu_settings=(room,),
         cuda_scratch=(Scratch("work", dtype, on_device * width),),
-        suits_a_block=is_fixed and min(m, n) <= _SHORT_SIDE and max(m, n) <= _LONG_SIDE,
+        suits_a_block=is_fixed
+        and min(m, n) <= costs.GPU_SHORT_SIDE
+        and max(m, n) <= costs.GPU_LONG_SIDE,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
@@ -25,9 +26,6 @@ from symtensor.expr.primitives.promotion import (
 )
 from symtensor.expr.primitives.shapes import reshaped, spread, transposed
 from symtensor.expr.size import count
-
-#: A gradient's product in single precision adds up at most this many terms at a time.
-LONGEST_PRODUCT = 8192
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Matmul(Op):
             is_bad = ~np.isfinite(b)
             plain = Matmul().evaluate(node, a, np.where(is_bad, 0, b))
             return np.where((a != 0) @ is_bad, a @ b, plain) if is_bad.any() else plain
-        if a.shape[-1] > LONGEST_PRODUCT and sums_gradients(node):
+        if a.shape[-1] > costs.LONGEST_PRODUCT and sums_gradients(node):
             return np.matmul(a, b, dtype=accumulating_dtype(node.dtype)).astype(node.dtype)
         return np.matmul(a, b)
 

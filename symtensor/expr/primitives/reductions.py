@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symtensor import costs
 from symtensor.expr.dtypes import (
     BOOL,
     FLOAT64,
@@ -33,12 +34,11 @@ from symtensor.expr.size import Dim, Requirement, count
 
 #: For each kind of reduction, the elementwise function that it folds.
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-_SHORT_SUM = 1024
 
 
 def is_long_sum(terms: Dim) -> bool:
     """Whether so many terms, or an unknown number, are too many to add in single precision."""
-    return not isinstance(terms, int) or terms > _SHORT_SUM
+    return not isinstance(terms, int) or terms > costs.SHORT_SUM
 
 
 def identity(kind: str, dtype: DType) -> Any:

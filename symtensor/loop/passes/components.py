@@ -9,6 +9,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from symtensor import costs
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import stack
 from symtensor.expr.primitives.elementwise import CHEAP, Elementwise
@@ -17,10 +18,7 @@ from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import Concatenate, SliceUpdate
 from symtensor.expr.size import count, estimate
 from symtensor.loop.loop import Carry, Feed, Loop, Step
-from symtensor.loop.passes.motion import NARROW, POINTWISE
-
-#: The most components of one vector, and of each of a batch of vectors.
-_SHORT, _SHORT_IN_BATCH = 4, 8
+from symtensor.loop.passes.motion import POINTWISE
 
 
 def _width(x: Expr) -> int:
@@ -30,8 +28,9 @@ def _width(x: Expr) -> int:
         return 0
     rows = estimate(count(x.shape[:-1]))
     if rows == 1:
-        return width if width <= _SHORT else 0
-    return width if width <= _SHORT_IN_BATCH and rows >= max(width, NARROW) else 0
+        return width if width <= costs.COMPONENTS else 0
+    fills_lanes = rows >= max(width, costs.NARROW_STEP)
+    return width if width <= costs.COMPONENTS_IN_BATCH and fills_lanes else 0
 
 
 def _is_assembled(x: Expr) -> bool:

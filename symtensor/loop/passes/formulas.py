@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from symtensor import costs
 from symtensor.expr.graph import all_nodes, region
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
@@ -15,13 +16,10 @@ from symtensor.expr.primitives.indexing import getitem
 from symtensor.expr.primitives.routines import MatrixFormula
 from symtensor.expr.rewrite import edit, in_every_region
 
-#: Fewer uses than this are spelled out, which lets them share the powers of their matrix.
-_FEWEST_STACKED = 3
-
 
 def stack_formulas(roots: Sequence[Expr]) -> Sequence[Expr]:
     """Equal expressions, with like formulas that do not need each other computed together."""
-    if sum(map(_is_formula, all_nodes(roots))) < _FEWEST_STACKED:
+    if sum(map(_is_formula, all_nodes(roots))) < costs.FEWEST_STACKED:
         return roots
     return in_every_region(roots, _in_region)
 
@@ -40,7 +38,7 @@ def _in_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
             groups.setdefault((x.op, x.type, len(x.inputs), depths[x]), []).append(x)
     edits: dict[Expr, Expr] = {}
     for group in groups.values():
-        if len(group) >= _FEWEST_STACKED:
+        if len(group) >= costs.FEWEST_STACKED:
             with building_for(group[0].origin):
                 together = group[0].op(*map(stack, zip(*(x.inputs for x in group), strict=True)))
                 edits.update((x, getitem(together, i)) for i, x in enumerate(group))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from symtensor import costs
 from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.checks import CheckedIndex
@@ -16,13 +17,6 @@ from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.size import computed_in, estimate
 from symtensor.loop.loop import Loop
-
-#: With fewer elements than this, a step leaves most SIMD lanes idle.
-NARROW = 4
-#: A product with fewer multiplications than this is as fast inside the loop.
-_SMALL_PRODUCT = 256
-#: How many times a step's own data a moved value may be, since it is kept for every step.
-_GROWTH = 8
 
 VIEWS = Broadcast | Reshape | Slice | Transpose | Resize
 POINTWISE = Elementwise | Where | Cast
@@ -40,14 +34,14 @@ def gains(x: Node, loop: Loop) -> bool:
         return False
     if isinstance(x.op, Matmul) and x.ndim == 2:
         work = estimate(x.size * x.inputs[0].shape[1])
-        return sum(map(loop.body.holds, x.inputs)) == 1 and work >= _SMALL_PRODUCT
+        return sum(map(loop.body.holds, x.inputs)) == 1 and work >= costs.SMALL_PRODUCT
     is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW and not x.op.row.libm
-    return is_slow and x.dtype.kind == "f" and estimate(x.size) < NARROW
+    return is_slow and x.dtype.kind == "f" and estimate(x.size) < costs.NARROW_STEP
 
 
 def mover(loop: Loop) -> Callable[[Node], bool]:
     """Tells which nodes may be computed for all steps at once."""
-    limit = _GROWTH * sum(estimate(param.size) for param in loop.body.params)
+    limit = costs.MOVED_GROWTH * sum(estimate(param.size) for param in loop.body.params)
     kinds = VIEWS | POINTWISE | Matmul | Reduce | Gather | CheckedIndex
 
     def can_move(x: Node) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from symtensor import costs
 from symtensor.expr.dtypes import FLOAT32
 from symtensor.expr.graph import downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
@@ -19,7 +20,6 @@ from symtensor.expr.size import estimate
 from symtensor.loop.batching import batched
 from symtensor.loop.loop import Carry, Loop, Step
 from symtensor.loop.passes.motion import (
-    NARROW,
     POINTWISE,
     VIEWS,
     gains,
@@ -28,9 +28,6 @@ from symtensor.loop.passes.motion import (
     rows_of,
     sequence_only,
 )
-
-#: An accumulator of up to this many elements stays in registers.
-_SMALL_STATE = 64
 
 
 class Addition(NamedTuple):
@@ -116,7 +113,7 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
     if not all(loop.body.holds(x) and has_outer_shape(x, loop) for x in term.inputs):
         return False
     factors = sum(estimate(x.size) for x in term.inputs)
-    return estimate(term.size) > _SMALL_STATE and factors <= 2 * estimate(term.size)
+    return estimate(term.size) > costs.REGISTER_STATE and factors <= 2 * estimate(term.size)
 
 
 def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]]:
@@ -133,7 +130,7 @@ def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]
 def _costly(loop: Loop, sums: dict[int, list[Expr]]) -> set[Node]:
     """The work for the narrow terms of `sums` that is faster after the loop."""
     nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
-    narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < NARROW]
+    narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < costs.NARROW_STEP]
     # What the sequences alone decide is moved before the loop, and needs no history.
     costly = _late_work(loop, [*loop.outputs, *narrow], nexts) - sequence_only(loop)
     return costly & downstream(
@@ -158,7 +155,7 @@ def separate_sums(loop: Loop) -> Sequence[Expr] | None:
     costly = _costly(loop, terms)
 
     def gains_apart(x: Expr) -> bool:
-        if x in costly or estimate(x.size) >= NARROW or not keeps_order(x, loop):
+        if x in costly or estimate(x.size) >= costs.NARROW_STEP or not keeps_order(x, loop):
             return x in costly
         is_batched = any(carry.param.ndim > 1 for carry in loop.carries)
         ops = (y.op for y in region([x], loop.body.binder) if isinstance(y, Expr))

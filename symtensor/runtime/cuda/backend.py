@@ -9,16 +9,12 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen.cuda.module import write_module
-from symtensor.codegen.cuda.rows import rows_per_block
-from symtensor.codegen.lower.complex.split import as_complex, as_packed, split_complex
-from symtensor.codegen.lower.prepare import prepare
-from symtensor.codegen.lower.program import lower
-from symtensor.expr.graph import requirements_of
+from symtensor.codegen.lower.complex.split import as_complex, as_packed
 from symtensor.expr.size import floor_divide, wrap
-from symtensor.loop.passes.optimise import optimise
 from symtensor.runtime.cuda.arguments import DeviceSignature, DeviceState, on_device
 from symtensor.runtime.cuda.workspace import Workspaces
 from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.lowering import lower_graph
 
 NVRTC_OPTIONS = ("--std=c++17",)
 _INSTALL = 'pip install "cupy-cuda13x[ctk]" for CUDA 13, or "cupy-cuda12x[ctk]" for CUDA 12'
@@ -62,14 +58,8 @@ class CudaProgram:
 
     def __init__(self, graph: FunctionGraph, name: str) -> None:
         self._graph, self._name = graph, name
-        inputs, roots = split_complex([*graph.inputs, *graph.shared], graph.roots)
-        roots = prepare(optimise(roots, rows_per_block))
-        # A size that seemed to depend on data may have turned out not to.
-        found = graph.checkable(requirements_of(roots))
-        self.requirements = list(dict.fromkeys([*graph.requirements, *found]))
-        names = [root.name for root in graph.roots]
-        names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-        self._module = write_module(lower(inputs, roots, names), name)
+        program, self.requirements = lower_graph(graph, "cuda")
+        self._module = write_module(program, name)
         self.source = self._module.source
 
     def signature(self) -> DeviceSignature:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from symtensor import costs
 from symtensor.codegen.ir import Index, View
 from symtensor.codegen.lower import views
 from symtensor.codegen.lower.scope import Scope
@@ -20,12 +21,6 @@ from symtensor.expr.size import (
     maximum,
     minimum,
 )
-
-_PATCH_BYTES = 128 * 1024
-#: With fewer columns, a product spends too long on its filter, reading it or adding to it.
-_FEWEST_COLUMNS, _MOST_COLUMNS = 256, 1024
-#: Columns in multiples of this fill the registers of a product.
-_ROUNDING = 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,7 @@ class Cut:
             return cls(extent, wanted)
 
         def badness(size: int) -> float:
-            waste = -size * columns_each % _ROUNDING / (size * max(columns_each, 1))
+            waste = -size * columns_each % costs.PATCH_ROUNDING / (size * max(columns_each, 1))
             return bool(extent % size) + 10 * waste + abs(size - wanted) / wanted
 
         sizes = range(-(-wanted // 2), min(2 * wanted, extent) + 1)
@@ -100,10 +95,13 @@ class Pieces:
 
     def __init__(self, sizes: Sizes, itemsize: int) -> None:
         depth = max(estimate(sizes.inputs * count(sizes.taps)), 1)
-        columns = min(max(_PATCH_BYTES // (depth * itemsize), _FEWEST_COLUMNS), _MOST_COLUMNS)
+        columns = min(
+            max(costs.PATCH_BYTES // (depth * itemsize), costs.FEWEST_PATCH_COLUMNS),
+            costs.MOST_PATCH_COLUMNS,
+        )
         (rows, *others), positions = sizes.counts, count(sizes.counts)
-        if isinstance(positions, int) and 2 * positions <= _FEWEST_COLUMNS:
-            self.samples = Cut.near(sizes.samples, _FEWEST_COLUMNS, positions)
+        if isinstance(positions, int) and 2 * positions <= costs.FEWEST_PATCH_COLUMNS:
+            self.samples = Cut.near(sizes.samples, costs.FEWEST_PATCH_COLUMNS, positions)
             self.rows = Cut(rows, rows)
         else:
             self.samples = Cut(sizes.samples, 1)
@@ -118,7 +116,8 @@ class Pieces:
         """New memory for what `Piece.of` gave, laid out so that it is also a matrix."""
         rows, width = like.shape[: -len(self.columns)], count(self.columns)
         if isinstance(width, int) and width % 256 == 0:
-            width += _ROUNDING  # or the rows would compete for the same few places in the cache
+            # Such rows would compete for the same few places in the cache.
+            width += costs.PATCH_ROUNDING
         buffer = scope.buffer(name, like.buffer.dtype, (*rows, width))
         strides = *views.whole(buffer).strides[:-1], *views.contiguous_strides(self.columns)
         return View(buffer, 0, like.shape, strides)

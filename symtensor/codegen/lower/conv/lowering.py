@@ -12,11 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from symtensor.codegen.cost import product_cost
+from symtensor import costs
 from symtensor.codegen.ir import For, Kernel, Load, Local, Output, Parallel, Product, Value, View
 from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.conv.im2col import Piece, Pieces, coordinates, named
 from symtensor.codegen.lower.scope import Scope, filling, grid
+from symtensor.codegen.op_counts import product_cost
 from symtensor.expr.dtypes import FLOAT64, INT64
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.node import Expr, Node
@@ -35,15 +36,6 @@ from symtensor.expr.size import (
     maximum,
     minimum,
 )
-
-#: A filter's gradient is summed in this many parts, or in fewer if they would be large together.
-_MOST_PARTS, _FEWEST_PARTS, _PARTS_ELEMENTS = 16, 2, 2**20
-#: How many sums a kernel keeps in registers.
-_MOST_SUMS = 12
-#: A longer sum, or one of unknown length, accumulates in float64. Lanes share its terms.
-_SHORT_SUM = 2**13
-#: Channels are shared out until there are this many jobs, or a product has this few rows.
-_ENOUGH_JOBS, _FEWEST_ROWS = 8, 64
 
 
 def keep_convolutions(roots: Sequence[Expr]) -> Sequence[Expr]:
@@ -149,8 +141,9 @@ class _Lowering:
         pieces, sizes = self.pieces, self.sizes
         shape = self._weights(0).shape[::-1]
         total = pieces.samples.parts * pieces.rows.parts
-        most = max(_PARTS_ELEMENTS // max(estimate(count(shape)), 1), _FEWEST_PARTS)
-        parts = minimum(maximum(floor_divide(min(most, _MOST_PARTS), sizes.groups), 1), total)
+        room = costs.FILTER_PARTS_ELEMENTS // max(estimate(count(shape)), 1)
+        most = min(max(room, costs.FEWEST_FILTER_PARTS), costs.MOST_FILTER_PARTS)
+        parts = minimum(maximum(floor_divide(most, sizes.groups), 1), total)
         dtype = FLOAT64 if is_long_sum(floor_divide(total, parts)) else self.dtype
         buffer = self.scope.buffer(f"{self.name}_parts", dtype, (parts, sizes.groups, *shape))
         with self._jobs(part=parts, group=sizes.groups) as (job, (part, group)):
@@ -192,11 +185,11 @@ class _Lowering:
     def depthwise_filter(self) -> None:
         """Each sample's sums. Those for the last taps run side by side, and share their loads."""
         sizes, apart = self.sizes, 0
-        while not isinstance(n := count(sizes.taps[apart:]), int) or n > _MOST_SUMS:
+        while not isinstance(n := count(sizes.taps[apart:]), int) or n > costs.REGISTER_SUMS:
             apart += 1
         shape = (sizes.samples, sizes.groups, sizes.outputs, *sizes.taps)
-        is_short = is_at_least(_SHORT_SUM, count(sizes.counts)) and not is_long_sum(sizes.samples)
-        dtype = self.dtype if is_short else FLOAT64
+        is_short = is_at_least(costs.SHORT_FILTER_SUM, count(sizes.counts))
+        dtype = self.dtype if is_short and not is_long_sum(sizes.samples) else FLOAT64
         partials = views.whole(self.scope.buffer(f"{self.name}_parts", dtype, shape))
         axes, index = grid((*shape[: LEADING + apart], *sizes.counts))
         own, taps, position = index[:LEADING], index[LEADING : -self.rank], index[-self.rank :]
@@ -287,7 +280,7 @@ def _channel_shares(sizes: Sizes, jobs: Dim) -> int:
     channels, taps = sizes.inputs, estimate(count(sizes.taps))
     if not isinstance(jobs, int) or not isinstance(channels, int):
         return 1
-    most = min(_ENOUGH_JOBS // jobs, channels * taps // _FEWEST_ROWS)
+    most = min(costs.ENOUGH_JOBS // jobs, channels * taps // costs.FEWEST_JOB_ROWS)
     return max((n for n in range(1, most + 1) if channels % n == 0), default=1)
 
 

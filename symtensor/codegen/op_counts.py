@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from symtensor import costs
 from symtensor.codegen.ir import (
     Assign,
     Call,
@@ -25,17 +26,13 @@ from symtensor.codegen.ir import (
 from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import Dim, Size, computed_in, count, estimate
 
-#: Multiplications in a matrix product that take about as long as one other operation.
-_PRODUCT_GAIN = 8
-_TYPICAL_LANES = 8
-
 
 def _of_value(item: Any) -> int:
     if isinstance(item, tuple):
         return sum(map(_of_value, item))
     if not isinstance(item, Call | Load):
         return 0
-    size = math.prod(_TYPICAL_LANES if isinstance(n, str) else n for n in item.shape)
+    size = math.prod(costs.LANES if isinstance(n, str) else n for n in item.shape)
     if isinstance(item, Load):
         return size
     if item.function == "rounded":
@@ -63,7 +60,7 @@ def likely_cost(block: Iterable[Statement | Output]) -> int:
 
 def product_cost(multiplications: Dim) -> Dim:
     """The work in matrix products."""
-    return _share(multiplications, _PRODUCT_GAIN)
+    return _share(multiplications, costs.PRODUCT_SPEEDUP)
 
 
 def _of_statement(statement: Statement | Output) -> Dim | None:
@@ -90,7 +87,7 @@ def _of_statement(statement: Statement | Output) -> Dim | None:
         if isinstance(statement, Parallel):
             return each * statement.stop
         steps = statement.stop - statement.start
-        return _share(each, _TYPICAL_LANES) * steps if statement.step != 1 else each * steps
+        return _share(each, costs.LANES) * steps if statement.step != 1 else each * steps
     return None if isinstance(statement, Repeat) else 1
 
 
