@@ -24,7 +24,7 @@ SECTIONS = {
         "expr.patch",
     ),
     "Loops": ("loop", "solve"),
-    "Derivatives and custom operators": ("backprop",),
+    "Derivatives and custom operators": ("backprop", "expr.primitives.host"),
     "Functions and state": ("runtime",),
     "SymPy": ("interop",),
     "Array functions": ("",),

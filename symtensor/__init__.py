@@ -8,6 +8,8 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING
 
+from symtensor.expr.hooks import hooks as _hooks
+
 if TYPE_CHECKING:
     from symtensor import (
         distributed as distributed,
@@ -43,3 +45,6 @@ else:
         packages = [found.name for found in pkgutil.iter_modules(folders) if found.ispkg]
         libraries = [name for name in packages if hasattr(__getattr__(name), "__all__")]
         return [*__getattr__("api").__all__, *libraries]
+
+
+_hooks.install = lambda: importlib.import_module("symtensor.methods")

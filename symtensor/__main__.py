@@ -16,9 +16,10 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Variable
 from symtensor.expr.node import Expr
 from symtensor.review.files import write_atomically
-from symtensor.review.passes import pass_log
+from symtensor.review.passes import PassLog
 from symtensor.runtime.function import Function, function, source_for
 from symtensor.runtime.jit import Jitted
+from symtensor.runtime.lowering import lower_graph
 
 _MODEL_HELP = (
     "a Python file and a name in it: a compiled function, a jitted function that the file calls, "
@@ -83,7 +84,9 @@ def _named_size(text: str) -> tuple[str, int]:
 def _emit(options: argparse.Namespace) -> None:
     compiled = _load(options.model)
     if options.passes:
-        source = pass_log(compiled._graph, options.target)
+        log = PassLog(compiled._graph.roots)
+        lower_graph(compiled._graph, options.target, log.record)
+        source = "\n".join([*log.lines, ""])
     else:
         source = source_for(compiled._graph, compiled.name, options.target)
     if options.output:

@@ -3,8 +3,8 @@
 from numpy import e as e, inf as inf, nan as nan, newaxis as newaxis, pi as pi
 
 from symtensor.backprop.checking import check_grad as check_grad
-from symtensor.backprop.custom_op import custom_op as custom_op, debug_print as debug_print
-from symtensor.backprop.custom_rules import custom_gradient as custom_gradient
+from symtensor.backprop.custom_gradient import custom_gradient as custom_gradient
+from symtensor.backprop.custom_op import custom_op as custom_op
 from symtensor.backprop.gradients import grad as grad, vjp as vjp
 from symtensor.backprop.jacobians import hessian as hessian, jacobian as jacobian, jvp as jvp
 from symtensor.backprop.registry import (
@@ -45,6 +45,7 @@ from symtensor.expr.primitives.arranging import (
     zeros_like as zeros_like,
 )
 from symtensor.expr.primitives.elementwise import where as where
+from symtensor.expr.primitives.host import debug_print as debug_print
 from symtensor.expr.primitives.markers import copy as copy, stop_gradient as stop_gradient
 from symtensor.expr.primitives.maths import (
     absolute as absolute,
@@ -192,7 +193,7 @@ from symtensor.numpy.diagonals import (
     tril as tril,
     triu as triu,
 )
-from symtensor.numpy.einstein import einsum as einsum
+from symtensor.numpy.einsum import einsum as einsum
 from symtensor.numpy.padding import pad as pad
 from symtensor.numpy.pointwise import (
     allclose as allclose,

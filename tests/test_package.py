@@ -43,7 +43,7 @@ def test_type_checkers_see_every_public_name():
         source = inspect.getsource(module) + (inspect.getsource(st.api) if module is st else "")
         nodes = list(ast.walk(ast.parse(source)))
         seen = {x.name for x in nodes if isinstance(x, ast.alias) and x.name == x.asname}
-        seen |= {x.targets[0].id for x in nodes if isinstance(x, ast.Assign)}
+        seen |= {ast.unparse(x.targets[0]) for x in nodes if isinstance(x, ast.Assign)}
         assert set(module.__all__) <= seen, module
 
 

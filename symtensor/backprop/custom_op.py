@@ -1,25 +1,23 @@
-"""Printing from inside a function, and operators of the user's own."""
+"""custom_op: operators of the user's own."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from symtensor.backprop.custom_primitives import CustomCall, CustomFormula, Definition, Rule
-from symtensor.backprop.detour import Detour
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import carries_gradient
 from symtensor.expr.graph import downstream, toposort
 from symtensor.expr.leaves import State, Variable, as_expr, tensor
-from symtensor.expr.node import Expr, Node, is_weak
+from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import current_origin, located
 from symtensor.expr.primitives.gathering import Gather
-from symtensor.expr.primitives.host import DebugPrint
 from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import broadcast_together, promoted
@@ -30,19 +28,6 @@ from symtensor.loop.mapping import apply
 
 _KINDS = ("formula", "numba", "numpy")
 _OTHER_KINDS = 'for a function of NumPy arrays or numbers, say kind="numpy" or kind="numba"'
-
-
-def debug_print(label: str, x: Any) -> Expr:
-    """The same value, printed as `label: value` each time it is computed.
-
-    Use the result: what no output needs is not computed. Under vmap each row has a line of its
-    own, and a gradient adds no lines.
-    """
-    if not isinstance(label, str):
-        raise located(TypeError, f"the label of debug_print must be a string, not {label!r:.60}")
-    printed = DebugPrint(label, site=uuid.uuid4().int)(as_expr(x))
-    printed.weak = is_weak(x)
-    return printed
 
 
 def custom_op(
@@ -228,20 +213,20 @@ def _is_mixing(node: Node) -> bool:
 
 
 def _formula(definition: Definition, operands: Sequence[Expr]) -> Expr:
-    detour = Detour()
+    subgraph = Subgraph()
     value = apply(definition.function, *map(stop_gradient, operands))
     if not isinstance(value, Expr) or value.ndim != operands[0].ndim:
         raise located(TypeError, f"{definition} is a formula, so it must return one Scalar")
     op = CustomFormula(definition, definition.name, len(operands))
-    return op(value, *operands, *_closed_over(value, detour))
+    return op(value, *operands, *_closed_over(value, subgraph))
 
 
-def _closed_over(value: Expr, detour: Detour) -> list[Expr]:
+def _closed_over(value: Expr, subgraph: Subgraph) -> list[Expr]:
     """The variables and the older expressions that a gradient of `value` would reach."""
-    inside = toposort([value], lambda node: detour.holds(node) and carries_gradient(node))
+    inside = toposort([value], lambda node: subgraph.holds(node) and carries_gradient(node))
     reached = dict.fromkeys([value, *(dep for node in inside for dep in node.deps)])
     found = (x for x in reached if isinstance(x, Expr) and carries_gradient(x))
-    return [x for x in found if not detour.holds(x) or isinstance(x.op, Variable | State)]
+    return [x for x in found if not subgraph.holds(x) or isinstance(x.op, Variable | State)]
 
 
 def _call(

@@ -28,12 +28,12 @@ def apply_rule(rule: Callable[[Expr], Sequence[Expr]], delta: Gradient) -> list[
     results = rule(given)
     nodes = toposort(results, lambda node: node.serial > given.serial)
     varying = downstream(nodes, [given])
-    carrier = _Carrier(given, arrays)
-    carrier.run(results, lambda node: node in varying)
-    return [carrier.result(x).within(scalars) for x in results]
+    propagator = _MaskPropagator(given, arrays)
+    propagator.run(results, lambda node: node in varying)
+    return [propagator.result(x).within(scalars) for x in results]
 
 
-class _Carrier(Rewriter):
+class _MaskPropagator(Rewriter):
     """Carries a mask forward, through each step that is linear in the operands that have one."""
 
     def __init__(self, delta: Expr, mask: Mask) -> None:

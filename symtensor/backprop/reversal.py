@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
-from symtensor.backprop.detour import Detour
 from symtensor.backprop.masks import Gradient, total
 from symtensor.backprop.saving import saved_values
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import (
     Backpropagation,
     active_nodes,
@@ -28,9 +28,9 @@ from symtensor.loop.passes.checkpointing import in_chunks
 @reverse_compound.register(Loop)
 def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
     """Differentiate the body once, then put saved values in place of its parameters."""
-    detour = Detour()
+    subgraph = Subgraph()
     if (chunked := in_chunks(loop)) is not None:
-        detour.push(bp, chunked, deltas)
+        subgraph.push(bp, chunked, deltas)
         return
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.backprop.detour import Detour
 from symtensor.backprop.masks import Gradient
 from symtensor.backprop.registry import own_rule, register_gradient, rule_for
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr.graph import Compound
 from symtensor.expr.leaves import Constant
@@ -238,12 +238,12 @@ class _Stabiliser(Rewriter):
 def _through_stable_form(bp: Backpropagation, y: Expr, delta: Expr) -> None:
     """The rule for logs. It passes no node whose gradient is asked for, or has a user's rule."""
     matcher = _Matcher(lambda x: x in bp.sources or rule_for(x.op) is not own_rule)
-    detour = Detour()
+    subgraph = Subgraph()
     found = matcher.stable_log(y)
     if found is None:
         own_rule(bp, y, delta)
     else:
-        detour.push(bp, [found], [Gradient(delta, bp.mask)])
+        subgraph.push(bp, [found], [Gradient(delta, bp.mask)])
         bp.bypassed |= matcher.opened
 
 

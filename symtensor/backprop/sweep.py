@@ -15,7 +15,6 @@ from symtensor.backprop.sources import Source, sources_in
 from symtensor.backprop.zeroing import chained, is_regular, zeroed_by
 from symtensor.expr import tree
 from symtensor.expr.dtypes import BOOL, is_inexact
-from symtensor.expr.echoes import echoed
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
 from symtensor.expr.leaves import State, Variable, as_expr
 from symtensor.expr.node import Expr, Node, describe, is_weak
@@ -26,6 +25,7 @@ from symtensor.expr.primitives.markers import Checked, StopGradient, labelled, r
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import adopt_dtype, cast, uniform_value
 from symtensor.expr.primitives.shapes import Reshape, Slice, filled, zeros_of
+from symtensor.expr.recomputed_prints import with_prints_marked
 from symtensor.expr.size import Requirement
 from symtensor.loop.needs import Needs
 
@@ -134,7 +134,7 @@ class Backpropagation:
         shared = masks[0].split(lambda condition: condition in common and not condition.axes)[0]
         self._shared, is_shared = shared.marked(False), shared.conditions.__contains__
         inner = [delta and delta._replace(mask=delta.mask.split(is_shared)[1]) for delta in deltas]
-        reverse_compound(echoed(node), inner, self)
+        reverse_compound(with_prints_marked(node), inner, self)
 
     def _arrived(self, node: Node, values: Sequence[Expr]) -> list[Gradient | None]:
         """The gradients of the `values` of `node`. This also settles the guard of its rule."""

@@ -13,6 +13,7 @@ from symtensor.expr import state
 from symtensor.expr.axis_labels import Labels, labels_of
 from symtensor.expr.conversion import as_numbers, refuse_matrix, to_array
 from symtensor.expr.dtypes import INT64, DType, as_dtype, without_half
+from symtensor.expr.hooks import hooks
 from symtensor.expr.node import Binder, Expr, Scalar, Tensor, is_weak
 from symtensor.expr.op import Op, Sweep, Type
 from symtensor.expr.origin import located
@@ -235,9 +236,7 @@ def as_expr(value: Any) -> Expr:
     if isinstance(value, SizeComparison):
         return value.as_scalar()
     if isinstance(value, list | tuple) and _holds_symbols(value):
-        from symtensor.expr.primitives.arranging import stack
-
-        return stack(value)
+        return hooks.stack(value)
     return constant(value)
 
 

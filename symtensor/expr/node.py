@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from symtensor.expr.dtypes import DType
-from symtensor.expr.op import Op, Type
+from symtensor.expr.hooks import hooks
 from symtensor.expr.origin import current_origin, located, variables_holding
 from symtensor.expr.size import Dim, Shape, Size, computed_in, count
 
+if TYPE_CHECKING:
+    from symtensor.expr.op import Op
+
 _serials = itertools.count()
 _OUTERMOST: frozenset[Binder] = frozenset()
+
+
+class Type(NamedTuple):
+    """The dtype and shape of an expression."""
+
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        axes = ", ".join(map(str, self.shape))
+        return f"{self.dtype}[{axes}]" if self.shape else str(self.dtype)
 
 
 class Binder:
@@ -60,9 +73,7 @@ class Node:
             self.name = self.alias if is_parameter else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from symtensor.expr.pickling import reduce_node
-
-        return reduce_node(self)
+        return hooks.reduce_node(self)
 
     @property
     def can_fail(self) -> bool:
@@ -73,14 +84,9 @@ class Node:
         raise NotImplementedError
 
 
-def _public(name: str) -> Any:
-    # `x.sum()` is `st.sum(x)`, and the functions are defined on top of this module.
-    return getattr(sys.modules["symtensor"], name)
-
-
 def _method(name: str) -> Callable[..., Expr]:
     def method(self: Expr, *args: Any, **kwargs: Any) -> Expr:
-        return _public(name)(self, *args, **kwargs)
+        return getattr(hooks, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `symtensor.{name}`."
     return method
@@ -97,7 +103,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]
     def method(self: Expr, other: Any) -> Expr:
         if other is None or isinstance(other, str):
             return NotImplemented
-        result = _public(name)(*((other, self) if reflected else (self, other)))
+        result = getattr(hooks, name)(*((other, self) if reflected else (self, other)))
         if self.weak and is_weak(other) and result.dtype.kind != "b":
             result.weak = True
         return result
@@ -107,7 +113,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]
 
 def _unary(name: str) -> Callable[[Expr], Expr]:
     def method(self: Expr) -> Expr:
-        result = _public(name)(self)
+        result = getattr(hooks, name)(self)
         result.weak = self.weak
         return result
 
@@ -159,54 +165,48 @@ class Expr(Node):
     @property
     def T(self) -> Expr:
         """The axes reversed."""
-        return _public("transpose")(self)
+        return hooks.transpose(self)
 
     @property
     def mT(self) -> Expr:
         """The last two axes swapped."""
-        return _public("matrix_transpose")(self)
+        return hooks.matrix_transpose(self)
 
     @property
     def real(self) -> Expr:
         """The real part."""
-        return _public("real")(self)
+        return hooks.real(self)
 
     @property
     def imag(self) -> Expr:
         """The imaginary part."""
-        return _public("imag")(self)
+        return hooks.imag(self)
 
     @property
     def at(self) -> Any:
         """`x.at[index].set(v)` and `.add(v)` give updated copies."""
-        from symtensor.expr.primitives.indexing import At
-
-        return At(self)
+        return hooks.at(self)
 
     def named(self, name: str) -> Expr:
         """The same value, under a name that the emitted source uses."""
-        from symtensor.expr.primitives.markers import labelled
-
-        return labelled(self, name=name)
+        return hooks.labelled(self, name=name)
 
     def comment(self, text: str) -> Expr:
         """The same value, with a comment that the emitted source carries."""
-        from symtensor.expr.primitives.markers import labelled
-
-        return labelled(self, note=text)
+        return hooks.labelled(self, note=text)
 
     def eval(self, values: Mapping[Expr, Any] | None = None) -> Any:
         """Evaluate once by the reference back end, given a value for each variable."""
         values = values or {}
-        return _public("function")(list(values), self, backend="numpy")(*values.values())
+        return hooks.function(list(values), self, backend="numpy")(*values.values())
 
     def reshape(self, *shape: Any, order: str = "C") -> Expr:
         """See `symtensor.reshape`."""
-        return _public("reshape")(self, shape[0] if len(shape) == 1 else shape, order)
+        return hooks.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Expr:
         """See `symtensor.transpose`."""
-        return _public("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+        return hooks.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
     var, std = _method("var"), _method("std")
@@ -251,9 +251,7 @@ class Expr(Node):
         return self // other, self % other
 
     def __getitem__(self, index: Any) -> Expr:
-        from symtensor.expr.primitives.indexing import getitem
-
-        return getitem(self, index)
+        return hooks.getitem(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise located(
@@ -294,25 +292,19 @@ class Expr(Node):
         )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        from symtensor.expr.dispatch import call_ufunc
-
-        return call_ufunc(ufunc, method, args, kwargs)
+        return hooks.call_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from symtensor.expr.dispatch import call_function
-
-        return call_function(function, args, kwargs)
+        return hooks.call_function(function, args, kwargs)
 
     # Above that of a DataFrame, so that pandas leaves `column * x` to the expression.
     __pandas_priority__ = 5000
 
     def _repr_latex_(self) -> str | None:
-        return _public("interop").typesetting.for_notebook(self)
+        return hooks.for_notebook(self)
 
     def __repr__(self) -> str:
-        from symtensor.expr.printing import formula
-
-        return formula(self)
+        return hooks.formula(self)
 
 
 class Scalar(Expr):
@@ -329,6 +321,4 @@ class Tensor(Expr):
 
 def describe(x: Expr) -> str:
     """A short formula and the type, for error messages."""
-    from symtensor.expr.printing import formula
-
-    return f"`{formula(x, budget=6)}` ({x.type})"
+    return f"`{hooks.formula(x, budget=6)}` ({x.type})"

@@ -5,24 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
-from symtensor.expr.dtypes import DType
-from symtensor.expr.size import Dim, Requirement, Shape, Size
-
-if TYPE_CHECKING:
-    from symtensor.expr.node import Expr
-
-
-class Type(NamedTuple):
-    """The dtype and shape of an expression."""
-
-    dtype: DType
-    shape: Shape
-
-    def __str__(self) -> str:
-        axes = ", ".join(map(str, self.shape))
-        return f"{self.dtype}[{axes}]" if self.shape else str(self.dtype)
+from symtensor.expr.node import Expr, Scalar, Tensor, Type as Type
+from symtensor.expr.size import Dim, Requirement, Size
 
 
 class Sweep(Protocol):
@@ -45,7 +31,7 @@ class Sweep(Protocol):
     def zeroed_like(self, value: Expr, x: Expr, is_redundant: bool = False) -> Expr: ...
 
 
-class Batch(NamedTuple):
+class Batch(Protocol):
     """The operands of a node that is being mapped over a new leading axis of `size`."""
 
     inputs: Sequence[Expr]
@@ -54,10 +40,6 @@ class Batch(NamedTuple):
 
     def all_batched(self) -> list[Expr]:
         """The operands, with the new axis broadcast onto those that lack it."""
-        from symtensor.expr.primitives.shapes import repeat_leading
-
-        pairs = zip(self.inputs, self.batched, strict=True)
-        return [x if batched else repeat_leading(x, self.size) for x, batched in pairs]
 
 
 @functools.cache
@@ -132,8 +114,6 @@ class Op:
         return dataclasses.replace(self, **changes)
 
     def __call__(self, *inputs: Expr) -> Expr:
-        from symtensor.expr.node import Scalar, Tensor
-
         dtype, shape = self.infer(*inputs)
         return (Tensor if shape else Scalar)(self, inputs, dtype, shape)
 

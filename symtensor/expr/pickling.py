@@ -6,7 +6,6 @@ hands it all the nodes it is built on, oldest first, after which none of them le
 
 from __future__ import annotations
 
-import importlib
 import operator
 import threading
 import weakref
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.graph import Compound, Result
+from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr, Node
 
@@ -41,7 +41,7 @@ class _Visited:
 
 def _load_package() -> None:
     # Some primitives and rules register themselves when their modules are imported.
-    importlib.import_module("symtensor.api")
+    hooks.install()
 
 
 class _Start:

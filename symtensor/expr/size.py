@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from symtensor import costs
+from symtensor.expr.hooks import hooks
 from symtensor.expr.origin import Origin, located
 
 if TYPE_CHECKING:
@@ -251,9 +252,7 @@ class Size:
 
     def as_scalar(self) -> Expr:
         """This size as a weakly typed int64 Scalar."""
-        from symtensor.expr.leaves import size_value
-
-        return size_value(self)
+        return hooks.size_value(self)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Size) and self.terms == other.terms:

@@ -8,10 +8,10 @@ from typing import Any
 from symtensor.arguments.dtypes import floats
 from symtensor.arguments.options import per_axis
 from symtensor.arguments.shapes import laid_out, shaped
+from symtensor.arguments.windows import Geometry, pairs_per_axis
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.shapes import transposed
 from symtensor.expr.primitives.windows import Sliding, Windows, windows
-from symtensor.nn.windowing import Geometry, pairs_per_axis
 
 
 def patch_correlation(

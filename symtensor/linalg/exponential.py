@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import INT64, DType
+from symtensor.expr.evaluate import evaluate
+from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import tensor
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
@@ -28,9 +30,10 @@ from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import Reduce, inexact
 from symtensor.expr.primitives.routines import MatrixFormula
 from symtensor.expr.primitives.shapes import reshaped, slice_axis, zeros_of
+from symtensor.expr.size import Symbol
 from symtensor.linalg.solving import square_matrices
+from symtensor.loop.deferring import defer_failures
 from symtensor.loop.scan import fori_loop
-from symtensor.runtime.function import function
 
 #: By the size of a float: the approximant's degree, and the norm up to which it and its
 #: derivative are exact to rounding.
@@ -69,7 +72,14 @@ class Expm(MatrixFormula):
 def _reference(dtype: DType, operands: int) -> Callable[..., Any]:
     """The expansion, uncompiled. SciPy's derivative loses all digits far from normal matrices."""
     jet = tuple(tensor(name, ("n", "n"), dtype) for name in ("a", "change")[:operands])
-    return function(jet, _exponential(jet)[-1], backend="numpy")
+    roots = defer_failures([_exponential(jet)[-1]])
+    order = toposort(roots)
+
+    def run(*arrays: Any) -> Any:
+        leaves = dict(zip(jet, arrays, strict=True))
+        return evaluate(order, roots, leaves, {Symbol("n"): len(arrays[0])})[0]
+
+    return run
 
 
 def second_derivative(a: Expr, first: Expr, second: Expr) -> Expr:

@@ -20,7 +20,7 @@ from symtensor.expr.primitives import maths
 from symtensor.expr.primitives.arranging import eye
 from symtensor.expr.primitives.decompositions import Eigh
 from symtensor.expr.primitives.elementwise import where
-from symtensor.expr.primitives.factorisations import unless_unfit
+from symtensor.expr.primitives.factorisations import failing_where
 from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.products import adjoint
 from symtensor.expr.primitives.promotion import cast
@@ -42,7 +42,7 @@ def sqrtm(A: Any) -> Expr:
     """
     a, w, v, noise = _diagonalised(A, "sqrtm")
     is_negative = w < -4 * _rounding(a) * _largest(abs(w))[..., None]
-    w = unless_unfit(is_negative.any(-1), "sqrtm needs a positive semidefinite matrix", w)
+    w = failing_where(is_negative.any(-1), "sqrtm needs a positive semidefinite matrix", w)
     roots = maths.sqrt(where(w <= noise, 0, w))
     sums = roots[..., None] + roots[..., None, :]
     return _in_basis(RootOfDiagonal(), a, v, roots, where(sums == 0, math.nan, 1 / sums))
@@ -55,7 +55,7 @@ def logm(A: Any) -> Expr:
     has an eigenvalue that is not clearly positive, is a failed factorisation.
     """
     a, w, v, noise = _diagonalised(A, "logm")
-    w = unless_unfit((w <= noise).any(-1), "logm needs a positive definite matrix", w)
+    w = failing_where((w <= noise).any(-1), "logm needs a positive definite matrix", w)
     logs = maths.log(w)
     low, high = (pick(w[..., None], w[..., None, :]) for pick in (maths.minimum, maths.maximum))
     gap, log_ratio = high - low, abs(logs[..., None] - logs[..., None, :])
@@ -82,7 +82,7 @@ def _diagonalised(given: Any, name: str) -> tuple[Expr, Expr, Expr, Expr]:
     allowed += 16 * eps * _largest(abs(fixed), 2)[..., None, None]
     skew = fixed - adjoint(fixed)
     reason = f"{name} needs a symmetric or Hermitian matrix"
-    fixed = unless_unfit((abs(skew) > allowed).any((-2, -1)), reason, fixed - skew / 2)
+    fixed = failing_where((abs(skew) > allowed).any((-2, -1)), reason, fixed - skew / 2)
     w, vh = Eigh().parts(fixed)
     # The error is what rounding the entries may cause, and what the decomposition has added.
     sizes = (abs(vh) * scales[..., None, :]).sum(-1)

@@ -16,6 +16,7 @@ from symtensor.expr.origin import located
 from symtensor.expr.primitives.decompositions import Svd
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.norms import squared_modulus
 from symtensor.expr.primitives.products import adjoint
 from symtensor.expr.primitives.promotion import cast, common_dim, promoted
 from symtensor.expr.primitives.reductions import Reduce, inexact
@@ -23,7 +24,6 @@ from symtensor.expr.primitives.shapes import slice_axis
 from symtensor.expr.size import maximum, minimum
 from symtensor.linalg.decomposing import matrices, svdvals
 from symtensor.linalg.precomputed import Precomputed, Refined
-from symtensor.numpy.pointwise import squared_modulus
 
 #: NumPy's cut-off for `pinv` is 1e-15, which is this many roundings of a float64.
 _PINV_ROUNDINGS = 1e-15 / math.ulp(1.0)

@@ -22,12 +22,12 @@ from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.factorisations import Solve, identity_like
 from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import isnan
+from symtensor.expr.primitives.norms import length
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.primitives.shapes import reshaped
 from symtensor.linalg.decomposing import matrices, svdvals
 from symtensor.linalg.solving import square_matrices
-from symtensor.numpy.lengths import length
 
 
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Expr:

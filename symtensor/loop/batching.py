@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from symtensor.expr.graph import Body, Compound, downstream, toposort
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.op import Batch
 from symtensor.expr.primitives.arranging import swapaxes
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import NeededIf
@@ -20,6 +20,17 @@ from symtensor.loop.needs import used_by_every_run
 
 class _Ragged(Exception):
     """A size differs from row to row, so the rows cannot share arrays."""
+
+
+@dataclass
+class _Batch:
+    inputs: Sequence[Expr]
+    batched: Sequence[bool]
+    size: Dim
+
+    def all_batched(self) -> list[Expr]:
+        pairs = zip(self.inputs, self.batched, strict=True)
+        return [x if batched else repeat_leading(x, self.size) for x, batched in pairs]
 
 
 def batched(roots: Sequence[Expr], rows: Mapping[Expr, Expr], size: Dim) -> list[Expr]:
@@ -71,7 +82,7 @@ class _Batcher(Rewriter):
         if not any(flags):
             return super().expr(node)
         inputs = [self.operand(x) for x in node.inputs]
-        new = node.op.map_sizes(self.size).batch(node, Batch(inputs, flags, self.rows))
+        new = node.op.map_sizes(self.size).batch(node, _Batch(inputs, flags, self.rows))
         if new.serial > max(x.serial for x in inputs):
             inherit(new, node)
         return new

@@ -6,6 +6,7 @@ from typing import Any
 
 from symtensor.arguments.options import as_size, as_sizes, is_sequence, items_per_axis, per_axis
 from symtensor.arguments.shapes import requiring, with_rank
+from symtensor.arguments.windows import Geometry, halves, is_same, pairs_per_axis, per_group
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import moveaxis
@@ -15,7 +16,6 @@ from symtensor.expr.primitives.promotion import common_dim, promoted
 from symtensor.expr.primitives.shapes import replaced, reshaped, spread, transposed
 from symtensor.expr.primitives.windows import overlap_add, span
 from symtensor.expr.size import Dim, Shape, count, floor_divide, maximum
-from symtensor.nn.windowing import Geometry, halves, is_same, pairs_per_axis, per_group
 
 
 def _operands(x: Any, w: Any, b: Any, channel_last: bool) -> tuple[Expr, Expr, Expr | None]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtensor.arguments.options import as_size, is_sequence, items_per_axis, per_axis
 from symtensor.arguments.shapes import requiring
+from symtensor.arguments.windows import Geometry
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.leaves import Iota, as_expr
 from symtensor.expr.node import Expr, describe
@@ -22,7 +23,6 @@ from symtensor.expr.primitives.reductions import Reduce, accumulator, identity, 
 from symtensor.expr.primitives.shapes import reshaped, spread, transposed
 from symtensor.expr.primitives.windows import overlap_add
 from symtensor.expr.size import Dim, count, floor_divide, maximum as larger, minimum as smaller
-from symtensor.nn.windowing import Geometry
 from symtensor.quant.surrogates import straight_through
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from symtensor.arguments.dtypes import floats
 from symtensor.arguments.options import as_size
 from symtensor.arguments.shapes import laid_out, requiring, shaped
+from symtensor.arguments.windows import Geometry, per_group
 from symtensor.expr import size as sizes
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
@@ -15,7 +16,6 @@ from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import reshaped, transposed
 from symtensor.expr.size import Dim
 from symtensor.image.sampling import positions, read_linear
-from symtensor.nn.windowing import Geometry, per_group
 
 #: The axes of the taps of a deformable convolution: N, OH, OW, KH, KW and the blocks of channels.
 _TAP_RANK = 6

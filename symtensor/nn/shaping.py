@@ -11,7 +11,7 @@ from symtensor.arguments.options import as_size
 from symtensor.arguments.preconditions import unless
 from symtensor.arguments.settings import setting
 from symtensor.arguments.shapes import other_axes, with_rank
-from symtensor.backprop.custom_rules import custom_gradient
+from symtensor.backprop.custom_gradient import custom_gradient
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import axes_of
 from symtensor.expr.primitives.elementwise import where
@@ -19,7 +19,7 @@ from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import greater, sqrt
 from symtensor.nn.operands import stretched_over
 from symtensor.nn.ranking import keep_topk, with_room_for
-from symtensor.numpy.clipping import with_norm_limited
+from symtensor.optim.clipping import with_norm_limited
 
 
 def _with_backward(x: Expr, rule: Callable[[Expr], Expr]) -> Expr:

@@ -201,13 +201,3 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Expr:
     """Whether `isclose` holds everywhere, as a bool Scalar."""
     return isclose(a, b, rtol, atol, equal_nan).all()
-
-
-def root_of_squares(total: Expr) -> Expr:
-    """The square root of a sum of squares, with gradient 0 where that is 0."""
-    return maths.sqrt(where(total == 0, 0, total))
-
-
-def squared_modulus(x: Expr) -> Expr:
-    """`abs(x) ** 2`, which is smooth at 0."""
-    return square(x.real) + square(x.imag) if x.dtype.kind == "c" else square(x)

@@ -14,12 +14,11 @@ from symtensor.expr.primitives.arranging import axes_of, expand_dims, transpose
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.maths import isnan, maximum
+from symtensor.expr.primitives.norms import length, squared_modulus
 from symtensor.expr.primitives.promotion import broadcast_together, cast, promoted
 from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.primitives.shapes import reshaped
 from symtensor.expr.size import count
-from symtensor.numpy.lengths import length
-from symtensor.numpy.pointwise import squared_modulus
 
 
 def _floats(a: Any, dtype: Any) -> Expr:

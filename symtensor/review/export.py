@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.codegen.cpu.layout import as_tuple, indented, wrapped
+from symtensor.codegen.cpu.text import as_tuple, indented, wrapped
 from symtensor.codegen.naming import Names, identifier
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.tree import Structure
-from symtensor.review import carrying
+from symtensor.review import vendoring
 from symtensor.review.files import Destination, write_atomically
 from symtensor.review.model import Model
 from symtensor.review.wrapper import DRIVER, Wrapper, label, wrong_rank
@@ -172,7 +172,7 @@ def _names_in(node: ast.AST, context: type = ast.expr_context) -> set[str]:
 
 
 def _module_text(model: Model) -> str:
-    package, support = carrying.support_code()
+    package, support = vendoring.support_code()
     sections, wrapper = _Sections(model, package), _PythonWrapper(model)
     name = _public_name(model.name)
     function = wrapper.definition(name)

@@ -48,7 +48,7 @@ _POINTWISE = ("cast", "real", "imag", "conj", "modulus", "from_parts", "log_sigm
 
 
 @dataclass
-class _Trail:
+class _Provenance:
     """What the evaluations of one replay share."""
 
     events: dict[int, str] = field(default_factory=dict)
@@ -119,7 +119,7 @@ class _Replay(Evaluation):
         self,
         values: dict[Node, Any],
         symbols: Mapping[Symbol, int],
-        trail: _Trail,
+        trail: _Provenance,
         outer: Evaluation | None = None,
     ) -> None:
         super().__init__(values, symbols, outer)
@@ -194,7 +194,7 @@ def report_nan(
     roots: Sequence[Expr], leaves: Mapping[Expr, Any], symbols: Mapping[Symbol, int]
 ) -> None:
     """Explain why results hold NaN: raise if it was computed, and warn if it was passed in."""
-    trail = _Trail()
+    trail = _Provenance()
     replay = _Replay({x: trail.as_given(x, value) for x, value in leaves.items()}, symbols, trail)
     with np.errstate(all="ignore"):
         replay.compute(toposort(roots))

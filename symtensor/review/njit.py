@@ -10,8 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from symtensor.codegen.cpu.layout import as_tuple, indented
 from symtensor.codegen.cpu.support import status
+from symtensor.codegen.cpu.text import as_tuple, indented
 from symtensor.codegen.naming import identifier
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr

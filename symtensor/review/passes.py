@@ -10,28 +10,26 @@ from symtensor.codegen.naming import comment_text
 from symtensor.expr.graph import Compound, Result, all_nodes, toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.printing import ATOM, Formula, Text
-from symtensor.runtime.graph import FunctionGraph
-from symtensor.runtime.lowering import lower_graph
 
 #: The most operations that a listing puts on one line.
 _LINE_OPERATIONS = 8
 
 
-def pass_log(graph: FunctionGraph, target: str) -> str:
-    """A listing of the graph, and then for each pass the lines that it removes and adds."""
-    listing, count = _Listing(graph.roots).lines, _count(graph.roots)
-    log = [f"== the graph as built: {count} nodes", *listing]
+class PassLog:
+    """A listing of a graph, and then for each pass the lines that it removed and added."""
 
-    def watch(name: str, roots: Sequence[Expr]) -> None:
-        nonlocal listing, count
-        after, new_count = _Listing(roots).lines, _count(roots)
-        changes = list(difflib.unified_diff(listing, after, n=1, lineterm=""))[2:]
-        summary = f"{count} -> {new_count} nodes" if changes or count != new_count else "no change"
-        log.extend([f"== {name}: {summary}", *changes])
-        listing, count = after, new_count
+    def __init__(self, roots: Sequence[Expr]) -> None:
+        self._listing, self._count = _Listing(roots).lines, _count(roots)
+        self.lines = [f"== the graph as built: {self._count} nodes", *self._listing]
 
-    lower_graph(graph, target, watch)
-    return "\n".join(log) + "\n"
+    def record(self, name: str, roots: Sequence[Expr]) -> None:
+        """Add what the pass `name` did to leave `roots`."""
+        listing, count = _Listing(roots).lines, _count(roots)
+        changes = list(difflib.unified_diff(self._listing, listing, n=1, lineterm=""))[2:]
+        is_same = count == self._count and not changes
+        summary = "no change" if is_same else f"{self._count} -> {count} nodes"
+        self.lines += [f"== {name}: {summary}", *changes]
+        self._listing, self._count = listing, count
 
 
 def _count(roots: Sequence[Expr]) -> int:

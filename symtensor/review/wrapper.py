@@ -6,7 +6,7 @@ import keyword
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from symtensor.codegen.cpu.layout import as_tuple, indented, wrapped
+from symtensor.codegen.cpu.text import as_tuple, indented, wrapped
 from symtensor.codegen.naming import Names
 from symtensor.expr.leaves import Shared
 from symtensor.expr.node import Expr

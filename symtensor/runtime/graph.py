@@ -8,17 +8,17 @@ from typing import Any
 
 from symtensor.backprop.stabilising import stabilise
 from symtensor.expr import tree
-from symtensor.expr.echoes import without_echoes
+from symtensor.expr.collective_order import order_collectives
 from symtensor.expr.graph import Compound, all_nodes, requirements_of, toposort
 from symtensor.expr.leaves import Parameter, Shared, Variable, as_expr, tensor
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.patch import Patch
 from symtensor.expr.pickling import reduce_holder
-from symtensor.expr.primitives.collectives import in_turn
 from symtensor.expr.primitives.factorisations import Factorisation
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import adopt_dtype
+from symtensor.expr.recomputed_prints import without_repeated_prints
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Requirement, Size, Symbol, leaves_of
 from symtensor.loop.deferring import defer_failures
@@ -59,10 +59,10 @@ class FunctionGraph:
                     self.sizes.setdefault(dim.atom, (x, axis))
         self._check_sizes(roots)
         self.requirements = self.checkable(requirements_of(roots))
-        roots = stabilise(in_turn(roots))
+        roots = stabilise(order_collectives(roots))
         if on_singular == "nan":
             roots = _NeverRaise({}).run(roots)
-        self.roots = defer_failures(without_echoes(roots))
+        self.roots = defer_failures(without_repeated_prints(roots))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_holder(self, [*self.inputs, *self.updated, *self.roots])

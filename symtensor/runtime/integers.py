@@ -59,7 +59,7 @@ def integer_test(
     if all(isinstance(x.op, Marker) for x, *_ in steps):
         return None
 
-    def fits(arguments: Sequence[Any]) -> bool:
+    def all_in_range(arguments: Sequence[Any]) -> bool:
         values = known | {x: arguments[i] for x, i in given.items()}
         for x, function, operands, allowed in steps:
             try:
@@ -70,7 +70,7 @@ def integer_test(
                 return False
         return True
 
-    return fits
+    return all_in_range
 
 
 def _in_order(roots: Sequence[Expr]) -> list[Expr]:

@@ -93,7 +93,11 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         key, is_contiguous = (None, False) if kwargs else _simple_key(args)
         trace = self._traces.get(key)
-        if trace is not None and trace.is_current() and (trace.fits is None or trace.fits(args)):
+        if (
+            trace is not None
+            and trace.is_current()
+            and (trace.integer_test is None or trace.integer_test(args))
+        ):
             self._latest = trace
             return (trace.call if is_contiguous else trace.function)(*args, *trace.extra)
         leaves, structure = tree.flatten((args, kwargs))
@@ -119,7 +123,7 @@ class Jitted:
             if traced[i] and type(leaf) not in (int, float, complex):
                 leaves[i] = self._as_array(leaf, structure, i)
         trace, data = self._find(key, leaves, structure, traced)
-        if trace.fits is not None and not trace.fits(data):
+        if trace.integer_test is not None and not trace.integer_test(data):
             # Python itself then does the arithmetic, and NumPy's rules refuse what does not fit.
             kept = [type(x) is not int for x in data]
             labels = [x for x, flag in zip(labels, kept, strict=True) if flag]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtensor.backprop.custom_rules import CustomGradient
+from symtensor.backprop.custom_gradient import CustomGradient
 from symtensor.expr import tree
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.leaves import Constant, Parameter, Variable, tensor

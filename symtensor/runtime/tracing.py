@@ -63,7 +63,7 @@ class Trace:
         self.is_current: Callable[[], bool] = bool if snapshot is None else snapshot.holds
         self.size = sum(x.size * x.dtype.itemsize for x in self.form.constants)
         self.size += snapshot.size if snapshot else 0
-        self.fits = integer_test(self.form.inputs, self.form.roots)
+        self.integer_test = integer_test(self.form.inputs, self.form.roots)
         self.pairing = Pairing(self.form.inputs, self.form.roots)
         self.function, self.extra = programs.find(self.form)
         #: `function` for arrays in C order, without the checks that this trace's key has settled.

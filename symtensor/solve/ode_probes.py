@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from symtensor.backprop.detour import Detour
 from symtensor.backprop.masks import Gradient, exact_or_zeros
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import Backpropagation, carries_gradient
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import arange
@@ -36,7 +36,7 @@ class Probed:
         self._slope, self._count = slope, len(y)
         linear = _Linearised(slope, y, t)
         directions = zip(linear.parameters, _directions(linear.parameters), strict=True)
-        self._pushes = {x: direction * _urgency(x) for x, direction in directions}
+        self._pushes = {x: direction * _probe_weight(x) for x, direction in directions}
         probes = [_directions(y), list(map(zeros_of, y))][: 2 if self._pushes else 1]
         self.start = [*y, *(x for probe in probes for x in probe)]
 
@@ -65,7 +65,7 @@ def _directions(arrays: Sequence[Expr]) -> State:
     return directions
 
 
-def _urgency(parameter: Expr) -> Expr:
+def _probe_weight(parameter: Expr) -> Expr:
     """The nearer to zero a parameter is, the less its effect shows in the state's own error."""
     size = absolute(stop_gradient(parameter))
     return where(isfinite(size), 1 + 1 / (size + _NEARLY_ZERO), 0)
@@ -77,7 +77,7 @@ class _Linearised:
     def __init__(self, slope: Slope, y: State, t: Expr) -> None:
         # Nodes of their own, in case the slope also closes over what it is given.
         self._y, t = list(map(labelled, y)), labelled(t)
-        self._call = Detour()
+        self._call = Subgraph()
         self.value = slope(self._y, t)
         given = {*self._y, t}
         older = self._call.older(self.value)

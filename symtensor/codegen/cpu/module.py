@@ -10,11 +10,11 @@ import numpy as np
 
 from symtensor.codegen import ir
 from symtensor.codegen.cleanup import clean
-from symtensor.codegen.cpu.layout import as_tuple, indented, with_comment, wrapped
 from symtensor.codegen.cpu.printer import THREADS, Printer, Tables, literal_text
 from symtensor.codegen.cpu.schedule import as_serial, schedule
 from symtensor.codegen.cpu.stacks import with_stacks_prepared
 from symtensor.codegen.cpu.support import plain
+from symtensor.codegen.cpu.text import as_tuple, indented, with_comment, wrapped
 from symtensor.codegen.naming import Names
 from symtensor.codegen.op_counts import cost_of
 from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen import ir
-from symtensor.codegen.cpu.layout import as_tuple, indented, paragraphs, with_comment
+from symtensor.codegen.cpu.text import as_tuple, indented, paragraphs, with_comment
 from symtensor.codegen.cpu.vectorise import WIDEST
 from symtensor.codegen.lower import views
+from symtensor.codegen.lower.stacked import places_of
 from symtensor.codegen.naming import Names
-from symtensor.codegen.stacked.lowering import places_of
 from symtensor.expr.dtypes import FLOAT64, INT64, DType
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.elementwise import TABLE, Row

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from symtensor import costs
 from symtensor.codegen import ir
-from symtensor.codegen.stacked.lowering import part_of, with_scratch
+from symtensor.codegen.lower.stacked import part_of, with_scratch
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
 

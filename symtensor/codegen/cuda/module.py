@@ -18,8 +18,8 @@ from symtensor.codegen.cuda.rewrites import with_early_allocations, with_product
 from symtensor.codegen.cuda.schedule import schedule
 from symtensor.codegen.cuda.steps import Launch
 from symtensor.codegen.cuda.storage import finish, launches_in
+from symtensor.codegen.lower.stacked import with_scratch
 from symtensor.codegen.naming import Names
-from symtensor.codegen.stacked.lowering import with_scratch
 from symtensor.expr.op import Type
 from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import FUNCTIONS, Symbol, leaves_of

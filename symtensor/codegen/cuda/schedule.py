@@ -29,9 +29,9 @@ from symtensor.codegen.cuda.steps import (
     Team,
     written_in,
 )
-from symtensor.codegen.cuda.teamwork import absorbing_pass, as_kernel, passes_for
+from symtensor.codegen.cuda.thread_mapping import absorbing_phase, as_kernel, phases_for
 from symtensor.codegen.lower import values
-from symtensor.codegen.stacked.lowering import part_of, places_of
+from symtensor.codegen.lower.stacked import part_of, places_of
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.size import Dim
@@ -144,7 +144,7 @@ def _for_team(block: list[ir.Statement], team: Team) -> list[ir.Statement]:
     result: list[ir.Statement] = []
     for s in block:
         if isinstance(s, ir.Kernel | ir.Product):
-            for one in passes_for(s if isinstance(s, ir.Kernel) else as_kernel(s), team):
+            for one in phases_for(s if isinstance(s, ir.Kernel) else as_kernel(s), team):
                 always = values.literal(True, BOOL)
                 result += [Section(always, one.body, [], s.title, s.origin)] if one.body else []
         elif isinstance(s, ir.Routine):
@@ -284,7 +284,7 @@ class _Scheduler:
         kernel = s.body[0] if isinstance(s, ir.If) else s
         assert isinstance(kernel, ir.Kernel)
         name = kernel.outputs[0].view.buffer.name
-        for one in passes_for(kernel, Team.GRID):
+        for one in phases_for(kernel, Team.GRID):
             body = one.body
             if isinstance(s, ir.If):
                 body = [replace(s, body=body)]
@@ -330,7 +330,7 @@ class _Scheduler:
     def by_library(self, products: Products) -> None:
         first = products.first
         self.issue(products, (first.out, first.a, first.b, products.count, products.strides))
-        if first.absorbing is not None and (one := absorbing_pass(products)).body:
+        if first.absorbing is not None and (one := absorbing_phase(products)).body:
             blocks = _blocks_for(one.threads)
             launch = Launch("absorb_zeros", None, first.origin, one.body, blocks, BLOCK_THREADS)
             self.issue(launch, blocks)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.codegen.lower.kinds import FACTORISATIONS, POINTWISE, Kind, is_tile, kind_of
-from symtensor.codegen.stacked.sharing import share_decompositions
+from symtensor.codegen.lower.shared_decompositions import share_decompositions
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where

@@ -10,7 +10,7 @@ from symtensor.codegen.lower.conv import lowering as convolutions
 from symtensor.codegen.lower.fusion import Group, Plan, is_update
 from symtensor.codegen.lower.kinds import FACTORISATIONS, Kind, is_tile
 from symtensor.codegen.lower.scope import Destination, Scope
-from symtensor.codegen.stacked.lowering import lower_stacked
+from symtensor.codegen.lower.stacked import lower_stacked
 from symtensor.expr.graph import Compound, node_requirements
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for

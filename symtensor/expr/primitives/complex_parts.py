@@ -85,11 +85,11 @@ class FromParts(Pointwise):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         for position, part in enumerate((Real(), Imag())):
-            if not _is_unread(delta, position):
+            if not _is_unused_part(delta, position):
                 sweep.push_gradient_to(node.inputs[position], part(delta))
 
 
-def _is_unread(delta: Expr, position: int) -> bool:
+def _is_unused_part(delta: Expr, position: int) -> bool:
     """Whether `delta` comes from the other part alone. A mask cannot tell the two apart."""
     while isinstance(delta.op, Label | Where | Broadcast | Reshape):
         parts = [x for x in delta.inputs if is_complex(x) and not is_zero(x)]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype, without_half
+from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.op import Pointwise, Sweep, Type
@@ -184,9 +185,7 @@ def _apply(row: Row, values: tuple[Any, ...], wanted: Any) -> Expr:
             message = "integers cannot be raised to the negative integer power"
             inputs[1] = NonNegative(message)(inputs[1])
     if dtype.kind == "c":
-        from symtensor.expr.primitives.complex_parts import complex_elementwise
-
-        return complex_elementwise(row.name, *broadcast_together(inputs))
+        return hooks.complex_elementwise(row.name, *broadcast_together(inputs))
     return Elementwise(row.name)(*broadcast_together(inputs))
 
 

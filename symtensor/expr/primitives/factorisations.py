@@ -129,7 +129,7 @@ class Cholesky(Factorisation):
 
 
 @dataclass(frozen=True)
-class Fitness(Cholesky):
+class MatrixCheck(Cholesky):
     """The factor of [[1]] or [[-1]]: a check that fails as factorisations do, for `reason`."""
 
     reason: str
@@ -139,11 +139,11 @@ class Fitness(Cholesky):
         return self.reason
 
 
-def unless_unfit(is_unfit: Expr, reason: str, x: Expr) -> Expr:
-    """`x`, or a failed factorisation for each place in its stack at which `is_unfit` holds."""
-    sign = where(is_unfit, -1, 1).astype(np.finfo(x.dtype).dtype)
-    one = Fitness(reason)(sign[..., None, None])
-    return x * reshaped(one, is_unfit.shape + (1,) * (x.ndim - is_unfit.ndim))
+def failing_where(is_invalid: Expr, reason: str, x: Expr) -> Expr:
+    """`x`, or a failed factorisation for each place in its stack at which `is_invalid` holds."""
+    sign = where(is_invalid, -1, 1).astype(np.finfo(x.dtype).dtype)
+    one = MatrixCheck(reason)(sign[..., None, None])
+    return x * reshaped(one, is_invalid.shape + (1,) * (x.ndim - is_invalid.ndim))
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from symtensor.expr.node import Expr
+from symtensor.expr.leaves import as_expr
+from symtensor.expr.node import Expr, is_weak
 from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.origin import located
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,13 @@ class DebugPrint(HostCall):
     """Prints its input: one line for each position on the first `mapped` axes.
 
     Copies of a node share its `site`, and nothing else does, so separate prints never merge.
-    An `echo` is a copy that differentiation made in order to compute the value again.
+    It `is_recomputed` if it is a copy that differentiation made to compute the value again.
     """
 
     label: str
     site: int = field(repr=False)
     mapped: int = 0
-    echo: bool = False
+    is_recomputed: bool = False
     has_effect = True
     passes_through = True
 
@@ -70,3 +73,16 @@ class DebugPrint(HostCall):
 
     def __str__(self) -> str:
         return f"debug_print {self.label!r}"
+
+
+def debug_print(label: str, x: Any) -> Expr:
+    """The same value, printed as `label: value` each time it is computed.
+
+    Use the result: what no output needs is not computed. Under vmap each row has a line of its
+    own, and a gradient adds no lines.
+    """
+    if not isinstance(label, str):
+        raise located(TypeError, f"the label of debug_print must be a string, not {label!r:.60}")
+    printed = DebugPrint(label, site=uuid.uuid4().int)(as_expr(x))
+    printed.weak = is_weak(x)
+    return printed

@@ -11,18 +11,18 @@ from symtensor.expr.leaves import constant
 from symtensor.expr.node import Expr, Node
 
 
-class Detour:
-    """The nodes that are built from now on, as another way from older nodes to some results."""
+class Subgraph:
+    """All the nodes that are built after this object is, as a function of the older nodes."""
 
     def __init__(self) -> None:
         self._start = constant(0).serial
 
     def holds(self, node: Node) -> bool:
-        """Whether `node` is part of the detour."""
+        """Whether `node` is part of the subgraph."""
         return node.serial > self._start
 
     def older(self, results: Sequence[Expr]) -> list[Expr]:
-        """The older nodes from which the detour reaches `results`."""
+        """The older nodes from which the subgraph reaches `results`."""
         used = [*results, *(dep for node in toposort(results, self.holds) for dep in node.deps)]
         return [x for x in dict.fromkeys(used) if isinstance(x, Expr) and not self.holds(x)]
 

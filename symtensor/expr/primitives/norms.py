@@ -14,9 +14,8 @@ from symtensor.expr.op import Pointwise, Sweep
 from symtensor.expr.primitives.arranging import axes_of, squeeze
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import stop_gradient
-from symtensor.expr.primitives.maths import sqrt
+from symtensor.expr.primitives.maths import power, sqrt
 from symtensor.expr.primitives.promotion import cast, stretch
-from symtensor.numpy.pointwise import root_of_squares, squared_modulus
 
 #: By the size of a float, a factor that brings the squares of the smallest numbers into range.
 _LIFTS = {4: 2.0**85, 8: 2.0**600}
@@ -60,3 +59,13 @@ def length(x: Expr, axis: Any, keepdims: bool, count: Expr | None = None) -> Exp
     op = Length(tuple(i - x.ndim for i in axes))
     root = op(sqrt(total / divisor), x, 1 / divisor)
     return root if keepdims else squeeze(root, axes)
+
+
+def root_of_squares(total: Expr) -> Expr:
+    """The square root of a sum of squares, with gradient 0 where that is 0."""
+    return sqrt(where(total == 0, 0, total))
+
+
+def squared_modulus(x: Expr) -> Expr:
+    """`abs(x) ** 2`, which is smooth at 0."""
+    return power(x.real, 2) + power(x.imag, 2) if x.dtype.kind == "c" else power(x, 2)

@@ -1,7 +1,7 @@
 """Printing a value once, although its gradient computes it again.
 
-Differentiation works on a copy of a loop or branch whose prints are marked as echoes. Which of
-them to keep is known only when a function is made: a gradient may be compiled without its value.
+Differentiation works on a copy of a loop or branch whose prints are marked as recomputed. Which
+of them to keep is known only when a function is made: a gradient may be compiled without its value.
 """
 
 from __future__ import annotations
@@ -17,48 +17,48 @@ from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.simplify import prune
 
 
-def echoed(node: Compound) -> Compound:
-    """`node` on the same operands, with the prints inside it marked as echoes."""
+def with_prints_marked(node: Compound) -> Compound:
+    """`node` on the same operands, with the prints inside it marked as recomputed."""
     if not node.has_effect:
         return node
     with building_for(node.origin):
-        result = node.rebuild(_Echoes({}))[0]
+        result = node.rebuild(_PrintMarker({}))[0]
     assert isinstance(result.op, Result)
     return result.op.source
 
 
-class _Echoes(Rewriter):
+class _PrintMarker(Rewriter):
     def reaches_into(self, node: Compound) -> bool:
         return node.has_effect
 
     def expr(self, node: Expr) -> Expr:
         if isinstance(node.op, DebugPrint):
-            return replace(node.op, echo=True)(*map(self.operand, node.inputs))
+            return replace(node.op, is_recomputed=True)(*map(self.operand, node.inputs))
         return super().expr(node)
 
 
-def without_echoes(roots: Sequence[Expr]) -> list[Expr]:
-    """`roots` without echoes, except the first of each print that would otherwise be silent."""
+def without_repeated_prints(roots: Sequence[Expr]) -> list[Expr]:
+    """`roots` without recomputed prints, except the first of any whose original is not there."""
     if not any(node.has_effect for node in toposort(roots)):
         return list(roots)
     # A print that no result needs is not computed, on any back end.
     roots = prune(roots)
     ops = (x.op for x in all_nodes(roots) if isinstance(x, Expr))
-    heard = {op.site for op in ops if isinstance(op, DebugPrint) and not op.echo}
-    return _Silencer(heard).run(roots)
+    printed = {op.site for op in ops if isinstance(op, DebugPrint) and not op.is_recomputed}
+    return _RepeatRemover(printed).run(roots)
 
 
-class _Silencer(Rewriter):
-    def __init__(self, heard: set[int]) -> None:
+class _RepeatRemover(Rewriter):
+    def __init__(self, printed: set[int]) -> None:
         super().__init__({})
-        self.heard = heard
+        self.printed = printed
 
     def reaches_into(self, node: Compound) -> bool:
         return node.has_effect
 
     def expr(self, node: Expr) -> Expr:
-        if isinstance(node.op, DebugPrint) and node.op.echo:
-            if node.op.site in self.heard:
+        if isinstance(node.op, DebugPrint) and node.op.is_recomputed:
+            if node.op.site in self.printed:
                 return self.operand(node.inputs[0])
-            self.heard.add(node.op.site)
+            self.printed.add(node.op.site)
         return super().expr(node)

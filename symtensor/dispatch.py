@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import symtensor
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, is_weak
 from symtensor.expr.origin import located
@@ -64,7 +65,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     kwargs = dict(kwargs)
     if kwargs.pop("out", None) is not None:
         raise _in_place(".".join(path))
-    found = _package() if path[0] == "numpy" and function is not np.save else None
+    found = symtensor if path[0] == "numpy" and function is not np.save else None
     for part in [_RENAMED[function]] if function in _RENAMED else path[1:]:
         found = getattr(found, part, None)
     if not callable(found):
@@ -72,18 +73,13 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return found(*args, **kwargs)
 
 
-def _package() -> Any:
-    # The functions are defined on top of this layer.
-    return sys.modules["symtensor"]
-
-
 def _namesake_of_ufunc(ufunc: Any) -> Callable[..., Any] | None:
     """Anybody can make a ufunc called `add`, so only those of NumPy and SciPy count."""
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
-        return getattr(_package(), name, None)
+        return getattr(symtensor, name, None)
     if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        return getattr(_package(), _SCIPY_NAMES.get(name, name), None)
+        return getattr(symtensor, _SCIPY_NAMES.get(name, name), None)
     return None
 
 
@@ -101,7 +97,7 @@ def _fold(
         options["dtype"] = dtype
     elif dtype is not None:
         x = x.astype(dtype)
-    result = getattr(_package(), _FOLDS[ufunc.__name__, method])(x, **options)
+    result = getattr(symtensor, _FOLDS[ufunc.__name__, method])(x, **options)
     return result if initial is None else combine(as_expr(initial).astype(result.dtype), result)
 
 

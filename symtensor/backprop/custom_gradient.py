@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.backprop.detour import Detour
 from symtensor.backprop.linear_parts import apply_rule
 from symtensor.backprop.masks import Gradient
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import Backpropagation
 from symtensor.expr import tree
 from symtensor.expr.dtypes import is_inexact
@@ -51,7 +51,7 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Call
     @functools.wraps(fn)
     def with_rule(*args: Any, **kwargs: Any) -> Any:
         given, structure = tree.flatten(args)
-        detour = Detour()
+        subgraph = Subgraph()
         passed = [_held(x) for x in given]
         returned = fn(*structure.fill(passed), **kwargs)
         if not isinstance(returned, tuple) or len(returned) != 2 or not callable(returned[1]):
@@ -68,9 +68,9 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Call
         held = dict.fromkeys(filter(_is_smooth, passed))
         # The rule sees the value with this same rule, unless it is only an argument handed back.
         own = zip(smooth, _unpacked(result, smooth), strict=True)
-        seen = Rewriter({y: part for y, part in own if detour.holds(y) and y not in held})
-        roots = seen.run(list(gradients.values()), detour.holds)
-        node = _with_rule(packed, (delta, result), roots, [*gradients, *held], detour)
+        seen = Rewriter({y: part for y, part in own if subgraph.holds(y) and y not in held})
+        roots = seen.run(list(gradients.values()), subgraph.holds)
+        node = _with_rule(packed, (delta, result), roots, [*gradients, *held], subgraph)
         results = iter(_unpacked(node, smooth))
         return layout.fill(next(results) if _is_smooth(y) else y for y in values)
 
@@ -161,7 +161,11 @@ class _Rule:
 
 
 def _with_rule(
-    value: Expr, params: tuple[Expr, Expr], gradients: list[Expr], held: list[Expr], detour: Detour
+    value: Expr,
+    params: tuple[Expr, Expr],
+    gradients: list[Expr],
+    held: list[Expr],
+    subgraph: Subgraph,
 ) -> Expr:
     """`value` under a node whose other inputs are all that `gradients` need from outside."""
     sources = {x: x.inputs[0] for x in held}
@@ -169,7 +173,7 @@ def _with_rule(
 
     def is_inside(node: Node) -> bool:
         is_constant = isinstance(node, Expr) and isinstance(node.op, Constant)
-        return node not in sources and (detour.holds(node) or is_constant)
+        return node not in sources and (subgraph.holds(node) or is_constant)
 
     inside = toposort(gradients, is_inside)
     for x in (*gradients, *(dep for node in inside for dep in node.deps)):

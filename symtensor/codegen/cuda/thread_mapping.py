@@ -43,7 +43,7 @@ Axes = list[tuple[Local, Dim]]
 
 
 @dataclass
-class Pass:
+class Phase:
     """Statements that keep `threads` threads busy, and that end before the next pass starts."""
 
     body: list[Statement]
@@ -52,12 +52,12 @@ class Pass:
     new_buffers: list[Buffer] = field(default_factory=list)
 
 
-def passes_for(kernel: Kernel, team: Team) -> list[Pass]:
+def phases_for(kernel: Kernel, team: Team) -> list[Phase]:
     """The work of a kernel. One that can fail is not shared within a block."""
     merge_axes(kernel)
     if team is Team.BLOCK and any(isinstance(s, If) for s in kernel.body):
         team = Team.THREAD
-    return _Splitter(kernel, team).passes()
+    return _Splitter(kernel, team).phases()
 
 
 def as_kernel(product: Product) -> Kernel:
@@ -84,7 +84,7 @@ def _term(product: Product, i: Local, j: Local, inner: Local) -> Value:
     return values.select(is_zero, zero, term)
 
 
-def absorbing_pass(products: Products) -> Pass:
+def absorbing_phase(products: Products) -> Phase:
     """cuBLAS lets no zero absorb NaN, so the grid computes each NaN of its results again."""
     first = products.first
     (m, k), n = first.a.shape, first.b.shape[1]
@@ -102,7 +102,7 @@ def absorbing_pass(products: Products) -> Pass:
     ]
     axes = [*([] if products.count == 1 else [(which, products.count)]), (i, m), (j, n)]
     body: list[Statement] = [If(values.elementwise("isnan", Load(place)), again)]
-    (only,) = _Splitter(Kernel(axes, body, [], first.title, first.origin), Team.GRID).passes()
+    (only,) = _Splitter(Kernel(axes, body, [], first.title, first.origin), Team.GRID).phases()
     return only
 
 
@@ -128,7 +128,7 @@ class _Splitter:
         for axis, _ in kernel.axes:
             axis.dtype = self.index_dtype
 
-    def passes(self) -> list[Pass]:
+    def phases(self) -> list[Phase]:
         kernel = self.kernel
         if kernel.ordered and self.team is not Team.THREAD:
             return self._scatter(*kernel.outputs)
@@ -142,8 +142,8 @@ class _Splitter:
         # Stores come last, as they may overwrite inputs. They join a maximum if there is one,
         # so that it equals one of them exactly.
         *others, last = sorted(groups.values(), key=lambda g: any(o.combine != "sum" for o in g))
-        passes = [one for group in others for one in self.reduction(group, [])]
-        return [*passes, *self.reduction(last, plain)]
+        phases = [one for group in others for one in self.reduction(group, [])]
+        return [*phases, *self.reduction(last, plain)]
 
     def _body(self) -> list[Statement]:
         return [replace(statement) for statement in self.kernel.body]
@@ -162,15 +162,15 @@ class _Splitter:
             found.append(Assign(axis, Call("coordinate", arguments, axis.dtype)))
         return found
 
-    def _everywhere(self, axes: Axes, body: list[Statement]) -> Pass:
+    def _everywhere(self, axes: Axes, body: list[Statement]) -> Phase:
         if self.team is Team.THREAD:
-            return Pass(_nest(axes, body), 1)
+            return Phase(_nest(axes, body), 1)
         point, coordinates = self._counter(axes, "point")
         team, points = self.team, _points(axes)
         loop = Strided(point, points, [*coordinates, *body], team.rank, stride=team.size)
-        return Pass([loop] if points != 0 else [], points, point)
+        return Phase([loop] if points != 0 else [], points, point)
 
-    def _scatter(self, output: Output) -> list[Pass]:
+    def _scatter(self, output: Output) -> list[Phase]:
         axes, ordered = self.kernel.axes, self.kernel.ordered
         if self.team is Team.BLOCK:
             in_order = _nest(axes[:ordered], [*self._body(), _written(output)])
@@ -188,11 +188,13 @@ class _Splitter:
             Routine("atomic_max", (Address(writer), rank)),
             _only_if_equal(Load(writer), rank, [_written(output)]),
         ]
-        passes = [self._everywhere(axes, [*self._body(), action]) for action in actions]
-        passes[0].new_buffers.append(writers)
-        return passes
+        phases = [self._everywhere(axes, [*self._body(), action]) for action in actions]
+        phases[0].new_buffers.append(writers)
+        return phases
 
-    def reduction(self, outputs: list[Output], plain: list[Output], cut: bool = True) -> list[Pass]:
+    def reduction(
+        self, outputs: list[Output], plain: list[Output], cut: bool = True
+    ) -> list[Phase]:
         """Reductions over the same axes, with a warp or a thread for each part of each result."""
         team, over = self.team, outputs[0].over
         kept = [pair for pair in self.kernel.axes if pair[0] not in over]
@@ -208,7 +210,7 @@ class _Splitter:
             step.append(Assign(total, combined))
         if team is Team.THREAD or results == 0:
             body = [*start, *_nest(folded, step), *_stored(outputs, totals)]
-            return [Pass(_nest(kept, body) if results != 0 else [], min(guess(results), 1))]
+            return [Phase(_nest(kept, body) if results != 0 else [], min(guess(results), 1))]
 
         is_contiguous = self.kernel.axes[-1][0] in over
         is_few = team is Team.BLOCK and guess(results) < WARP
@@ -239,11 +241,11 @@ class _Splitter:
         rank, size = (team.warp, team.warps) if lanes > 1 else (team.rank, team.size)
         jobs = Strided(job, results * width, [*coordinates, *body, *finish], rank, stride=size)
         new_buffers = partials if later else []
-        return [Pass([*prologue, jobs], lanes * results * parts, None, new_buffers), *later]
+        return [Phase([*prologue, jobs], lanes * results * parts, None, new_buffers), *later]
 
     def _combine(
         self, outputs: list[Output], partials: list[Buffer], axes: Axes, offset: Dim
-    ) -> list[Pass]:
+    ) -> list[Phase]:
         """The pass that folds the parts of each result, always in the same order."""
         folds = [
             replace(output, value=Load(View(buffer, offset)), over=(axes[-1][0],))
