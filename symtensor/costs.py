@@ -38,6 +38,17 @@ LATENCY_BOUND_STATE = 8
 #: In such a step, loading a saved value is faster than redoing this many operations in a row.
 LONG_CHAIN = 5
 
+# Raising loops over indices to scans and maps.
+
+#: A recurrence that reads what it wrote up to this many steps ago carries those values.
+LONGEST_DELAY = 8
+#: Each read of an array is compared with each write, so a step of more than these stays as it is.
+MOST_RAISED_READS, MOST_RAISED_WRITES = 128, 32
+#: Both sides of a branch are computed if they cost no more than this: in a recurrence, in lanes.
+SELECTED_COST, SELECTED_COST_IN_LANES = 24, 120
+#: Up to this many elements are as cheap to select as to branch for.
+SELECTED_ELEMENTS = 16
+
 # The passes.
 
 #: A product with fewer multiplications than this is as fast inside its loop as outside.

@@ -8,6 +8,7 @@ from typing import Any
 
 from symtensor.expr import size as sizes, tree
 from symtensor.expr.dtypes import INT64, is_inexact
+from symtensor.expr.inequalities import counting
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
@@ -21,6 +22,7 @@ from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.loop import Feed, Header, Loop, Step
+from symtensor.loop.raising.rewrite import raised
 from symtensor.loop.tracing import argument_names, require_outside, trace_carries
 
 
@@ -44,12 +46,10 @@ def scan(
     gradient and recomputes the rest. `truncate=k` cuts the carry's gradient before every k-th step.
     """
     name = _loop_name(name)
-    if checkpoint not in (None, "sqrt"):
-        checkpoint = _positive(checkpoint, "checkpoint", ' or "sqrt"')
     period = None if truncate is None else _positive(truncate, "truncate")
     leaves, structure = tree.flatten(xs)
     sequences = [_time_first(as_expr(leaf), axis) for leaf in leaves]
-    header = Header(name, _steps(sequences, length, name), bool(reverse), checkpoint)
+    header = Header(name, _steps(sequences, length, name), bool(reverse), _period(checkpoint))
     sequences = [_with_length(x, header) for x in sequences]
     carry_name, x_name = argument_names(step, ["carry", "x"])
 
@@ -70,11 +70,22 @@ def scan(
     return _build(header, init, carry_name, call)
 
 
-def fori_loop(lower: Any, upper: Any, body: Callable[[Expr, Any], Any], init: Any) -> Any:
-    """Run `carry = body(i, carry)` for i in range(lower, upper); the bounds may be Scalars."""
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body: Callable[[Expr, Any], Any],
+    init: Any,
+    *,
+    checkpoint: int | str | None = None,
+) -> Any:
+    """Run `carry = body(i, carry)` for i in range(lower, upper); the bounds may be Scalars.
+
+    `checkpoint=k` or "sqrt" keeps every k-th carry for the gradient and recomputes the rest.
+    """
     bounds = [as_operand(_integer(bound, "a bound of fori_loop")) for bound in (lower, upper)]
     first, end = (cast(as_expr(bound), INT64) for bound in bounds)
-    header = Header("fori", sizes.maximum(size_of_scalar(end) - size_of_scalar(first), 0))
+    length = sizes.maximum(size_of_scalar(end) - size_of_scalar(first), 0)
+    header = Header("fori", length, checkpoint=_period(checkpoint))
     index_name, carry_name = argument_names(body, ["i", "carry"])
 
     def call(step: Step, carry: Any) -> tuple[Any, list[Feed], Any]:
@@ -82,7 +93,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Expr, Any], Any], init: An
         i.weak = all(not isinstance(bound, Expr) or bound.weak for bound in bounds)
         return body(i, carry), [], None
 
-    return _build(header, init, carry_name, call)[0]
+    return _build(header, init, carry_name, call, is_indexed=True)[0]
 
 
 def _build(
@@ -90,9 +101,13 @@ def _build(
     init: Any,
     carry_name: str,
     call: Callable[[Step, Any], tuple[Any, list[Feed], Any]],
+    is_indexed: bool = False,
 ) -> tuple[Any, Any]:
+    """Trace a loop. One that `is_indexed` by its counter is raised to slices where it can be."""
+
     def traced(step: Step, carry: Any) -> tuple[Any, tuple[list[Feed], list[Expr], Any]]:
-        new, feeds, y = call(step, carry)
+        with counting(step.index, header.length):
+            new, feeds, y = call(step, carry)
         outputs, structure = tree.flatten(y)
         return new, (feeds, [as_expr(output) for output in outputs], structure)
 
@@ -103,13 +118,19 @@ def _build(
     results = confine_traced([*(carry.next for carry in carries), *outputs], step.index)
     carries = [carry._replace(next=new) for carry, new in zip(carries, results, strict=False)]
     loop = Loop(header, step.index, carries, feeds, results[len(carries) :])
-    return carry_structure.fill(loop.finals), y_structure.fill(loop.fors)
+    finals = raised(loop) if is_indexed and not outputs else loop.finals
+    return carry_structure.fill(finals), y_structure.fill(loop.fors)
 
 
 def _loop_name(name: Any) -> str:
     if name is not None and not isinstance(name, str):
         raise located(TypeError, f"a loop's name must be a string, not {name!r}")
     return name or "scan"
+
+
+def _period(checkpoint: Any) -> int | str | None:
+    is_word = checkpoint in (None, "sqrt")
+    return checkpoint if is_word else _positive(checkpoint, "checkpoint", ' or "sqrt"')
 
 
 def _positive(value: Any, what: str, alternative: str = "") -> int:

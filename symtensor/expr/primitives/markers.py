@@ -42,6 +42,16 @@ class Pin(Marker):
         return self(batch.all_batched()[0], batch.inputs[1])
 
 
+class After(Marker):
+    """Its first input, once its second, a check that may fail, has passed. So is its gradient."""
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], self(delta, node.inputs[1]))
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        return self(batch.all_batched()[0], batch.inputs[1])
+
+
 class NeededIf(Marker):
     """Its first input matters only if its second, a bool Scalar, holds. Else it must not fail.
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from symtensor.expr.graph import downstream, toposort
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.primitives.checks import CheckedIndex
 from symtensor.expr.primitives.elementwise import CHEAP, Elementwise
 from symtensor.expr.primitives.markers import Pin
 from symtensor.expr.primitives.shapes import Broadcast, Slice
@@ -16,6 +17,7 @@ from symtensor.loop.control import released
 from symtensor.loop.loop import Loop, Step
 from symtensor.loop.needs import has_steps
 from symtensor.loop.passes.motion import (
+    VIEWS,
     gains,
     has_outer_shape,
     rows_of,
@@ -23,8 +25,12 @@ from symtensor.loop.passes.motion import (
 )
 
 
-def hoist_invariants(loop: Loop) -> Sequence[Expr] | None:
-    """Invariants that can fail are computed once before the loop, if it has any steps."""
+def hoist_invariants(loop: Loop, before_derivatives: bool = False) -> Sequence[Expr] | None:
+    """Invariants that can fail are computed once before the loop, if it has any steps.
+
+    Without steps they are zeros. A derivative might use such an index outside the loop, where it
+    need not be in range, so `before_derivatives` indices leave only a loop that surely runs.
+    """
     pins = [x for x in loop.body.nodes if isinstance(x, Expr) and _is_pin(x, loop)]
     if not pins:
         return None
@@ -36,6 +42,8 @@ def hoist_invariants(loop: Loop) -> Sequence[Expr] | None:
     used = [*(dep for node in loop.body.nodes if node in varying for dep in node.deps)]
     used += loop.body.results
     frontier = [x for x in dict.fromkeys(used) if loop.body.holds(x) and x not in varying]
+    if before_derivatives and not is_at_least(loop.length, 1):
+        frontier = [x for x in frontier if not _is_checked_index(x)]
     invariants = [x for x in frontier if isinstance(x, Expr) and has_outer_shape(x, loop)]
     if len(invariants) < len(frontier) or not invariants or loop.has_effect:
         return None
@@ -47,6 +55,12 @@ def hoist_invariants(loop: Loop) -> Sequence[Expr] | None:
 
 def _is_pin(x: Expr, loop: Loop) -> bool:
     return isinstance(x.op, Pin) and x.inputs[1] is loop.index
+
+
+def _is_checked_index(x: Node) -> bool:
+    while isinstance(x, Expr) and isinstance(x.op, VIEWS):
+        x = x.inputs[0]
+    return isinstance(x, Expr) and isinstance(x.op, CheckedIndex)
 
 
 def _only_if(predicate: Expr, values: list[Expr], outside: set[Expr]) -> list[Expr]:

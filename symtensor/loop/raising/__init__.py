@@ -1,0 +1,1 @@
+"""Raising a loop over indices to slices, scans and maps, before it is differentiated."""

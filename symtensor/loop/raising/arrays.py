@@ -1,0 +1,134 @@
+"""What one step does to a carried array, and what that comes to over all steps.
+
+A read is a sequence if no earlier step wrote there, and a carry if it is what one write left a
+fixed number of steps ago. A write is an output if it moves, and a carry if it stays in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from symtensor import costs
+from symtensor.expr.leaves import parameter
+from symtensor.expr.node import Expr
+from symtensor.expr.primitives.shapes import Slice, without_ones
+from symtensor.loop.loop import Carry, Feed
+from symtensor.loop.raising.windows import Steps, updated
+
+
+class Dependent(Exception):
+    """A carried array, given by its parameter, has to stay one."""
+
+
+class Write(NamedTuple):
+    window: Slice
+    value: Expr
+
+
+Writes = tuple[Write, ...]
+
+
+class Parts(NamedTuple):
+    """What takes the place of a carried array in its loop."""
+
+    carries: list[Carry]
+    feeds: list[Feed]
+    outputs: list[Expr]
+    #: Values from outside the loop for the parameters that are neither carried nor fed.
+    invariants: dict[Expr, Expr]
+    #: Makes the array's last value from the stack of each output and the last of each carry.
+    finish: Callable[[Mapping[Expr, Expr], Mapping[Expr, Expr]], Expr]
+
+
+class Array:
+    """A carried array, while a step's reads and writes of it are followed."""
+
+    def __init__(self, carry: Carry, steps: Steps) -> None:
+        self.param, self.init, self._steps = carry.param, carry.init, steps
+        #: A parameter for each window that is read as the step found it.
+        self._found: dict[Slice, Expr] = {}
+
+    def require(self, condition: object) -> None:
+        """Give this array up unless `condition` holds."""
+        if not condition:
+            raise Dependent(self.param)
+
+    def _require_regular(self, window: Slice) -> None:
+        self.require(self._steps.is_still(window) or self._steps.axis_of(window) is not None)
+
+    def read(self, writes: Writes, window: Slice) -> Expr:
+        """What `window` holds after the `writes` of this step."""
+        self._require_regular(window)
+        for write in reversed(writes):
+            if write.window == window:
+                return write.value
+            self.require(not self._steps.meet(write.window, window))
+        if window not in self._found:
+            self.require(len(self._found) < costs.MOST_RAISED_READS)
+            binder, shape = self._steps.loop.body.binder, without_ones(window.shape)
+            self._found[window] = parameter(binder, self.param.dtype, shape, self.param.name)
+        return self._found[window]
+
+    def write(self, writes: Writes, window: Slice, value: Expr) -> Writes:
+        """`writes`, and one more."""
+        self._require_regular(window)
+        self.require(len(writes) < costs.MOST_RAISED_WRITES)
+        return (*writes, Write(window, value))
+
+    def parts(self, writes: Writes) -> Parts:
+        """The loop's parts for an array that each step leaves with these `writes`."""
+        steps = self._steps
+        last = {write.window: write for write in writes}
+        writes = tuple(write for write in writes if last[write.window] is write)
+        # Each write is made for all steps before the next one is.
+        for i, later in enumerate(writes):
+            self.require(not any(steps.meets_later(later.window, w.window) for w in writes[:i]))
+        delays = {write.window: int(steps.is_still(write.window)) for write in writes}
+        feeds, invariants = [], {}
+        for window, param in self._found.items():
+            sources = [write.window for write in writes if steps.meets_later(write.window, window)]
+            if sources:
+                self.require(len(sources) == 1)
+                delays[sources[0]] = max(delays[sources[0]], self._delay(sources[0], window))
+            elif steps.is_still(window):
+                invariants[param] = steps.read(self.init, window)
+            else:
+                feeds.append(Feed(param, steps.sequence(self.init, window)))
+        lines = {write.window: self._delay_line(write, delays[write.window]) for write in writes}
+        carries = [carry for line in lines.values() for carry in line]
+        # With few steps, a read may be fed although it lies on the line of a longer delay.
+        carried = {carry.param for carry in carries}
+        feeds = [feed for feed in feeds if feed.param not in carried]
+        invariants = {param: x for param, x in invariants.items() if param not in carried}
+
+        def finish(stacks: Mapping[Expr, Expr], finals: Mapping[Expr, Expr]) -> Expr:
+            x = self.init
+            for window, value in writes:
+                if steps.is_still(window):
+                    x = updated(x, window, finals[lines[window][0].param])
+                else:
+                    x = steps.written(x, window, stacks[value])
+            return x
+
+        outputs = [value for window, value in writes if not steps.is_still(window)]
+        return Parts(carries, feeds, outputs, invariants, finish)
+
+    def _delay(self, written: Slice, read: Slice) -> int:
+        """How many steps ago `written` was where `read` is."""
+        steps = self._steps
+        delays = range(1, costs.LONGEST_DELAY + 1)
+        delay = next((d for d in delays if steps.at(written, steps.counter - d) == read), 0)
+        self.require(delay)
+        return delay
+
+    def _delay_line(self, write: Write, length: int) -> list[Carry]:
+        """Carries for what `write` wrote one step ago, two steps ago, and so on."""
+        steps, (window, value), line = self._steps, write, []
+        # A write in place is made even if there are no steps.
+        self.require(not steps.is_still(window) or not steps.doubtful_axes(self.init, window))
+        for delay in range(1, length + 1):
+            param = self.read((), steps.at(window, steps.counter - delay))
+            line.append(Carry(param, steps.read(self.init, steps.at(window, -delay)), value))
+            value = param
+        return line
