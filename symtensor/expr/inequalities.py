@@ -171,9 +171,9 @@ def _limits(atom: Atom) -> list[Dim]:
         x = atom.value
         if x in _lengths.get():
             return [own, _lengths.get()[x] - 1 - own]
-        if is_call(x, "remainder") and x.scope and is_proved(divisor := polynomial(x.inputs[1]), 1):
-            return [own, divisor - 1 - own]
-        return []
+        # That these counters are in range may show that the divisor is positive.
+        leaves = sizes.leaves_of(polynomial(x.inputs[0])) if _is_remainder(atom) else ()
+        return [of_atom(leaf) for leaf in leaves if _is_nonnegative(leaf)]
     if atom.function in ("max", "min"):
         sign = 1 if atom.function == "max" else -1
         return [sign * (own - atom.left), sign * (own - atom.right)]
@@ -181,6 +181,10 @@ def _limits(atom: Atom) -> list[Dim]:
         rest = atom.left - atom.right * own
         return [rest, atom.right - 1 - rest]
     return [own] if atom.is_nonnegative else []
+
+
+def _is_remainder(atom: Computed) -> bool:
+    return is_call(atom.value, "remainder") and bool(atom.value.scope)
 
 
 def _is_nonnegative(atom: Atom) -> bool:
@@ -205,9 +209,12 @@ def _facts(monomial: Monomial) -> list[Dim]:
 
 def _cases(atom: Atom) -> list[list[Dim]]:
     """Sets of inequalities of which at least one holds."""
+    own = of_atom(atom)
+    if isinstance(atom, Computed) and _is_remainder(atom):
+        divisor = polynomial(atom.value.inputs[1])
+        return [[own, divisor - 1 - own], [-divisor]]
     if not isinstance(atom, Derived) or atom.function == "floor_divide":
         return []
-    own = of_atom(atom)
 
     def equals(value: Dim) -> list[Dim]:
         return [own - value, value - own]

@@ -166,7 +166,7 @@ class Build(Run):
 
     def changing(self, state, blocks, at):
         """The part of the state that blocks may change, and each block as a function of it."""
-        changed = {name: state[name] for name in sorted(_written(sum(blocks, [])))}
+        changed = {name: state[name] for name in sorted(set().union(*map(_written, blocks)))}
 
         def run(block, part, at):
             new = self.block(block, {**state, **part}, at)
