@@ -103,7 +103,7 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _cache(options: argparse.Namespace) -> None:
-    from symtensor.codegen.cpu.support import cache
+    from symtensor.codegen.cpu.support.jit import cache
 
     state = cache.info()
     if options.verb == "info":

@@ -61,8 +61,8 @@ def support_code() -> tuple[str, str]:
 def _sources() -> dict[str, str]:
     """The modules by their names within symtensor. Packages are empty."""
     folder = _ROOT.joinpath(*_SUPPORT.split("."))
-    stems = (path.stem for path in folder.glob("*.py"))
-    pending = [f"{_SUPPORT}.{stem}" for stem in stems if not stem.startswith(("_", "plain"))]
+    paths = (path.relative_to(_ROOT).with_suffix("") for path in folder.rglob("[!_]*.py"))
+    pending = [".".join(path.parts) for path in paths if "plain" not in path.parts]
     pending.append("expr.conversion")
     sources = dict(_STAND_INS)
     while pending:

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from symtensor.codegen.cpu.support import driver
+from symtensor.codegen.cpu.support.host import driver
 from tests.fuzz.thresholds import moved
 from tests.helpers.cuda import strict_cupy
 from tests.helpers.cuda.running import PLACEMENTS, force_placement, on_host

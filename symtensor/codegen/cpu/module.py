@@ -28,7 +28,7 @@ _SUPPORT = {True: "compiled", False: "plain"}
 _LARGEST_WRITTEN_CONSTANT = 256
 _RESERVED = [
     *keyword.kwlist,
-    *plain.__all__,
+    *vars(plain)["__all__"],
     *("np", "status", "work", "workspaces", "constants", "hosts", "first", "last"),
     *("range", "max", "min", "int", "IndexError", "RuntimeError", "ValueError"),
 ]

@@ -1,11 +1,18 @@
 """Every name that an emitted module imports. Importing this compiles nothing."""
+# ruff: noqa: F401
 
 from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
-from .absorbing import absorb_zeros
-from .decompositions import eigh_stack, qr_stack, svd_stack
-from .driver import Workspaces
-from .factorisations import (
+from symtensor.namespace import publish
+
+from .fft.transforms import fourier_rows
+from .host.calls import call_host
+from .host.driver import Workspaces
+from .host.processors import thread_count
+from .jit.kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
+from .linalg.absorbing import absorb_zeros
+from .linalg.decompositions import eigh_stack, qr_stack, svd_stack
+from .linalg.factorisations import (
     cholesky_factor,
     lu_factor,
     lu_logabsdet,
@@ -13,13 +20,8 @@ from .factorisations import (
     lu_solve,
     triangular_solve,
 )
-from .fourier import fourier_rows
-from .host_calls import call_host
-from .kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
-from .processors import thread_count
-from .products import product, serial_product
-from .sorting import argsort_rows
-from .tile_elementwise import (
+from .linalg.products import product, serial_product
+from .tiles.elementwise import (
     absolute,
     add,
     astype,
@@ -62,7 +64,7 @@ from .tile_elementwise import (
     trunc,
     where,
 )
-from .tile_linalg import (
+from .tiles.linalg import (
     cholesky,
     det_sign,
     is_indefinite,
@@ -71,115 +73,11 @@ from .tile_linalg import (
     solve,
     solve_triangular,
 )
-from .tile_memory import first_lanes, load, load_lanes, store, store_lanes
-from .tile_products import times_matrix
-from .tile_reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
-from .tile_registers import LANES32, LANES64
-from .tile_shapes import broadcast_to, concatenate, full, iota, reshape, stack, transpose, updated
+from .tiles.memory import first_lanes, load, load_lanes, store, store_lanes
+from .tiles.products import times_matrix
+from .tiles.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
+from .tiles.registers import LANES32, LANES64
+from .tiles.shapes import broadcast_to, concatenate, full, iota, reshape, stack, transpose, updated
+from .tiles.sorting import argsort_rows
 
-__all__ = [
-    "LANES32",
-    "LANES64",
-    "STOPPED",
-    "Read",
-    "Workspaces",
-    "Write",
-    "absolute",
-    "absorb_zeros",
-    "add",
-    "argsort_rows",
-    "astype",
-    "bool_",
-    "broadcast_to",
-    "call_host",
-    "ceil",
-    "cholesky",
-    "cholesky_factor",
-    "concatenate",
-    "copysign",
-    "cos",
-    "det_sign",
-    "eigh_stack",
-    "erf",
-    "exp",
-    "expm1",
-    "fail",
-    "first_lanes",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "fourier_rows",
-    "full",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "invert",
-    "iota",
-    "is_indefinite",
-    "is_singular",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "kernel",
-    "left_shift",
-    "libm",
-    "load",
-    "load_lanes",
-    "log",
-    "log1p",
-    "logabsdet",
-    "logical_not",
-    "lu_factor",
-    "lu_logabsdet",
-    "lu_sign",
-    "lu_solve",
-    "maximum",
-    "minimum",
-    "multiply",
-    "negative",
-    "own_part",
-    "power",
-    "product",
-    "qr_stack",
-    "reduce_max",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_sum",
-    "remainder",
-    "reserve",
-    "reshape",
-    "right_shift",
-    "rint",
-    "rounded",
-    "serial_product",
-    "sigmoid",
-    "sign",
-    "signbit",
-    "sin",
-    "small_power",
-    "solve",
-    "solve_triangular",
-    "sqrt",
-    "stack",
-    "stop_requested",
-    "store",
-    "store_lanes",
-    "subtract",
-    "svd_stack",
-    "tanh",
-    "thread_count",
-    "threefry",
-    "times_matrix",
-    "transpose",
-    "triangular_solve",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "updated",
-    "where",
-]
+publish(globals())

@@ -16,18 +16,18 @@ def header(module):
     return (
         "import numpy as np\n"
         "from numpy import bool_, float32, float64, int8, int64, uint8, uint64\n"
-        f"from {PACKAGE}.driver import Workspaces\n"
+        f"from {PACKAGE}.host.driver import Workspaces\n"
         f"from {PACKAGE}.{module} import *\n"
     )
 
 
-def define(source, module="kernel", **names):
+def define(source, module="jit.kernel", **names):
     """Run `source` with the names of one support module, and return its globals."""
     exec(header(module) + textwrap.dedent(source), names)
     return names
 
 
-def start(source, module="kernel", **environment):
+def start(source, module="jit.kernel", **environment):
     return subprocess.Popen(
         [sys.executable, "-c", header(module) + textwrap.dedent(source)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import pytest
 
-from symtensor.codegen.cpu.support.driver import Workspaces
+from symtensor.codegen.cpu.support.host.driver import Workspaces
 from tests.codegen.cpu.support.kernel_cases import define
 
 SOURCE = """

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numba.core.errors import TypingError
 
-from symtensor.codegen.cpu.support import machine_code
+from symtensor.codegen.cpu.support.jit import machine_code
 from symtensor.codegen.cpu.support.status import FLAG, STOP, STOPPED, new_status
 from tests.codegen.cpu.support.kernel_cases import define, finish, start
 
@@ -51,7 +51,7 @@ SOURCE = """
 """
 
 
-@pytest.fixture(scope="module", params=["kernel", "plain_kernel"])
+@pytest.fixture(scope="module", params=["jit.kernel", "plain.kernels"])
 def kernels(request):
     return define(SOURCE, request.param)
 
@@ -106,7 +106,7 @@ def test_reserving_too_much_is_a_memory_error(kernels, size):
             larger[0] = 1.0
             return len(larger)
         """,
-        kernels["kernel"].__module__.rpartition(".")[2],
+        kernels["kernel"].__module__.partition("support.")[2],
     )
     with pytest.raises(MemoryError), names["Workspaces"]().borrow() as work:
         work.run(names["greedy"], 0, np.empty(1), size)
@@ -211,8 +211,7 @@ def test_an_unknown_c_function_is_an_error_until_it_is_provided(monkeypatch):
         define(source, "compiled")
     twice = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: 2 * x)
     address = ctypes.cast(twice, ctypes.c_void_p).value
-    monkeypatch.setattr(machine_code, "_providers", [])
-    machine_code.provide_symbols(lambda: llvm.add_symbol("provided_late_for_a_test", address))
+    monkeypatch.setattr(machine_code, "_finders", [{"provided_late_for_a_test": address}.get])
     x = np.array([21.0])
     define(source, "compiled")["f"](x)
     assert x[0] == 42.0
@@ -221,7 +220,7 @@ def test_an_unknown_c_function_is_an_error_until_it_is_provided(monkeypatch):
 def test_the_support_names_compile_without_the_rest_of_numba(tmp_path):
     source = """
         import sys
-        from symtensor.codegen.cpu.support import threads
+        from symtensor.codegen.cpu.support.jit import threads
 
         cbrt = libm("cbrt")
 
@@ -253,8 +252,9 @@ def test_the_support_names_compile_without_the_rest_of_numba(tmp_path):
 @pytest.mark.skipif(not llvm.get_process_triple().startswith("x86_64"), reason="needs x86-64")
 def test_512_bit_vectors_stay_whole_on_a_cpu_that_prefers_256(tmp_path):
     source = """
-        from symtensor.codegen.cpu.support import machine_code, pipeline
-        from symtensor.codegen.cpu.support.calling import Parameter
+        from symtensor.codegen.cpu.support.jit import machine_code
+        from symtensor.codegen.cpu.support.jit import pipeline
+        from symtensor.codegen.cpu.support.jit.calling import Parameter
 
         def f(x):
             store(x, 0, load(x, 0, (8,)) * load(x, 8, (8,)) + load(x, 16, (8,)))

@@ -7,7 +7,7 @@ import stat
 import numpy as np
 import pytest
 
-from symtensor.codegen.cpu.support import cache, machine_code
+from symtensor.codegen.cpu.support.jit import cache, machine_code
 from tests.codegen.cpu.support.kernel_cases import define, finish, start
 
 SOURCE = """
@@ -43,7 +43,7 @@ def builds(folder, monkeypatch):
     return names
 
 
-def result(source=SOURCE, module="kernel", start=3.0, dtype=np.float64, **names):
+def result(source=SOURCE, module="jit.kernel", start=3.0, dtype=np.float64, **names):
     x = np.array([start], dtype)
     define(source, module, **names)["f"](x)
     return x[0]
@@ -188,7 +188,9 @@ def test_eight_processes_compile_at_once_and_a_ninth_only_loads(folder):
     """
     assert finish(start(crowd)) == "0"
     assert all(name.endswith(".kernel") for name in os.listdir(folder))
-    loads = "from symtensor.codegen.cpu.support import machine_code\nmachine_code.optimise = None"
+    loads = (
+        "from symtensor.codegen.cpu.support.jit import machine_code\nmachine_code.optimise = None"
+    )
     finish(start(loads + check))
 
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from symtensor.codegen.cpu.support import driver
-from symtensor.codegen.cpu.support.driver import Workspaces
+from symtensor.codegen.cpu.support.host import driver
+from symtensor.codegen.cpu.support.host.driver import Workspaces
 from tests.codegen.cpu.support.kernel_cases import define, finish, start
 
 FAILURES = [(ValueError, "negative at {0} of range {1} to {2}")]
@@ -30,7 +30,7 @@ def add_rows(status: Write[int64], first: int, last: int, xs: Read[float64], out
 """
 
 
-@pytest.fixture(scope="module", params=["kernel", "plain_kernel"])
+@pytest.fixture(scope="module", params=["jit.kernel", "plain.kernels"])
 def add_rows(request):
     return define(SOURCE, request.param)["add_rows"]
 
@@ -104,7 +104,7 @@ def test_ranges_cover_the_parts_once(add_rows, threads, monkeypatch):
 def test_the_lowest_failure_is_raised(add_rows, monkeypatch):
     monkeypatch.setenv("SYMTENSOR_THREADS", "4")
     workspaces = Workspaces(FAILURES)
-    slow = 200_000 if hasattr(add_rows, "spread") else 0
+    slow = 200_000 if hasattr(add_rows, "entry") else 0
     for lowest in (0, 19, 25, 39):
         xs = np.ones(40)
         xs[lowest] = -1.0
@@ -140,7 +140,7 @@ def test_eight_threads_compile_and_call_at_once(monkeypatch):
 
 SIGNALS = """
 import _thread, math, os, signal, threading
-from symtensor.codegen.cpu.support.threads import _get  # a read that LLVM does not hoist
+from symtensor.codegen.cpu.support.jit.threads import _get  # a read that LLVM does not hoist
 workspaces = Workspaces()
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from symtensor.codegen.cpu.support import processors
+from symtensor.codegen.cpu.support.host import processors
 
 
 def output_of(code, **settings):
@@ -51,7 +51,7 @@ def test_a_processor_without_fma_has_its_own_code_and_no_calls_for_it(tmp_path):
 ODD_LENGTHS = r"""
 import re, numpy as np, symtensor as st
 from llvmlite import binding
-from symtensor.codegen.cpu.support import machine_code
+from symtensor.codegen.cpu.support.jit import machine_code
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()

@@ -12,7 +12,8 @@ import pytest
 import scipy.linalg
 from numpy.lib.stride_tricks import as_strided
 
-from symtensor.codegen.cpu.support import absorbing, factorisations, plain_products, products
+from symtensor.codegen.cpu.support.linalg import absorbing, factorisations, products
+from symtensor.codegen.cpu.support.plain import products as plain_products
 
 COMPILED = vars(products) | vars(factorisations) | vars(absorbing)
 OFFSET = 3
@@ -23,8 +24,7 @@ LAYOUTS = ["".join(pair) for pair in itertools.product("NT", repeat=2)]
 
 def define(source, compiled=True):
     """Return the function `f` of some source, which may call the support names."""
-    names = COMPILED if compiled else vars(plain_products)
-    scope = {name: names[name] for name in plain_products.__all__}
+    scope = dict(COMPILED if compiled else vars(plain_products))
     exec(source, scope)
     return numba.njit(_nrt=False)(scope["f"]) if compiled else scope["f"]
 
@@ -326,7 +326,7 @@ def test_triangular_solve(solvers, n, k, dtype):
 
 CACHED_PROGRAM = """
 import numpy as np
-from symtensor.codegen.cpu.support import machine_code
+from symtensor.codegen.cpu.support.jit import machine_code
 from symtensor.codegen.cpu.support.compiled import Write, float64, kernel, product
 
 built, optimise = [], machine_code.optimise

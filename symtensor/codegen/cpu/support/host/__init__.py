@@ -1,0 +1,1 @@
+"""The Python side of a call: workspaces, interrupts, and calls back into Python."""

@@ -1,0 +1,1 @@
+"""Compiling kernels and subroutines, caching their machine code, and calling it."""

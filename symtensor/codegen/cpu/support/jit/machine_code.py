@@ -1,0 +1,181 @@
+"""Turns LLVM modules into machine code for this CPU, and loads it, from the cache if it can."""
+
+import contextlib
+import functools
+import gc
+import hashlib
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core import config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from . import cache
+
+# A fork waits for a compilation to end, or its child would inherit locks that nobody releases.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+_addresses: dict[str, int] = {}
+_finders: list[Callable[[str], int | None]] = []
+
+
+def provide_finder(find: Callable[[str], int | None]) -> None:
+    """Have `find` asked for the address of each function that code calls and LLVM does not know.
+
+    This lets a slow import, or a compilation, wait until some kernel, cached or new, needs it.
+    """
+    _finders.append(find)
+
+
+def link(symbol: str) -> bool:
+    """Make sure that LLVM knows the function `symbol`, if any finder does, and say whether."""
+    for find in _finders:
+        if not llvm.address_of_symbol(symbol) and (address := find(symbol)):
+            llvm.add_symbol(symbol, address)
+    return bool(llvm.address_of_symbol(symbol))
+
+
+def version() -> str:
+    """Tell this copy of the package from others, which may live in the same process."""
+    return hashlib.sha256(_SOURCE_DIGEST).hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the locks that any use of numba's compiler or of LLVM needs."""
+    with _lock, global_compiler_lock:
+        yield
+
+
+def load(description: str | None, build: Callable[[str], llvm.ModuleRef]) -> int:
+    """Return the address of the function `name` in the module that `build(name)` makes.
+
+    `description` must say all that the code depends on, other than this package, the libraries
+    and the CPU. Code with the description None is built every time.
+    """
+    with compiling():
+        identity = os.urandom(16).hex() if description is None else description
+        key = hashlib.sha256(_environment() + identity.encode()).hexdigest()
+        if key not in _addresses:
+            _addresses[key] = _load_new(key, build, cacheable=description is not None)
+        return _addresses[key]
+
+
+def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool) -> int:
+    name = f"symtensor_{key}"
+    engine = _engine()
+    entry = cache.read(key) if cacheable else None
+    # Building a kernel may be what registers the C functions that it calls.
+    if entry is None or _missing_symbols(entry):
+        with _collector_paused():
+            module = build(name)
+        optimise(module, name)
+        entry = " ".join(_imports(module)).encode() + b"\n" + target_machine().emit_object(module)
+        if missing := _missing_symbols(entry):
+            raise NameError(f"a kernel calls {', '.join(missing)}, which no library provides")
+        if cacheable and not _holds_addresses(module):
+            cache.write(key, entry)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(entry.partition(b"\n")[2]))
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Building makes many objects that stay alive, which the collector would visit in vain."""
+    enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def optimise(module: llvm.ModuleRef, name: str) -> None:
+    """Optimise `module`, of which only the function `name` is used from outside."""
+    for value in [*module.functions, *module.global_variables]:
+        if not value.is_declaration and value.name != name and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    module.verify()
+    # Kernels spell out their SIMD, so the vectorisers would only cost time.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = False
+    options.slp_vectorization = False
+    builder = llvm.create_pass_builder(target_machine(), options)
+    builder.getModulePassManager().run(module, builder)
+
+
+def _imports(module: llvm.ModuleRef) -> list[str]:
+    values = [*module.functions, *module.global_variables]
+    declared = [value.name for value in values if value.is_declaration]
+    return [name for name in declared if not name.startswith("llvm.")]
+
+
+def _missing_symbols(entry: bytes) -> Sequence[str]:
+    """List the imports that cannot be found. LLVM would abort the process over one of them."""
+    names = entry.partition(b"\n")[0].decode().split()
+    return [name for name in names if not link(name)]
+
+
+def _holds_addresses(module: llvm.ModuleRef) -> bool:
+    """Say whether numba wrote an address into the code, which another process cannot use."""
+    return any(value.name.startswith("numba.dynamic.globals") for value in module.global_variables)
+
+
+def _cpu() -> tuple[str, str, str]:
+    """Return the triple, name and features of the CPU, as numba's settings have them."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def _new_target_machine() -> llvm.TargetMachine:
+    triple, name, features = _cpu()
+    target = llvm.Target.from_triple(triple)
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(
+        cpu=name, features=features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+target_machine = functools.cache(_new_target_machine)
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    machine = _new_target_machine()  # the engine takes it over
+    return llvm.create_mcjit_compiler(
+        llvm.parse_assembly(""), machine, use_lmm=config.USE_LLVMLITE_MEMORY_MANAGER
+    )
+
+
+def _source_digest() -> bytes:
+    digest = hashlib.sha256()
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    for path in paths:
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    # Without the source, as in a frozen application, nothing shows which version wrote an entry.
+    return digest.digest() if paths else os.urandom(16)
+
+
+# Read on import, so that it describes the code that runs even if the files change later.
+_SOURCE_DIGEST = _source_digest()
+
+
+@functools.cache
+def _environment() -> bytes:
+    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    settings = (platform.machine(), _cpu(), config.BOUNDSCHECK, object.__basicsize__)
+    return _SOURCE_DIGEST + repr((versions, settings)).encode()

@@ -1,0 +1,1 @@
+"""Products, factorisations and decompositions of matrices in memory."""

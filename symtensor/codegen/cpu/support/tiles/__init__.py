@@ -1,0 +1,1 @@
+"""Small arrays in registers, and the elementwise functions on them and on scalars."""
