@@ -18,6 +18,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.op import Op
 from symtensor.expr.primitives.collectives import Collective
 from symtensor.expr.primitives.convolution import LEADING, Convolution, Factor
+from symtensor.expr.primitives.decompositions import Eigh
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.factorisations import Cholesky, Solve
 from symtensor.expr.primitives.gathering import Gather, Scatter
@@ -287,17 +288,32 @@ def _(op: Solve, node: Expr, position: int, mask: Mask) -> Mask:
     mask = mask if position else mask.any([rows + 1], node.shape)
     if op.triangle is None:
         return mask.any([rows], node.shape)
-    return _up_to_last(mask, rows, node.shape, op.triangle == "upper")
+    mask = _up_to_last(mask, rows, node.shape, op.triangle == "upper")
+    return mask if position else mask & _triangle(node.inputs[0], op.triangle == "lower")
 
 
 @_reach.register
 def _(op: Cholesky, node: Expr, position: int, mask: Mask) -> Mask:
     rows, columns = node.ndim - 2, node.ndim - 1
-    if mask.along([rows, columns])[0]:
-        index = Iota(node.shape[rows])()
-        mask &= Mask.of(index[:, None] >= index, [rows, columns])
-    leading = _up_to_last(mask.any([columns], node.shape), rows, node.shape)
-    return leading & leading.moved(lambda axis: columns if axis == rows else axis)
+    lower = _triangle(node, lower=True)
+    if not mask.along([rows, columns])[0]:
+        return mask & lower
+    # An element needs its row up to itself, and the leading block that ends in its column.
+    in_rows = _up_to_last(mask & lower, columns, node.shape)
+    block = in_rows.any([rows], node.shape).moved(lambda axis: min(axis, rows))
+    return in_rows.union(block, node.shape) & lower
+
+
+@_reach.register
+def _(op: Eigh, node: Expr, position: int, mask: Mask) -> Mask:
+    (a,) = node.inputs
+    return _by_default(node, a, mask) & _triangle(a, lower=True)
+
+
+def _triangle(a: Expr, lower: bool) -> Mask:
+    index = Iota(a.shape[-1])()
+    test = index[:, None] >= index if lower else index[:, None] <= index
+    return Mask.of(test, [a.ndim - 2, a.ndim - 1])
 
 
 def _up_to_last(mask: Mask, rows: int, shape: Shape, reverse: bool = False) -> Mask:

@@ -14,13 +14,13 @@ from symtensor.expr.origin import located
 from symtensor.expr.primitives.elementwise import Elementwise
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Checked, Label, Pin, Resize
-from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
+from symtensor.expr.primitives.shapes import Concatenate, Reshape, Slice, Transpose
 from symtensor.expr.simplify import COMMUTATIVE
 from symtensor.loop.control import Cond
 
 
 class Source(NamedTuple):
-    """The elements that `picks` take from `array` in turn, or all of it if there are none."""
+    """The elements that the last of the sorted `picks` takes from `array`, or else all of it."""
 
     array: Expr
     picks: tuple[Expr, ...] = ()
@@ -32,9 +32,11 @@ class Source(NamedTuple):
 
     def part_of(self, whole: Expr) -> Expr:
         """The same elements of another array of the type of `array`."""
+        parts = {self.array: whole}
         for pick in self.picks:
-            whole = pick.op(whole, *pick.inputs[1:])
-        return whole
+            moved = _picked_from(pick)
+            parts[pick] = pick.op(*(parts[x] for x in moved), *pick.inputs[len(moved) :])
+        return parts[self.wanted]
 
 
 def require_differentiable(x: object) -> None:
@@ -55,17 +57,36 @@ def sources_in(outputs: Sequence[Expr], wrt: Sequence[Expr]) -> list[Source]:
         return list(map(Source, wrt))
     nodes = toposort(outputs)
     built_from = set(nodes)
-    sources = []
-    for x in wrt:
-        picks = []
-        while x not in built_from and _is_pick(x):
-            picks.append(x)
-            x = x.inputs[0]
-        sources.append(Source(x, tuple(reversed(picks))))
+    sources = [_source_of(x, built_from) for x in wrt]
     absent = [x for x, _ in sources if x not in built_from and not isinstance(x.op, Placeholder)]
     if absent:
         _refuse_twins(absent, nodes)
     return sources
+
+
+def _source_of(x: Expr, built_from: set[Node]) -> Source:
+    picks = []
+    while x not in built_from and _is_pick(x):
+        picks.append(x)
+        x = x.inputs[0]
+    found = Source(x) if x in built_from or not isinstance(x.op, Concatenate) else _joined(x)
+    return Source(found.array, (*found.picks, *reversed(picks)))
+
+
+def _joined(x: Expr) -> Source:
+    """Pieces that were all picked from one array, as by `roll`, are a pick from it too."""
+    seen, pending = {x}, [x]
+    for y in pending:
+        pending += (new := set(_picked_from(y)) - seen)
+        seen |= new
+    arrays = [y for y in pending if not _picked_from(y)]
+    if len(arrays) > 1:
+        return Source(x)
+    return Source(arrays[0], tuple(sorted(seen - {arrays[0]}, key=lambda y: y.serial)))
+
+
+def _picked_from(x: Expr) -> Sequence[Expr]:
+    return x.inputs if isinstance(x.op, Concatenate) else x.inputs[:1] if _is_pick(x) else ()
 
 
 def _is_pick(x: Expr) -> bool:

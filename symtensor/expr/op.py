@@ -14,6 +14,8 @@ from symtensor.expr.size import Dim, Requirement, Size
 class Sweep(Protocol):
     """The part of a Backpropagation that backward rules use."""
 
+    keeps_masks: bool
+
     @property
     def is_masked(self) -> bool: ...
 

@@ -104,6 +104,8 @@ class Formula:
         if isinstance(op, Scatter):
             target = f"{enclosed(operands[0], ATOM)}.at[{', '.join(texts[2:])}]"
             return f"{target}.{'add' if op.accumulate else 'set'}({texts[1]})", ATOM
+        if op.name == "zeroed":
+            return f"where({texts[1]}, {texts[0]}, 0.0)", ATOM
         name = "log" if isinstance(op, LogOfTotal) else op.name
         return f"{name}({', '.join([*texts, *_settings(x)])})", ATOM
 
@@ -150,7 +152,7 @@ def _is_implicit(x: Expr) -> bool:
     """Whether the user would not have written this node."""
     if isinstance(x.op, Marker):
         return not isinstance(x.op, StopGradient)
-    return isinstance(x.op, Broadcast) or x.op.name == "checked_index"
+    return isinstance(x.op, Broadcast) or x.op.name in ("checked_index", "slope")
 
 
 def _settings(x: Expr) -> list[str]:

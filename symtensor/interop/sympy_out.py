@@ -313,7 +313,7 @@ class SympyWriter:
             value, mask = (self.element(operand, index) for operand in x.inputs[:2])
             return FORMULAS["where"](self.sympy, mask, value, 0)
         if isinstance(op, Slope) and op.function in SLOPES:
-            return SLOPES[op.function](*(self.element(y, index) for y in x.inputs[1:]))
+            return SLOPES[op.function](self.sympy, *(self.element(y, index) for y in x.inputs[1:]))
         operands = (self.element(operand, index) for operand in x.inputs)
         if name in LOGIC and x.inputs[0].dtype.kind == "b":
             return getattr(self.sympy, LOGIC[name])(*operands)

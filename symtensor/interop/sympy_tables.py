@@ -29,9 +29,10 @@ NAMESAKES = {
 
 #: The textbook forms of the slopes that we compute in another way, to keep their range or digits.
 SLOPES: dict[str, Callable[..., Any]] = {
-    "tanh_tails": lambda y, x: 1 - y**2,
-    "sigmoid_tails": lambda y, x: y * (1 - y),
-    "over_squares": lambda a, b: a / (a**2 + b**2),
+    "direction": lambda s, a, b: a / s.sqrt(a**2 + b**2),
+    "tanh_tails": lambda s, y, x: 1 - y**2,
+    "sigmoid_tails": lambda s, y, x: y * (1 - y),
+    "over_squares": lambda s, a, b: a / (a**2 + b**2),
 }
 
 #: What these primitives mean for bools.

@@ -29,5 +29,8 @@ class Precomputed(Op):
 class Refined(Precomputed):
     """The first input, computed in a faster or more accurate way."""
 
+    def independent_axes(self, node: Expr) -> int:
+        return node.ndim
+
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         sweep.push_gradient_to(node.inputs[0], delta)

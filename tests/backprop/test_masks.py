@@ -94,6 +94,22 @@ def leading_block(xp, w):
     return np.linalg.solve(factor[:2, :2], V[:2])
 
 
+def leading_column(xp, w):
+    a = (w @ w.T + np.eye(3)) * spoiled(np.ones((3, 3)), (2, 1))
+    return st.linalg.cholesky(a)[:, 0] if xp is st else a[:, 0] / np.sqrt(a[0, 0])
+
+
+def half_known(xp, w):
+    """Only the lower triangle is given, as in a table of distances."""
+    return xp.exp(-spoiled(abs(W), np.triu_indices(3, 1)) * w**2) + 3 * np.eye(3)
+
+
+def one_triangle(xp, w):
+    a = half_known(xp, w) if xp is st else np.tril(half_known(xp, w))
+    solved = st.linalg.solve_triangular(a, V, lower=True) if xp is st else np.linalg.solve(a, V)
+    return xp.linalg.cholesky(a) * xp.linalg.eigvalsh(a) * solved
+
+
 def solve(xp, a, b):
     return xp.linalg.solve(a + 3 * np.eye(3), b)
 
@@ -112,8 +128,14 @@ PRODUCTS = [
     case("outer", lambda xp, v: present(xp, xp.outer(SERIES, v) ** 2), V),
     case("right-hand sides", lambda xp, w: present(xp, solve(xp, w, ROWS.T)), W),
     case("systems", lambda xp, w: present(xp, solve(xp, w * STACK[:, :3], W)), W / 4),
-    case("triangular", triangular, W),
     case("transform", lambda xp, w: present(xp, abs(xp.fft.fft(ROWS @ w)) ** 2), W),
+]
+FACTORISATIONS = [
+    case("triangular", triangular, W),
+    case("leading block", leading_block, W),
+    case("leading column", leading_column, W),
+    case("one triangle", one_triangle, W),
+    case("least squares", lambda xp, w: xp.linalg.lstsq(w, (ROWS @ w).T)[0][:, :2], W + np.eye(3)),
 ]
 SELECTIONS = [
     case("maximum", lambda xp, k: xp.maximum(steep(xp, k), 0.5), K),
@@ -180,7 +202,13 @@ LOOPS = [
         K,
     ),
 ]
-GROUPS = {"products": PRODUCTS, "selections": SELECTIONS, "levelling": LEVELLING, "loops": LOOPS}
+GROUPS = {
+    "products": PRODUCTS,
+    "factorisations": FACTORISATIONS,
+    "selections": SELECTIONS,
+    "levelling": LEVELLING,
+    "loops": LOOPS,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -216,9 +244,20 @@ def test_jacobians_and_hessians_in_both_modes(model):
             assert_close(found, (ahead - behind) / 2e-6, 1e-5, mode)
 
 
-@uncompiled
-def test_a_leading_block_of_a_factorisation(backend):
-    check_derivatives([case("leading block", leading_block, W)], backend)
+@pytest.mark.parametrize("model", FACTORISATIONS, ids=lambda x: x.label)
+def test_derivatives_of_forward_mode(model):
+    (at,), x, direction = model.values, st.matrix("x", 3, 3), normal(0, 3, 3)
+    first = st.jvp((model.symbolic(x) ** 2).sum(), x, direction)
+    expected = slope(lambda w: first.eval({x: w}), at)
+    assert_close(st.grad(first, x).eval({x: at}), expected, 1e-5)
+    assert_close(st.jvp(first, x, direction).eval({x: at}), (expected * direction).sum(), 1e-5)
+
+
+def test_forward_mode_keeps_the_nans_of_a_factorisation():
+    k, a = st.scalar("k"), spoiled(W @ W.T + np.eye(3), (2, 1))
+    solved = st.linalg.solve_triangular(k * np.eye(3), spoiled(V, 1), lower=True)
+    for y in (st.linalg.cholesky(a + k * np.eye(3)), solved):
+        assert (st.isnan(st.jvp(y, k, 1.0)) == st.isnan(y)).all().eval({k: 1})
 
 
 @uncompiled

@@ -14,6 +14,8 @@ PICKS = {
     "flat": lambda w: w.ravel()[2:5],
     "gathered": lambda w: w[[2, 0], [1, 1]],
     "diagonal": lambda w: w.diagonal(),
+    "rolled": lambda w: np.roll(w, 1, axis=1)[:2],
+    "stacked": lambda w: np.stack([w[0, 1], w[2, 2]]),
 }
 
 

@@ -13,6 +13,7 @@ from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import eye
 from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.maths import isfinite, isnan
 from symtensor.expr.primitives.products import Matmul, adjoint
 from symtensor.expr.primitives.shapes import reshaped, spread, transposed
 
@@ -92,11 +93,15 @@ class Solve(Factorisation):
         used = a if self.triangle is None else _used_part(a, a, sweep)
         d_b = Solve(flipped, raises=self.raises)(adjoint(used), delta)
         sweep.push_gradient_to(b, d_b)
-        if sweep.wants(a):
-            d_a = -Matmul()(d_b, adjoint(sweep.zeroed_like(node, b)))
-            if self.triangle is not None:
-                d_a = triangle(d_a, self.triangle == "lower")
-            sweep.push_gradient_to(a, d_a)
+        if not sweep.wants(a):
+            return
+        x = sweep.zeroed_like(node, b)
+        if self.triangle is not None and not sweep.keeps_masks:
+            # Forward mode cannot know what will be read, so it keeps each NaN to its own element.
+            x, lost = where(isfinite(node), node, 0), where(isfinite(node), 0, delta * node)
+            sweep.push_gradient_to(a, where(identity_like(a), lost.sum(-1, keepdims=True), 0))
+        d_a = -Matmul()(d_b, adjoint(x))
+        sweep.push_gradient_to(a, triangle(d_a, self.triangle == "lower") if self.triangle else d_a)
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         a, b = batch.inputs
@@ -120,12 +125,21 @@ class Cholesky(Factorisation):
         return np.linalg.cholesky(matrices[0])
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        halved_diagonal = 1 - identity_like(node) / 2
-        upper = adjoint(_used_part(node, node.inputs[0], sweep))
-        solve = Solve("upper", raises=False)
-        inner = triangle(upper @ triangle(delta, True), True) * halved_diagonal
-        whole = adjoint(solve(upper, adjoint(solve(upper, inner))))
-        sweep.push_gradient_to(node.inputs[0], folded(whole))
+        (a,) = node.inputs
+        if sweep.keeps_masks:
+            gradient = _of_cholesky(_used_part(node, a, sweep), delta)
+        else:
+            # As for a triangular solve, forward mode keeps each NaN to its own element.
+            is_lost = isnan(node)
+            sound = where(is_lost, identity_like(node), node)
+            gradient = where(is_lost, delta * node, _of_cholesky(sound, where(is_lost, 0, delta)))
+        sweep.push_gradient_to(a, gradient)
+
+
+def _of_cholesky(factor: Expr, delta: Expr) -> Expr:
+    upper, solve = adjoint(factor), Solve("upper", raises=False)
+    inner = triangle(upper @ triangle(delta, True), True) * (1 - identity_like(factor) / 2)
+    return folded(adjoint(solve(upper, adjoint(solve(upper, inner)))))
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _power_by_exponent(y: Expr, x: Expr, p: Expr) -> Expr:
     return y * _log_of_base(x)
 
 
-@slope(None, lambda s, y, x: -(s * tanh(0.5 * x)))
+@slope(None, lambda s, y, x: -(s * tanh(x / 2)))
 def _sigmoid_tails(y: Expr, x: Expr) -> Expr:
     return y * sigmoid(-x)
 
