@@ -81,10 +81,13 @@ class Pinv(Precomputed):
 def _of_tall(a: Expr, inverse: Expr, delta: Expr) -> Expr:
     """Golub and Pereyra's derivative, which needs no singular vectors."""
     flipped = adjoint(inverse)
-    columns = adjoint(delta) @ (inverse @ flipped)
+    # Unless it is scaled, the square of the inverse leaves the range long before the gradient does.
+    scale = abs(stop_gradient(inverse)).max((-2, -1), keepdims=True, initial=0)
+    scale = where(scale > 0, scale, 1)
+    columns = (adjoint(delta) * scale) @ ((inverse / scale) @ (flipped / scale))
     rows = inverse @ adjoint(delta)
     inner = rows - rows @ (inverse @ a) - delta @ flipped
-    return flipped @ inner + columns - a @ (inverse @ columns)
+    return flipped @ inner + (columns - a @ (inverse @ columns)) * scale
 
 
 def _through_dropped(a: Expr, kept: Expr, delta: Expr) -> Expr:

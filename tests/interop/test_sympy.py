@@ -90,6 +90,10 @@ def test_formulas_are_what_one_would_write():
         "f": [X**2 / Y, 2 * sp.cos(2 * X)]
     }
     assert repr(st.from_sympy(1 - X - X**2 / 3, {X: x})) == "1.0 - x ** 2.0 / 3.0 - x"
+    assert st.to_sympy(st.grad(st.hypot(x, y), x)) == X / sp.sqrt(X**2 + Y**2)
+    assert repr(st.grad(st.arctan(x), x)).endswith("1.0 * (1.0 / (1.0 + x * x)))")
+    v = st.vector("v")
+    assert repr(st.grad(st.exp(v).sum(), v)) == "where(v != -inf, 1.0 * exp(v), 0.0)"
     positive = sp.Symbol("p", positive=True)
     assert st.to_sympy(st.sqrt(x * x), {x: positive}) == positive
     assert float(st.to_sympy(0.1 * x).coeff(X)) == 0.1

@@ -154,6 +154,14 @@ def test_least_squares_leaves_a_small_residual_when_ill_conditioned():
     assert np.abs(a @ linalg.lstsq(a, b)[0].eval({}) - b).max() < 1e-13
 
 
+@pytest.mark.parametrize("scale", [1e-180, 1e180])
+def test_least_squares_has_the_same_gradient_in_any_units(scale):
+    data = st.matrix("data", 5, 3)
+    gradient = st.grad(linalg.lstsq(data[:, :2], data[:, 2])[0].sum(), data)
+    at = normal(0, 5, 3)
+    assert_close(gradient.eval({data: at * scale}) * scale, gradient.eval({data: at}))
+
+
 def test_rank_and_condition():
     stack = np.array([np.diag([4.0, 2.0, 1e-3]), np.diag([1.0, 1.0, 0.0]), np.zeros((3, 3))])
     shares = np.array([1e-2, 1e-9, 0.0])
