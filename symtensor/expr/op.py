@@ -14,6 +14,7 @@ from symtensor.expr.size import Dim, Requirement, Size
 class Sweep(Protocol):
     """The part of a Backpropagation that backward rules use."""
 
+    #: False in the sweep that forward mode transposes, which does not know what is read.
     keeps_masks: bool
 
     @property

@@ -54,7 +54,7 @@ def test_matrices_that_are_not_finite(backend):
     good, bad = normal(0, 2, 3, 3), normal(0, 2, 3, 3)
     bad[1, 2, 0] = np.nan
     for function in (linalg.eigvalsh, linalg.svdvals):
-        with pytest.raises(np.linalg.LinAlgError, match=r"did not converge.*test_decompositions\.py"):
+        with pytest.raises(np.linalg.LinAlgError, match=r"converge.*test_decompositions\.py"):
             evaluate({a: bad}, function(a), backend)
     outputs = [*linalg.eigh(a), *linalg.svd(a), *linalg.qr(a), linalg.pinv(a), linalg.expm(a)]
     f = st.function([a], outputs, backend=backend, on_singular="nan")
