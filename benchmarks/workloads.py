@@ -177,6 +177,103 @@ def spiking(rng):
     return loss, [weights(rng, 256), 1 + weights(rng, 256)], data
 
 
+@workload("mid-size")
+def seasonal(rng):
+    """Trend and monthly seasons: a Kalman filter with 13 states, 1 observed, 600 steps."""
+    a = np.zeros((13, 13))
+    a[0, :2] = a[1, 1] = 1
+    a[2, 2:], a[3:, 2:-1] = -1, np.eye(10)
+    z = np.eye(13)[0] + np.eye(13)[2]
+
+    def loss(xp, q, h, a, z, eye, ys):
+        def step(state, y):
+            m, p = state
+            pz = p @ z
+            v, f = y - xp.sum(z * m), xp.sum(z * pz) + h[0]
+            m, p = m + pz * (v / f), p - pz[:, None] * pz / f
+            return (a @ m, a @ p @ a.T + eye * q), xp.log(f) + v * v / f
+
+        _, terms = xp.scan(step, (0 * z, 10 * eye), ys)
+        return 0.5 * xp.sum(terms)
+
+    return (
+        loss,
+        [rng.uniform(0.01, 0.1, 13), np.ones(1)],
+        [a, z, np.eye(13), rng.standard_normal(600)],
+    )
+
+
+@workload("mid-size")
+def factors(rng):
+    """A dynamic factor model: a Kalman filter with 40 states, 30 observed, 300 steps."""
+
+    def loss(xp, a, c, q, r, m0, p0, ys):
+        def step(state, y):
+            m, p = state
+            cp = c @ p
+            v, s = y - c @ m, cp @ c.T + r
+            gain = xp.solve(s, cp).T
+            nll = xp.logdet(s) + xp.sum(v * xp.solve(s, v))
+            p = a @ (p - gain @ cp) @ a.T + q
+            return (a @ (m + gain @ v), 0.5 * (p + p.T)), nll
+
+        _, terms = xp.scan(step, (m0, p0), ys)
+        return 0.5 * xp.sum(terms)
+
+    a = 0.6 * np.eye(40) + 0.03 * rng.standard_normal((40, 40))
+    params = [a, 0.3 * rng.standard_normal((30, 40)), 0.3 * np.eye(40), 0.5 * np.eye(30)]
+    return loss, params, [np.zeros(40), np.eye(40), rng.standard_normal((300, 30))]
+
+
+@workload("mid-size")
+def wave(rng):
+    """Acoustic waves on a 128 x 128 grid, 500 steps, differentiated for the speed in each cell."""
+
+    def loss(xp, speed, rest, place, pulse):
+        def step(state, strength):
+            u, before = state
+            tall, wide = (
+                xp.concatenate([rest[:1], u, rest[:1]]),
+                xp.concatenate([rest[:, :1], u, rest[:, :1]], 1),
+            )
+            curve = tall[:-2] + tall[2:] + wide[:, :-2] + wide[:, 2:] - 4 * u
+            after = 2 * u - before + speed**2 * curve + strength * place
+            return (after, u), after[120]
+
+        _, traces = xp.scan(step, (rest, rest), pulse)
+        return xp.sum(traces**2)
+
+    place, t = np.zeros((128, 128)), (np.arange(500) - 40) / 12
+    place[4, 64] = 1
+    return (
+        loss,
+        [rng.uniform(0.45, 0.5, (128, 128))],
+        [0 * place, place, (1 - 2 * t * t) * np.exp(-t * t)],
+    )
+
+
+@workload("mid-size")
+def neural_ode(rng):
+    """A 2-32-32-2 network as a vector field: batch 32, 60 Runge-Kutta steps."""
+
+    def loss(xp, w1, w2, w3, z0, observed):
+        def f(z):
+            return xp.tanh(xp.tanh(z @ w1) @ w2) @ w3
+
+        def step(z, y, h=0.05):
+            k1 = f(z)
+            k2 = f(z + h / 2 * k1)
+            k3 = f(z + h / 2 * k2)
+            z = z + h / 6 * (k1 + 2 * k2 + 2 * k3 + f(z + h * k3))
+            return z, xp.sum((z - y) ** 2)
+
+        _, errors = xp.scan(step, z0, observed)
+        return xp.sum(errors)
+
+    params = [weights(rng, *shape).astype("float64") for shape in ((2, 32), (32, 32), (32, 2))]
+    return loss, params, [rng.standard_normal((32, 2)), rng.standard_normal((60, 32, 2))]
+
+
 @workload("dense", has_sequence=False)
 def mlp(rng):
     """784-256-256-10 perceptron with layer normalisation, batch 128."""
