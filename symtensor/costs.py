@@ -49,6 +49,13 @@ SELECTED_COST, SELECTED_COST_IN_LANES = 24, 120
 #: Up to this many elements are as cheap to select as to branch for.
 SELECTED_ELEMENTS = 16
 
+# Jacobians.
+
+#: A Jacobian takes as many directions together as fit this memory, and enough to fill some lanes.
+JACOBIAN_BYTES, FEWEST_DIRECTIONS = 2**26, 4
+#: If the length of a loop with a history is not known, it takes no more than this many.
+DIRECTIONS_AT_ANY_LENGTH = 16
+
 # The passes.
 
 #: A product with fewer multiplications than this is as fast inside its loop as outside.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,12 +14,13 @@ from symtensor.backprop.sweep import active_nodes, seed_for
 from symtensor.expr import tree
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.graph import toposort
+from symtensor.expr.leaves import Iota, size_value
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import eye
 from symtensor.expr.primitives.markers import resize, stop_gradient
+from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import reshaped, slice_axis, transposed, zeros_of
-from symtensor.expr.size import Dim, estimate
+from symtensor.expr.size import Dim, estimate, floor_divide
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.mapping import vmap
 
@@ -95,15 +97,15 @@ def _jacobian(y: Any, sources: list[Source], structure: tree.Structure, mode: st
     # Of the two, forward mode keeps less for each step of a loop, so it wins a tie.
     is_smaller = _rank(inputs) <= _rank(outputs) and _rank(outputs) != (False, 1)
     is_forward = mode == "forward" if mode else is_smaller
-    in_turn = _is_faster_in_turn(outputs, sources, is_forward)
+    at_once = _directions_at_once(outputs, sources, is_forward)
     if is_forward:
-        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), inputs, in_turn)
+        columns = _on_basis(lambda unit: _push_forward(outputs, sources, unit), inputs, at_once)
         blocks = [
             [_leading_last(column[i], x.ndim) for column, x in zip(columns, inputs, strict=True)]
             for i in range(len(outputs))
         ]
     else:
-        blocks = _on_basis(lambda unit: pull_back(outputs, sources, unit), outputs, in_turn)
+        blocks = _on_basis(lambda unit: pull_back(outputs, sources, unit), outputs, at_once)
     return layout.fill(structure.fill(row) for row in blocks)
 
 
@@ -132,30 +134,56 @@ def _rank(leaves: Sequence[Expr]) -> tuple[bool, int]:
     return not isinstance(size, int), estimate(size)
 
 
-def _is_faster_in_turn(outputs: list[Expr], sources: list[Source], is_forward: bool) -> bool:
-    """Whether to take the unit vectors one after another, rather than all at once.
-
-    That suits a backward loop whose state fills the SIMD lanes and fits in registers, as the
-    states for all of them would not. It also keeps one history at a time.
-    """
+def _directions_at_once(outputs: list[Expr], sources: list[Source], is_forward: bool) -> int | None:
+    """How many unit vectors to take together, or None for all of them."""
     active = active_nodes(toposort(outputs), (source.array for source in sources))
     loops = [x for x in active if isinstance(x, Loop)]
-    if is_forward and not any(loop.header.reverse for loop in loops):
-        return False
+    total = _total_size([x.wanted for x in sources] if is_forward else outputs)
+    keeps_histories = bool(loops) and (not is_forward or any(x.header.reverse for x in loops))
     state = max((estimate(c.param.size) for loop in loops for c in loop.carries), default=0)
-    count = estimate(_total_size([x.wanted for x in sources] if is_forward else outputs))
-    return costs.LANES <= state <= costs.REGISTER_STATE < state * count
+    # One state fills the SIMD lanes and fits in registers, and those of all directions would not.
+    if keeps_histories and costs.LANES <= state <= costs.REGISTER_STATE < state * estimate(total):
+        return 1
+    arrays = [x for x in active if isinstance(x, Expr)]
+    each = sum(estimate(x.size) * x.dtype.itemsize for x in arrays)
+    fitting = max(costs.JACOBIAN_BYTES // max(each, 1), costs.FEWEST_DIRECTIONS)
+    if keeps_histories and not all(isinstance(loop.length, int) for loop in loops):
+        fitting = min(fitting, costs.DIRECTIONS_AT_ANY_LENGTH)
+    if estimate(total) <= fitting:
+        return None
+    # Chunks of equal size waste the least on padding.
+    return math.ceil(total / math.ceil(total / fitting)) if isinstance(total, int) else fitting
 
 
-def _in_turn(linear: Callable[[list[Expr]], list[Expr]], basis: list[Expr]) -> Sequence[Expr]:
+def _units(positions: Expr, like: list[Expr]) -> list[Expr]:
+    """The unit vectors at these positions of the space of all the arrays `like`."""
+    units = []
+    for x, start in zip(like, _starts(like), strict=True):
+        is_hit = positions[..., None] == Iota(x.size)() + size_value(start)
+        units.append(reshaped(cast(is_hit, x.dtype), positions.shape + x.shape))
+    return units
+
+
+def _starts(like: list[Expr]) -> list[Dim]:
+    return [_total_size(like[:i]) for i in range(len(like))]
+
+
+def _in_chunks(
+    linear: Callable[[list[Expr]], list[Expr]], like: list[Expr], at_once: int
+) -> list[Expr]:
+    """`linear` of each unit vector, stacked. Zero vectors fill the last chunk."""
+    count = floor_divide(_total_size(like) + at_once - 1, at_once)
     step = Step("directions")
-    step.index.name = "direction"
-    feeds = [step.feed(units, "unit") for units in basis]
-    rows = linear([feed.param for feed in feeds])
-    return Loop(Header("directions", basis[0].shape[0]), step.index, [], feeds, rows).fors
+    step.index.name = "direction" if at_once == 1 else "chunk"
+    if at_once == 1:
+        rows = linear(_units(step.index, like))
+    else:
+        rows = vmap(linear)(_units(step.index * at_once + Iota(at_once)(), like))
+    stacked = Loop(Header("directions", count), step.index, [], [], rows).fors
+    return [reshaped(y, (count * at_once, *y.shape[1 + (at_once > 1) :])) for y in stacked]
 
 
-def _on_basis(linear: Linear, like: list[Expr], in_turn: bool) -> list[list[Expr]]:
+def _on_basis(linear: Linear, like: list[Expr], at_once: int | None) -> list[list[Expr]]:
     """`linear` of each unit vector in the space of all the arrays `like`, traced once.
 
     For each of `like`, this lists the results, with that array's shape before their own.
@@ -164,20 +192,18 @@ def _on_basis(linear: Linear, like: list[Expr], in_turn: bool) -> list[list[Expr
     if not like or (len(like) == 1 and total == 1):
         units = [Gradient(seed_for(x, 1)) for x in like]
         return [[reshaped(y, x.shape + y.shape) for y in linear(units)] for x in like]
-    starts = [_total_size(like[:i]) for i in range(len(like))]
-    basis = [
-        reshaped(eye(total, x.size, -start, x.dtype), (total, *x.shape))  # type: ignore[arg-type]
-        for x, start in zip(like, starts, strict=True)
-    ]
 
     def on_units(unit: list[Expr]) -> list[Expr]:
         # The other elements take no part, so their NaNs must not reach this row or column.
         return linear([Gradient(x, Mask.of(x != 0, is_applied=True)) for x in unit])
 
-    stacked = _in_turn(on_units, basis) if in_turn else vmap(on_units)(basis)
+    if at_once is None:
+        stacked = vmap(on_units)(_units(Iota(total)(), like))
+    else:
+        stacked = _in_chunks(on_units, like, at_once)
     return [
         [reshaped(slice_axis(y, 0, start, x.size), x.shape + y.shape[1:]) for y in stacked]
-        for x, start in zip(like, starts, strict=True)
+        for x, start in zip(like, _starts(like), strict=True)
     ]
 
 

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from symtensor import costs
+from symtensor.expr.graph import all_nodes
+from symtensor.expr.node import Expr
 from tests.helpers import assert_close, evaluate, normal
 
 MODES = ("forward", "reverse")
@@ -194,3 +197,27 @@ def test_errors():
         st.jvp(x * x, x, np.ones(2))
     with pytest.raises(ValueError, match="tangent is"):
         st.jvp(x * x, [x], (x, x))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("size", [11, "n"])
+def test_directions_in_chunks_with_a_ragged_last_one(monkeypatch, mode, size):
+    monkeypatch.setattr(costs, "JACOBIAN_BYTES", 1)
+    x, k = st.vector("x", size), st.scalar("k")
+    y = st.scan(lambda c, v: (k * c + v * v,) * 2, 0.0, x)[1]
+    by_x, by_k = st.jacobian(y, [x, k], mode=mode)
+    assert "directions" in [loop.name for loop in st.loops(by_x)]
+    data, lags = normal(0, 11), np.subtract.outer(np.arange(11), np.arange(11))
+    found = st.function([x, k], [by_x, by_k], backend="python")(data, 0.5)
+    assert_close(found[0], np.tril(0.5**lags) * 2 * data)
+    assert_close(found[1], np.tril(lags * 0.5 ** (lags - 1)) @ data**2)
+
+
+def test_the_memory_of_a_hessian_does_not_grow_with_the_parameters():
+    def largest_array(parameters):
+        w, xs = st.vector("w", parameters), st.matrix("xs", 5000, 200)
+        last, _ = st.scan(lambda h, x: (st.tanh(h * w.sum() + x), None), st.zeros(200), xs)
+        nodes = all_nodes([st.hessian(last.sum(), w)])
+        return max(x.size for x in nodes if isinstance(x, Expr))
+
+    assert largest_array(400) == largest_array(40)
