@@ -11,6 +11,7 @@ from symtensor.expr.graph import Body
 from symtensor.expr.leaves import as_argument, as_expr
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
+from symtensor.expr.primitives.checks import in_branch
 from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import Cond, While, branch_token
@@ -34,6 +35,14 @@ def _same_type(a: Any, b: Any) -> tuple[Expr, Expr]:
     return a, with_type_of(a, b, context)
 
 
+def _traced(branch: Callable[..., Any], arguments: Any) -> Any:
+    before = in_branch.set(True)
+    try:
+        return branch(*arguments)
+    finally:
+        in_branch.reset(before)
+
+
 def cond(
     pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -41,8 +50,8 @@ def cond(
     predicate = _predicate(pred, "the predicate of cond")
     arguments = tree.map_leaves(as_argument, operands)
     tokens = branch_token(), branch_token()
-    first, structure = tree.flatten(if_true(*arguments))
-    other = if_false(*arguments)
+    first, structure = tree.flatten(_traced(if_true, arguments))
+    other = _traced(if_false, arguments)
     second = structure.leaves_of(other)
     if second is None or len(tree.flatten(other)[0]) != len(first):
         raise located(

@@ -185,3 +185,18 @@ def test_an_index_that_only_an_inner_while_loop_of_no_steps_needs():
         [3, 1], [7, 7]
     )
     assert gradient.tolist() == [6, 0] and change == 6 and hessian.tolist() == [[2, 0], [0, 0]]
+
+
+def test_the_extreme_of_an_empty_array_in_an_untaken_branch(backend):
+    xs, flags = st.vector("xs", "n"), st.vector("flags", 2, dtype="bool")
+
+    def peak(flag):
+        return st.cond(flag, lambda: (xs**2).max() + xs.argmin(), lambda: -1.0)
+
+    y = peak(flags[0]) + st.vmap(peak)(flags).sum()
+    f = st.function([xs, flags], [y, st.grad(y, xs)], backend=backend)
+    assert f([], [False, False])[0] == -3
+    value, gradient = f([3.0, 1.0], [True, False])
+    assert value == 19 and gradient.tolist() == [12, 0]
+    with pytest.raises(ValueError, match="over an empty axis"):
+        f([], [False, True])

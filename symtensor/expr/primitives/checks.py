@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,9 @@ from symtensor.expr.node import Expr
 from symtensor.expr.op import Op, Type
 from symtensor.expr.origin import located
 from symtensor.expr.size import Dim, literal_text
+
+#: Whether a branch is being traced. What only it needs must not be checked for the whole function.
+in_branch = ContextVar("in_branch", default=False)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +19,14 @@ from symtensor.expr.dtypes import (
     as_dtype,
     is_inexact,
 )
-from symtensor.expr.leaves import Iota, as_expr
+from symtensor.expr.leaves import Iota, as_expr, size_value
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Pointwise, Sweep, Type
 from symtensor.expr.origin import current_origin, located
 from symtensor.expr.primitives.arranging import axes_of, broadcast_to, ravel
+from symtensor.expr.primitives.checks import NonNegative, in_branch
 from symtensor.expr.primitives.elementwise import Elementwise, where
-from symtensor.expr.primitives.markers import Checked, stop_gradient
+from symtensor.expr.primitives.markers import After, Checked, stop_gradient
 from symtensor.expr.primitives.maths import exp, isfinite, log
 from symtensor.expr.primitives.promotion import as_operand, cast, to_dtype
 from symtensor.expr.primitives.shapes import reshaped, shifted, spread
@@ -124,17 +124,17 @@ def inexact(a: Any) -> Expr:
 
 def _nonempty(a: Any, axis: Any, name: str) -> Expr:
     x = as_expr(a)
-
-    def needs() -> Iterator[Requirement]:
-        for dim in (x.shape[i] for i in axes_of(x, axis)):
-            if not isinstance(dim, int) or dim == 0:
-                context = f"{name} over an empty axis of {describe(x)} has no value"
-                if dim == 0:
-                    raise located(ValueError, context)
-                yield Requirement(dim, ">=", 1, context, current_origin())
-
-    kept = tuple(needs())
-    return Checked(kept)(x) if kept else x
+    for dim in (x.shape[i] for i in axes_of(x, axis)):
+        if isinstance(dim, int) and dim:
+            continue
+        context = f"{name} over an empty axis of {describe(x)} has no value"
+        if dim == 0:
+            raise located(ValueError, context)
+        if in_branch.get():
+            x = After()(x, NonNegative(f"{context}; its last index is")(size_value(dim - 1)))
+        else:
+            x = Checked((Requirement(dim, ">=", 1, context, current_origin()),))(x)
+    return x
 
 
 def _mask(where: Any, x: Expr) -> Expr:
