@@ -25,6 +25,7 @@ SECTIONS = {
     ),
     "Loops": ("loop", "solve"),
     "Derivatives and custom operators": ("backprop", "expr.primitives.host"),
+    "Fitting": ("fitting",),
     "Functions and state": ("runtime",),
     "SymPy": ("interop",),
     "Array functions": ("",),
@@ -77,6 +78,11 @@ def entries(module: Any, prefix: str) -> Iterator[tuple[Any, str]]:
         if callable(value := getattr(module, name)):
             names.setdefault(value, []).append(name)
     for value, spellings in names.items():
+        if not hasattr(value, "__name__"):
+            # An object with methods, such as a family of distributions.
+            methods = ", ".join(f"`{name}`" for name in dir(value) if name[0] != "_")
+            yield value, f"{entry(f'{prefix}.{spellings[0]}', value)} It has {methods}."
+            continue
         main = value.__name__ if value.__name__ in spellings else spellings[0]
         others = "".join(f"`, `{prefix}.{name}" for name in spellings if name != main)
         call = "" if inspect.isclass(value) else signature(value)

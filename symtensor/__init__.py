@@ -12,8 +12,10 @@ from symtensor.expr.hooks import hooks as _hooks
 
 if TYPE_CHECKING:
     from symtensor import (
+        constraints as constraints,
         distributed as distributed,
         fft as fft,
+        filters as filters,
         image as image,
         interop as interop,
         linalg as linalg,
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
         optim as optim,
         quant as quant,
         random as random,
+        special as special,
+        stats as stats,
     )
     from symtensor.api import *  # noqa: F403
 else:

@@ -124,8 +124,10 @@ from symtensor.expr.primitives.reductions import (
     prod as prod,
     sum as sum,
 )
+from symtensor.fitting.estimation import ConvergenceError as ConvergenceError, fit as fit
+from symtensor.fitting.posterior import posterior as posterior
 from symtensor.interop import from_sympy as from_sympy, latex as latex, to_sympy as to_sympy
-from symtensor.loop.branching import cond as cond, while_loop as while_loop
+from symtensor.loop.branching import cond as cond, switch as switch, while_loop as while_loop
 from symtensor.loop.loop import For as For, Loop as Loop, loops as loops
 from symtensor.loop.mapping import apply as apply, vmap as vmap
 from symtensor.loop.scan import fori_loop as fori_loop, scan as scan
@@ -186,12 +188,15 @@ from symtensor.numpy.creating import (
 )
 from symtensor.numpy.diagonals import (
     diag as diag,
+    diag_indices as diag_indices,
     diagonal as diagonal,
     identity as identity,
     trace as trace,
     tri as tri,
     tril as tril,
+    tril_indices as tril_indices,
     triu as triu,
+    triu_indices as triu_indices,
 )
 from symtensor.numpy.einsum import einsum as einsum
 from symtensor.numpy.padding import pad as pad
@@ -284,6 +289,8 @@ from symtensor.numpy.sorting import argsort as argsort, sort as sort
 from symtensor.numpy.statistics import (
     average as average,
     count_nonzero as count_nonzero,
+    nancumprod as nancumprod,
+    nancumsum as nancumsum,
     nanmax as nanmax,
     nanmean as nanmean,
     nanmin as nanmin,
@@ -306,7 +313,7 @@ from symtensor.special.exponentials import (
     softmax as softmax,
     softplus as softplus,
 )
-from symtensor.special.gamma import digamma as digamma, gammaln as gammaln
+from symtensor.special.gammas import digamma as digamma, gammaln as gammaln
 from symtensor.special.probability import (
     erfinv as erfinv,
     log_ndtr as log_ndtr,

@@ -12,6 +12,7 @@ import symtensor
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, is_weak
 from symtensor.expr.origin import located
+from symtensor.numpy.running import accumulate
 
 #: The functions that NumPy spells as the `reduce` and `accumulate` of a ufunc.
 _FOLDS = {
@@ -25,7 +26,6 @@ _FOLDS = {
     ("add", "accumulate"): "cumsum",
     ("multiply", "accumulate"): "cumprod",
 }
-_SCIPY_NAMES = {"expit": "sigmoid", "psi": "digamma"}
 _RENAMED: dict[Any, str] = {
     np.empty_like: "zeros_like",
     np.lib.stride_tricks.sliding_window_view: "sliding_window_view",
@@ -79,7 +79,7 @@ def _namesake_of_ufunc(ufunc: Any) -> Callable[..., Any] | None:
     if getattr(np, name, None) is ufunc:
         return getattr(symtensor, name, None)
     if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        return getattr(symtensor, _SCIPY_NAMES.get(name, name), None)
+        return getattr(symtensor.special, name, None)
     return None
 
 
@@ -87,7 +87,8 @@ def _fold(
     ufunc: Any, method: str, combine: Callable[..., Any], x: Expr, kwargs: dict[str, Any]
 ) -> Expr:
     label = f"{ufunc.__name__}.{method}"
-    if (ufunc.__name__, method) not in _FOLDS:
+    is_named = (ufunc.__name__, method) in _FOLDS
+    if not is_named and (method == "reduce" or ufunc.nin != 2):
         raise _missing(label, "write it with st.scan")
     if kwargs.pop("where", True) is not True:
         raise _missing(f"{label} with where=", "select with st.where first")
@@ -97,6 +98,8 @@ def _fold(
         options["dtype"] = dtype
     elif dtype is not None:
         x = x.astype(dtype)
+    if not is_named:
+        return accumulate(combine, x, **options)
     result = getattr(symtensor, _FOLDS[ufunc.__name__, method])(x, **options)
     return result if initial is None else combine(as_expr(initial).astype(result.dtype), result)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtensor.expr.axis_labels import is_table, labels_of, require_aligned
 from symtensor.expr.dtypes import DType
+from symtensor.expr.foreign import SPARSE_ADVICE
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 
@@ -19,6 +20,8 @@ def as_numbers(value: Any, what: str, dtype: DType | None = None) -> np.ndarray:
     """`value` as an array of any dtype. `dtype` is the one that it is meant for, if known."""
     if is_table(value):
         return _from_table(value, what, dtype)
+    if hasattr(value, "tocoo"):
+        raise located(TypeError, f"{what} cannot be a sparse matrix; {SPARSE_ADVICE}")
     if isinstance(value, np.ma.MaskedArray):
         raise located(TypeError, f"{what} got a masked array; fill it first, with NaN for instance")
     if isinstance(value, list | tuple | deque) and not _NUMBERS.issuperset(map(type, value)):

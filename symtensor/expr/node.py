@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from symtensor.expr.dtypes import DType
+from symtensor.expr.foreign import conversion_error
 from symtensor.expr.hooks import hooks
 from symtensor.expr.origin import current_origin, located, variables_holding
 from symtensor.expr.size import Dim, Shape, Size, computed_in, count
@@ -285,11 +286,7 @@ class Expr(Node):
     __float__ = __int__ = __complex__ = __index__ = _has_no_value
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise located(
-            TypeError,
-            f"{describe(self)} is symbolic and has no value yet, so it cannot fill or index a "
-            "NumPy array; use np.stack or st.array for np.array, and st.asarray(array)[index]",
-        )
+        raise conversion_error(describe(self))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return hooks.call_ufunc(ufunc, method, args, kwargs)

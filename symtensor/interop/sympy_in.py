@@ -23,8 +23,8 @@ from symtensor.loop.branching import cond
 from symtensor.loop.scan import scan
 from symtensor.numpy import complex_numbers, creating, diagonals, pointwise
 from symtensor.numpy.composite import real_operands
-from symtensor.special import exponentials, gamma, probability
-from symtensor.special.gamma import Polygamma
+from symtensor.special import exponentials, gammas, probability
+from symtensor.special.gammas import Polygamma
 
 
 def from_sympy(expr: Any, variables: Mapping[Any, Any] | None = None) -> Any:
@@ -74,17 +74,12 @@ class _Lambda:
         return tree.map_leaves(as_expr, _Reader(bound).value(self.formula.expr))
 
 
-def _gamma(x: Any) -> Expr:
-    sign = where(x > 0, 1, maths.sign(maths.sin(math.pi * x)))
-    return sign * maths.exp(gamma.gammaln(x))
-
-
 def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *operands: functools.reduce(function, operands)
 
 
 #: SymPy's functions by name.
-_MODULES = (maths, pointwise, complex_numbers, exponentials, gamma, probability)
+_MODULES = (maths, pointwise, complex_numbers, exponentials, gammas, probability)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     theirs: next(vars(m)[ours] for m in _MODULES if ours in vars(m))
     for ours, theirs in NAMESAKES.items()
@@ -109,8 +104,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sinc": lambda x: probability.sinc(x / math.pi),
     "expm1": maths.expm1,
     "log1p": maths.log1p,
-    "gamma": _gamma,
-    "factorial": lambda n: _gamma(n + 1),
+    "factorial": lambda n: gammas.gamma(n + 1),
     "Determinant": linalg.det,
     "Trace": linalg.trace,
 }

@@ -36,7 +36,7 @@ from symtensor.expr.primitives.slopes import Slope
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import Dim
 from symtensor.interop.sympy_tables import FORMULAS, LOGIC, NAMESAKES, SLOPES, truncated
-from symtensor.special.gamma import Polygamma
+from symtensor.special.gammas import Polygamma
 
 Index = tuple[Any, ...]
 

@@ -15,6 +15,7 @@ NAMESAKES = {
     "conj": "conjugate",
     "equal": "Equality",
     "gammaln": "loggamma",
+    "tgamma": "gamma",
     "greater": "StrictGreaterThan",
     "greater_equal": "GreaterThan",
     "imag": "im",

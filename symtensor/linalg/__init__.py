@@ -36,6 +36,7 @@ from symtensor.linalg.solving import (
     solve_discrete_lyapunov as solve_discrete_lyapunov,
     solve_triangular as solve_triangular,
 )
+from symtensor.linalg.structured import companion as companion, toeplitz as toeplitz
 from symtensor.namespace import publish
 from symtensor.numpy.contractions import tensordot as tensordot, vecdot as vecdot
 from symtensor.numpy.diagonals import diag_embed as diag_embed

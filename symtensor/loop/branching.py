@@ -1,8 +1,8 @@
-"""cond and while_loop."""
+"""cond, switch and while_loop."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtensor.expr import tree
@@ -11,7 +11,7 @@ from symtensor.expr.graph import Body
 from symtensor.expr.leaves import as_argument, as_expr
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.checks import in_branch
+from symtensor.expr.primitives.checks import CheckedIndex, in_branch
 from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import Cond, While, branch_token
@@ -49,9 +49,42 @@ def cond(
     """`if_true(*operands)` if `pred` holds, else `if_false(*operands)`. Only one of them runs."""
     predicate = _predicate(pred, "the predicate of cond")
     arguments = tree.map_leaves(as_argument, operands)
+    return _either(predicate, lambda: if_true(*arguments), lambda: if_false(*arguments), False)
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`branches[index](*operands)`. Only that branch runs. A bad index is an IndexError."""
+    x, functions = as_expr(index), list(branches)
+    if x.shape or x.dtype.kind not in "biu":
+        raise located(
+            TypeError, f"the index of switch must be an integer Scalar, not {describe(x)}"
+        )
+    if not functions or not all(map(callable, functions)):
+        raise located(TypeError, "switch needs a list of one or more functions")
+    check = CheckedIndex(len(functions), "the branches of switch")
+    position = check(cast(x, INT64) if x.dtype == BOOL else x)
+    arguments = tree.map_leaves(as_argument, operands)
+
+    def among(low: int, high: int) -> Any:
+        if high - low == 1:
+            return functions[low](*arguments)
+        middle = (low + high) // 2
+        halves = (lambda: among(low, middle)), (lambda: among(middle, high))
+        return _either(position < middle, *halves, stays_weak=high - low < len(functions))
+
+    if len(functions) == 1:
+        # The index is then read only for its check.
+        return _either(position == 0, lambda: among(0, 1), lambda: among(0, 1), False)
+    return among(0, len(functions))
+
+
+def _either(
+    predicate: Expr, if_true: Callable[[], Any], if_false: Callable[[], Any], stays_weak: bool
+) -> Any:
+    """With `stays_weak`, a choice of Python numbers still takes the dtype of a later branch."""
     tokens = branch_token(), branch_token()
-    first, structure = tree.flatten(_traced(if_true, arguments))
-    other = _traced(if_false, arguments)
+    first, structure = tree.flatten(_traced(if_true, ()))
+    other = _traced(if_false, ())
     second = structure.leaves_of(other)
     if second is None or len(tree.flatten(other)[0]) != len(first):
         raise located(
@@ -63,7 +96,10 @@ def cond(
         results = confine_traced([pair[side] for pair in pairs], token, everything=True)
         require_outside(results, token, "a branch of cond")
         bodies.append(Body([token], results))
-    return structure.fill(Cond(predicate, *bodies).results)
+    chosen = Cond(predicate, *bodies).results
+    for result, a, b in zip(chosen, first, second, strict=True):
+        result.weak = stays_weak and is_weak(a) and is_weak(b)
+    return structure.fill(chosen)
 
 
 def while_loop(

@@ -14,7 +14,13 @@ from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Pointwise, Sweep
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.elementwise import Partial, Reach, push_partials
-from symtensor.expr.primitives.promotion import as_operand, broadcast_together, kind_of, to_dtype
+from symtensor.expr.primitives.promotion import (
+    as_operand,
+    broadcast_together,
+    kind_of,
+    promoted,
+    to_dtype,
+)
 
 
 def operands_like(ufunc: np.ufunc, name: str, *values: Any) -> list[Expr]:
@@ -32,7 +38,10 @@ def operands_like(ufunc: np.ufunc, name: str, *values: Any) -> list[Expr]:
 
 
 def real_operands(name: str, *values: Any) -> list[Expr]:
-    """One or two operands in a floating dtype and one shape. Complex ones are an error."""
+    """Operands in a floating dtype and one shape. Complex ones are an error."""
+    if len(values) > 2:
+        values = tuple(promoted(*values))
+        return broadcast_together([operands_like(np.fabs, name, x)[0] for x in values])
     return broadcast_together(operands_like(np.hypot if values[1:] else np.fabs, name, *values))
 
 

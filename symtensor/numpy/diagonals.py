@@ -5,10 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
+from symtensor.arguments.options import as_size, whole_number
 from symtensor.arguments.shapes import with_rank
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, as_dtype
-from symtensor.expr.leaves import Iota
+from symtensor.expr.leaves import Iota, constant
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import (
     as_shape,
@@ -78,3 +81,23 @@ def triu(m: Any, k: int = 0) -> Expr:
     """`m` with zeros below the k-th diagonal of its last two axes."""
     x = with_rank(m, "triu", 1)
     return where(_lower_part(x, k - 1), zeros_like(x), x)
+
+
+def _fixed_indices(function: Any, n: int, k: int, m: int | None) -> tuple[Expr, ...]:
+    columns = n if m is None else whole_number(m, "m", 0)
+    return tuple(map(constant, function(whole_number(n, "n", 0), operator.index(k), columns)))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Expr, ...]:
+    """The rows and columns on and below the k-th diagonal of an `n` by `m` matrix of fixed size."""
+    return _fixed_indices(np.tril_indices, n, k, m)
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Expr, ...]:
+    """The rows and columns on and above the k-th diagonal of an `n` by `m` matrix of fixed size."""
+    return _fixed_indices(np.triu_indices, n, k, m)
+
+
+def diag_indices(n: Any, ndim: int = 2) -> tuple[Expr, ...]:
+    """The positions of the main diagonal of an array with `ndim` axes of size `n`."""
+    return (Iota(as_size(n, "n"))(),) * whole_number(ndim, "ndim", 0)

@@ -11,7 +11,8 @@ from symtensor.expr import size as sizes
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import axis_of, broadcast_to, concatenate, moveaxis
+from symtensor.expr.primitives.arranging import arange, axis_of, broadcast_to, concatenate, moveaxis
+from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.maths import add, multiply, not_equal, subtract
 from symtensor.expr.primitives.reductions import accumulator
 from symtensor.expr.primitives.shapes import filled, replaced, slice_axis
@@ -40,6 +41,24 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Expr:
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Expr:
     """The running product along an axis. Its gradient is exact where elements are zero."""
     return _running(a, axis, dtype, multiply)
+
+
+def accumulate(combine: Callable[[Expr, Expr], Expr], a: Any, axis: int = 0) -> Expr:
+    """The first element along an axis, that combined with the second, that with the third, ..."""
+    x = with_rank(a, "accumulate", 1)
+    along = axis_of(x, axis)
+    rows = moveaxis(x, along, 0)
+    rows = rows.astype(combine(rows, rows).dtype)
+
+    def step(so_far: Expr, now: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+        position, term = now
+        so_far = where(position == 0, term, combine(so_far, term))
+        return so_far, so_far
+
+    start = filled(1, rows.dtype, rows.shape[1:])
+    return moveaxis(
+        scan(step, start, (arange(rows.shape[0]), rows), name="accumulate")[1], 0, along
+    )
 
 
 def _cumulative(

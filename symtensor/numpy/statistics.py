@@ -122,6 +122,16 @@ def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fal
     return _with_nan_as(a, 1).prod(axis, dtype, keepdims=keepdims)
 
 
+def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Expr:
+    """The running sum of the elements that are not NaN."""
+    return _with_nan_as(a, 0).cumsum(axis, dtype)
+
+
+def nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Expr:
+    """The running product of the elements that are not NaN."""
+    return _with_nan_as(a, 1).cumprod(axis, dtype)
+
+
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Expr:
     """The mean over axes of the elements that are not NaN."""
     x = _floats(a, dtype)

@@ -8,6 +8,7 @@ from symtensor.random.choosing import (
 )
 from symtensor.random.continuous import (
     exponential as exponential,
+    multivariate_normal as multivariate_normal,
     normal as normal,
     uniform as uniform,
 )
@@ -15,8 +16,16 @@ from symtensor.random.discrete import (
     bernoulli as bernoulli,
     binomial as binomial,
     integers as integers,
+    poisson as poisson,
 )
-from symtensor.random.gammas import beta as beta, gamma as gamma
+from symtensor.random.gammas import (
+    beta as beta,
+    dirichlet as dirichlet,
+    gamma as gamma,
+    standard_t as standard_t,
+)
 from symtensor.random.keys import fold_in as fold_in, key as key, split as split
+
+t = standard_t
 
 publish(globals())

@@ -50,3 +50,8 @@ def stretched(size: Any, **parameters: Expr) -> list[Expr]:
         return f"cannot broadcast {shown}" + ("" if size is None else f" to size {shape}")
 
     return [stretch(x, shape, context) for x in parameters.values()]
+
+
+def with_stack(size: Any, x: Expr, name: str) -> Expr:
+    """A parameter whose last axis belongs to one draw, with `size` as its other axes."""
+    return x if size is None else stretched((*as_sizes(size), x.shape[-1]), **{name: x})[0]

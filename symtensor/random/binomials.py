@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from symtensor.random.keys import bits, open_unit, unit
 from symtensor.random.rejection import first_accepted
 
 #: The hat function of the rejection method covers the distribution from this mean on.
-_LARGE_MEAN = 10
+LARGE_MEAN = 10
 #: Below that mean, a count above this is rarer than 2**-53.
 _LONGEST_SEARCH = 64
 #: Stirling's series is exact to rounding from this count on.
@@ -32,33 +33,36 @@ _Search = tuple[Expr, Expr, Expr, Expr]
 
 def successes(key: Expr, n: Expr, p: Expr) -> Expr:
     """Draws for valid int64 `n` and float64 `p` of one shape."""
-    rarer = minimum(p, 1 - p)
-    is_large = cast(n, FLOAT64) * rarer >= _LARGE_MEAN
-    count = where(
-        is_large, _by_rejection(key, n, rarer, is_large), _by_inversion(key, n, rarer, ~is_large)
+    trials, rarer = cast(n, FLOAT64), minimum(p, 1 - p)
+    is_large = trials * rarer >= LARGE_MEAN
+    odds = rarer / (1 - rarer)
+    few = by_inversion(
+        key, exp(trials * log1p(-rarer)), lambda k: odds * (trials - k) * (1 / (k + 1)), ~is_large
     )
+    count = where(is_large, _by_rejection(key, n, rarer, is_large), minimum(few, n))
     return where(p > 0.5, n - count, count)
 
 
-def _by_inversion(key: Expr, n: Expr, p: Expr, is_wanted: Expr) -> Expr:
-    """Takes the probabilities of 0, 1, 2, ... from a uniform draw until it is used up."""
-    trials, odds = cast(n, FLOAT64), p / (1 - p)
+def by_inversion(key: Expr, mass: Expr, ratio: Callable[[Expr], Expr], is_wanted: Expr) -> Expr:
+    """Takes the probabilities of 0, 1, 2, ... from a uniform draw until it is used up.
+
+    `mass` is the probability of 0, and `ratio(k)` that of `k + 1` over that of `k`.
+    """
 
     def step(state: _Search) -> _Search:
         k, count, mass, left = state
-        mass = mass * odds * (trials - k) * (1 / (k + 1))
+        mass = mass * ratio(k)
         return k + 1, count + cast(left >= 0, INT64), mass, left - mass
 
     def goes_on(state: _Search) -> Expr:
         return (state[3] >= 0).any() & (state[0] < _LONGEST_SEARCH)
 
-    mass = exp(trials * log1p(-p))
-    left = where(is_wanted, unit(bits(key, n.shape), FLOAT64) - mass, -math.inf)
-    start = constant(0.0), filled(0, INT64, n.shape), where(is_wanted, mass, 0), left
-    return minimum(while_loop(goes_on, step, start)[1], n)
+    left = where(is_wanted, unit(bits(key, mass.shape), FLOAT64) - mass, -math.inf)
+    start = constant(0.0), filled(0, INT64, mass.shape), where(is_wanted, mass, 0), left
+    return while_loop(goes_on, step, start)[1]
 
 
-def _stirling_error(k: Expr) -> Expr:
+def stirling_error(k: Expr) -> Expr:
     """What `(k + 1/2) * log(k + 1) - (k + 1) + log(2 * pi) / 2` lacks of `log(k!)`."""
     table = [
         math.lgamma(i + 1) - (i + 0.5) * math.log(i + 1) + i + 1 - math.log(2 * math.pi) / 2
@@ -79,7 +83,7 @@ def _by_rejection(key: Expr, n: Expr, p: Expr, is_wanted: Expr) -> Expr:
     a = -0.0873 + 0.0248 * b + 0.01 * p
     centre, height = trials * p - mode + 0.5, (2.83 + 5.1 / b) * deviation
     tilt = log(p * (above + 1) / (q * (mode + 1)))
-    at_mode = _stirling_error(mode) + _stirling_error(above)
+    at_mode = stirling_error(mode) + stirling_error(above)
 
     def propose(key: Expr) -> tuple[Expr, Expr]:
         u = open_unit(bits(key, n.shape), FLOAT64) - 0.5
@@ -90,7 +94,7 @@ def _by_rejection(key: Expr, n: Expr, p: Expr, is_wanted: Expr) -> Expr:
             distance * tilt
             - (hits + 0.5) * log1p(distance / (mode + 1))
             - (misses + 0.5) * log1p(-distance / (above + 1))
-            + (at_mode - _stirling_error(hits) - _stirling_error(misses))
+            + (at_mode - stirling_error(hits) - stirling_error(misses))
         )
         level = open_unit(bits(key, n.shape, 1), FLOAT64) * height / (a * inverse * inverse + b)
         return distance, (hits < 0) | (misses < 0) | (log(level) > log_ratio_to_mode)

@@ -14,7 +14,7 @@ from symtensor.expr.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import as_dim, axis_of
+from symtensor.expr.primitives.arranging import as_dim, axis_of, moveaxis
 from symtensor.expr.primitives.markers import resize, stop_gradient
 from symtensor.expr.primitives.maths import isfinite, log
 from symtensor.expr.primitives.promotion import cast
@@ -25,16 +25,17 @@ from symtensor.numpy.running import cumsum
 from symtensor.numpy.selecting import take
 from symtensor.numpy.signals import searchsorted
 from symtensor.numpy.sorting import stable_order
-from symtensor.random.arguments import as_key
+from symtensor.random.arguments import as_key, with_stack
 from symtensor.random.continuous import standard_exponential
 from symtensor.random.discrete import below
 from symtensor.random.keys import bits, unit
 
 
-def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
+def categorical(key: Any, logits: Any, axis: int = -1, size: Any = None) -> Expr:
     """An int64 index along `axis`, drawn with the probabilities `softmax(logits, axis)`.
 
-    A logit of -inf is never drawn. The largest on each line must be finite.
+    A logit of -inf is never drawn. The largest on each line must be finite. `size` is the shape of
+    the result, to which the other axes of `logits` broadcast.
     """
     x = as_expr(logits)
     x = stop_gradient(in_dtype(x, "logits", FLOAT32 if x.dtype == FLOAT32 else FLOAT64))
@@ -44,8 +45,11 @@ def categorical(key: Any, logits: Any, axis: int = -1) -> Expr:
     x = requiring(x, x.shape[along], 1, "logits needs at least one class")
     peak = x.max(along, keepdims=True)
     peak = unless(~isfinite(peak), "logits must have a finite maximum on each line", peak)
+    x = x - peak
+    if size is not None:
+        x, along = with_stack(size, moveaxis(x, along, -1), "logits"), -1
     # Each class waits for an exponential time at its own rate, and the first to arrive is drawn.
-    return argmax((x - peak) - log(standard_exponential(as_key(key), x.shape, x.dtype)), along)
+    return argmax(x - log(standard_exponential(as_key(key), x.shape, x.dtype)), along)
 
 
 def _population(a: Any, name: str, axis: int) -> tuple[Expr | None, Dim]:

@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from symtensor.arguments.dtypes import in_dtype
 from symtensor.arguments.preconditions import unless
+from symtensor.arguments.shapes import shaped, with_rank
 from symtensor.expr.dtypes import FLOAT32, DType
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.arranging import arange, moveaxis, zeros
+from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.maths import cos, isinf, log, log1p, sqrt
 from symtensor.expr.size import Shape
-from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
+from symtensor.loop.scan import scan
+from symtensor.numpy.diagonals import diagonal
+from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched, with_stack
 from symtensor.random.keys import bits, open_unit, unit
 
 
@@ -43,6 +50,36 @@ def normal(
         size, loc=in_dtype(loc, "loc", kind), scale=non_negative(scale, "scale", kind)
     )
     return mean + deviation * standard_normal(as_key(key), mean.shape, kind)
+
+
+def _factor(cov: Expr) -> Expr:
+    """Cholesky's factor of matrices that may be singular, as a state's noise often is."""
+    slack = float(np.finfo(cov.dtype).eps)
+
+    def step(rest: Expr, i: Expr) -> tuple[Expr, Expr]:
+        pivot = rest[..., i, i][..., None]
+        is_zero = pivot <= 16 * slack * cov[..., i, i][..., None]
+        column = where(is_zero, 0, rest[..., i] / sqrt(pivot))
+        return rest - column[..., :, None] * column[..., None, :], column
+
+    rest, columns = scan(step, cov, arange(cov.shape[-1]), name="cholesky")
+    sizes = sqrt(abs(diagonal(cov, 0, -2, -1)))
+    is_wrong = abs(rest) > 8 * slack**0.5 * sizes[..., :, None] * sizes[..., None, :]
+    factor = moveaxis(columns, 0, -1)
+    return unless(is_wrong, "cov must be symmetric and positive semidefinite", factor)
+
+
+def multivariate_normal(
+    key: Any, mean: Any, cov: Any, size: Any = None, *, dtype: Any = "float64"
+) -> Expr:
+    """Normal vectors along a last axis. `cov` may be singular. `mean` and `cov` get gradients."""
+    kind = float_dtype(dtype)
+    centre = with_rank(in_dtype(mean, "mean", kind), "mean", 1)
+    matrix, n = with_rank(in_dtype(cov, "cov", kind), "cov", 2), centre.shape[-1]
+    matrix = shaped(matrix, (*matrix.shape[:-2], n, n), "cov")
+    centre = with_stack(size, centre + zeros(matrix.shape[:-1], kind), "mean")
+    z = standard_normal(as_key(key), centre.shape, kind)
+    return centre + (z[..., None, :] @ _factor(matrix).mT)[..., 0, :]
 
 
 def standard_exponential(key: Expr, shape: Shape, dtype: DType) -> Expr:

@@ -22,6 +22,7 @@ from symtensor.expr.size import Shape
 from symtensor.random.arguments import as_key, stretched
 from symtensor.random.binomials import successes
 from symtensor.random.keys import bits
+from symtensor.random.poissons import events
 
 _LOW_HALF = 2**32 - 1
 
@@ -105,3 +106,10 @@ def binomial(key: Any, n: Any, p: Any, size: Any = None) -> Expr:
     trials = unless(trials < 0, "n must be from 0 to 2**63 - 1", trials)
     chance = stop_gradient(_probability(p))
     return successes(as_key(key), *stretched(size, n=trials, p=chance))
+
+
+def poisson(key: Any, lam: Any = 1.0, size: Any = None) -> Expr:
+    """Poisson counts of mean `lam`, as int64. Any `lam` costs alike."""
+    mean = stop_gradient(in_dtype(lam, "lam", FLOAT64))
+    mean = unless(~((mean >= 0) & (mean <= 9e18)), "lam must be from 0 to 9e18", mean)
+    return events(as_key(key), *stretched(size, lam=mean))

@@ -25,7 +25,7 @@ from symtensor.expr.primitives.maths import (
     minimum,
     sqrt,
 )
-from symtensor.special.gamma import digamma
+from symtensor.special.gammas import digamma
 
 #: The series serves draws below e**_LOG_SMALL, and the expansion shapes above _HUGE.
 _LOG_SMALL, _HUGE = 1.0, 1e6

@@ -1,4 +1,4 @@
-"""Gamma and beta draws. They are made as logarithms, which tiny shapes do not underflow."""
+"""Gamma draws and those built on them, made as logs, which tiny shapes do not underflow."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from symtensor.arguments.dtypes import in_dtype
 from symtensor.arguments.preconditions import unless
+from symtensor.arguments.shapes import with_rank
 from symtensor.expr.dtypes import BOOL, FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
@@ -13,11 +14,12 @@ from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import exp, log, log1p, sigmoid, sqrt
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import filled, zeros_of
-from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched
+from symtensor.random.arguments import as_key, float_dtype, non_negative, stretched, with_stack
 from symtensor.random.continuous import standard_normal
 from symtensor.random.gamma_slope import LogGammaDraw
 from symtensor.random.keys import bits, open_unit, split
 from symtensor.random.rejection import first_accepted
+from symtensor.special.exponentials import softmax
 
 
 def _log_of_standard_gamma(key: Expr, shape: Expr) -> Expr:
@@ -68,3 +70,18 @@ def beta(key: Any, a: Any, b: Any, size: Any = None, *, dtype: Any = "float64") 
     shapes = stretched(size, a=_positive(a, "a"), b=_positive(b, "b"))
     log_p, log_q = map(_log_of_standard_gamma, split(key), shapes)
     return cast(sigmoid(log_p - log_q), kind)
+
+
+def dirichlet(key: Any, alpha: Any, size: Any = None, *, dtype: Any = "float64") -> Expr:
+    """Shares that sum to 1 along a last axis, which is that of `alpha`. It gets a gradient."""
+    shapes = with_stack(size, with_rank(_positive(alpha, "alpha"), "alpha", 1), "alpha")
+    return cast(softmax(_log_of_standard_gamma(as_key(key), shapes)), float_dtype(dtype))
+
+
+def standard_t(key: Any, df: Any, size: Any = None, *, dtype: Any = "float64") -> Expr:
+    """Student's t with `df` degrees of freedom, which gets a gradient."""
+    (given,) = stretched(size, df=_positive(df, "df"))
+    # Beyond this the draw is a normal one, which an infinite shape would turn into NaN.
+    half, (above, below) = where(given > 1e30, 1e30, given) / 2, split(key)
+    scale = exp((log(half) - _log_of_standard_gamma(below, half)) / 2)
+    return cast(standard_normal(above, half.shape, FLOAT64) * scale, float_dtype(dtype))

@@ -10,7 +10,17 @@ import numpy as np
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import Partial, Reach, where
 from symtensor.expr.primitives.markers import stop_gradient
-from symtensor.expr.primitives.maths import absolute, exp, exp2, isinf, log, log1p, maximum, sigmoid
+from symtensor.expr.primitives.maths import (
+    absolute,
+    exp,
+    exp2,
+    expm1,
+    isinf,
+    log,
+    log1p,
+    maximum,
+    sigmoid,
+)
 from symtensor.expr.primitives.reductions import inexact
 from symtensor.numpy.composite import Composite, real_operands
 
@@ -91,6 +101,16 @@ def logaddexp(x1: Any, x2: Any) -> Expr:
 def logaddexp2(x1: Any, x2: Any) -> Expr:
     """log2(2**x1 + 2**x2) without overflow. Of two -inf it is -inf, with gradient 0."""
     return Logaddexp2()(*real_operands("logaddexp2", x1, x2))
+
+
+def log_expit(x: Any) -> Expr:
+    """The log of `sigmoid(x)`, also where that underflows."""
+    return -softplus(-real_operands("log_expit", x)[0])
+
+
+def log1mexp(x: Expr) -> Expr:
+    """log(1 - exp(x)), the log of the complement of a probability that is given as its log."""
+    return where(x > -_LOG_2, log(-expm1(x)), log1p(-exp(x)))
 
 
 def _shifted(x: Any, axis: Any) -> Expr:

@@ -16,6 +16,7 @@ from symtensor.expr.primitives.maths import (
     isnan,
     log,
     log1p,
+    rint,
     sin,
     sqrt,
 )
@@ -24,6 +25,7 @@ from symtensor.expr.primitives.reductions import inexact
 from symtensor.numpy.composite import Composite, horner, real_operands, scipy_special
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
+_ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
 
 # sin(t) / t in powers of t * t, exact to rounding for abs(t) < 1.
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
@@ -51,6 +53,51 @@ def log_ndtr(x: Any) -> Expr:
     ratio = horner(_TAIL_SERIES, (1 / z) ** 2)
     far = -0.5 * z * z - log(-z) + log(ratio / math.sqrt(2 * math.pi))
     return cast(where(z > 0, log1p(-tail), where(z < _FAR_TAIL, far, log(tail))), operand.dtype)
+
+
+def erfcx(x: Any) -> Expr:
+    """`exp(x**2) * erfc(x)`, which does not overflow or underflow for a large `x`."""
+    (operand,) = real_operands("erfcx", x)
+    z = cast(operand, FLOAT64)
+    # The square of `coarse` is exact, so that exp has no rounding error to magnify.
+    coarse = rint(64 * z) / 64
+    near = exp(coarse * coarse) * (exp((z - coarse) * (z + coarse)) * erfc(z))
+    inverse = 1 / z
+    far = horner(_TAIL_SERIES, 0.5 * inverse * inverse) * inverse / math.sqrt(math.pi)
+    result = where(z > -_FAR_TAIL / _ROOT_2, far, where(z < -27, math.inf, near))
+    return cast(result, operand.dtype)
+
+
+class Ndtri(Composite):
+    """The inverse of ndtr."""
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return scipy_special("ndtri")(*values)
+
+    def expand(self, *inputs: Expr) -> Expr:
+        p = cast(inputs[0], FLOAT64)
+        tail = where(p < 0.5, p, 1 - p)
+        log_tail = log(tail)
+        # Abramowitz and Stegun's 26.2.23 has three digits, and each step of Halley's triples them.
+        t = sqrt(-2 * log_tail)
+        above, below = (2.515517, 0.802853, 0.010328), (1, 1.432788, 0.189269, 0.001308)
+        root = t - horner(above, t) / horner(below, t)
+        for _ in range(2):
+            half_square = 0.5 * root * root
+            central = ((0.5 - tail) - 0.5 * erf(root / _ROOT_2)) * exp(half_square)
+            outer = 0.5 * erfcx(root / _ROOT_2) - exp(log_tail + half_square)
+            newton = _ROOT_2PI * where(tail > 0.1, central, outer)
+            root += newton / (1 - 0.5 * root * newton)
+        root = where(tail == 0, math.inf, where(tail == 0.5, 0, root))
+        return cast(where(p < 0.5, -root, root), inputs[0].dtype)
+
+    def partials(self) -> tuple[Partial, ...]:
+        return (lambda y, p: _ROOT_2PI * exp(0.5 * y * y),)
+
+
+def ndtri(p: Any) -> Expr:
+    """The inverse of `ndtr`: the quantiles of the standard normal distribution."""
+    return Ndtri()(*real_operands("ndtri", p))
 
 
 class Erfinv(Composite):
@@ -121,3 +168,25 @@ class Xlogy(Composite):
 def xlogy(x: Any, y: Any) -> Expr:
     """x * log(y), or 0 where `x` is 0. Where both are 0, so are both gradients."""
     return Xlogy()(*real_operands("xlogy", x, y))
+
+
+class Xlog1py(Composite):
+    """x * log1p(y), or 0 where x is 0."""
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return scipy_special("xlog1py")(*values)
+
+    def expand(self, *inputs: Expr) -> Expr:
+        x, y = inputs
+        return where((x == 0) & ~isnan(y), 0, x * log1p(y))
+
+    def partials(self) -> tuple[Partial, ...]:
+        return (
+            lambda _, x, y: where((x == 0) & (y <= -1), 0, log1p(y)),
+            lambda _, x, y: x / where((x == 0) & ((y == -1) | isnan(y)), math.inf, 1 + y),
+        )
+
+
+def xlog1py(x: Any, y: Any) -> Expr:
+    """x * log1p(y), or 0 where `x` is 0. Where `y` is then -1, both gradients are 0."""
+    return Xlog1py()(*real_operands("xlog1py", x, y))

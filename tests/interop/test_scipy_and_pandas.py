@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, optimize
+from scipy import integrate, optimize, sparse, special, stats
 
 import symtensor as st
 
@@ -58,3 +58,28 @@ def test_pandas_as_arguments_and_operands():
         np.testing.assert_array_equal(product.eval({v: [1, 2, 3]}), [1, 4, 12])
     with pytest.raises(TypeError, match="'v'"):
         f(table, pd.Series(["1", "2", "3"]))
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda x: stats.norm.logpdf(x), "write st.stats.norm.logpdf"),
+        (lambda x: stats.t(x[0]).sf(1), "write st.stats.t.sf"),
+        (lambda x: stats.multivariate_normal.pdf([0, 0], x), "st.stats.multivariate_normal.pdf"),
+        (lambda x: special.logsumexp(x), "write st.special.logsumexp"),
+        (lambda x: pd.DataFrame(np.eye(2)) @ x, r"frame.to_numpy\(\) @ x"),
+        (lambda x: sparse.csr_matrix(np.eye(2)) @ x, "tocoo"),
+        (lambda x: x @ sparse.csr_array(np.eye(2)), "tocoo"),
+    ],
+)
+def test_a_library_that_needs_numbers_cites_the_users_line(call, advice):
+    line = call.__code__.co_firstlineno
+    with pytest.raises(TypeError, match=rf"{advice}.*at test_scipy_and_pandas.py:{line}\)"):
+        call(st.vector("x", 2))
+
+
+def test_the_advice_for_a_sparse_product_works():
+    a, x = sparse.csr_matrix([[0, 2.0], [0, 0], [1, 3]]), st.vector("x", 2)
+    c = a.tocoo()
+    product = st.zeros(a.shape[0]).at[c.row].add(c.data * x[c.col])
+    np.testing.assert_array_equal(product.eval({x: [5, 7]}), a @ [5, 7])

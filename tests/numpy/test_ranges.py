@@ -78,11 +78,13 @@ FUNCTIONS = {
     "logit": (sp.log(A / (1 - A)), lambda a: 0 < a < 1),
     "xlogy": (A * sp.log(B), lambda a, b: b > 0),
     "gammaln": (sp.loggamma(A), lambda a: a > -5),
+    "tgamma": (sp.gamma(A), lambda a: -5 < a < 30),
     "digamma": (sp.digamma(A), lambda a: a > -5),
     "modulus": (sp.sqrt(A**2 + B**2), anywhere),
     "angle": (sp.atan2(B, A), anywhere),
 }
 COMPOSED = {
+    "tgamma": st.special.gamma,
     "modulus": lambda a, b: abs(FromParts()(a, b)),
     "angle": lambda a, b: st.angle(FromParts()(a, b)),
 }
@@ -118,7 +120,7 @@ def exact(name, dtype):
     for point in points:
         # So many digits outlast the cancellation in SymPy's formulas.
         lost = 4 * sum(abs(np.log10(abs(x))) for x in point) + sum(min(abs(x), 800) for x in point)
-        is_special = formula.has(sp.loggamma, sp.polygamma, sp.erfinv)
+        is_special = formula.has(sp.gamma, sp.loggamma, sp.polygamma, sp.erfinv)
         with mpmath.workdps(40 if is_special else 40 + int(min(lost, 900))):
             rows.append([float(mpmath.re(x)) for x in derivatives(*map(mpmath.mpf, point))])
     return np.array(points, dtype).T, np.array(rows).T

@@ -65,7 +65,9 @@ def _normalized(item: Any) -> Any:
     try:
         index = as_expr(item)
     except TypeError:
-        raise located(IndexError, f"{item!r} is not a valid index") from None
+        advice = "; a frame becomes a matrix, so pass dict(frame) to keep its columns by name"
+        message = f"{item!r} is not a valid index{advice if isinstance(item, str) else ''}"
+        raise located(IndexError, message) from None
     if index.dtype.kind == "b":
         if not isinstance(index.op, Constant) or not index.shape:
             raise located(

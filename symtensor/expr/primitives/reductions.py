@@ -28,7 +28,13 @@ from symtensor.expr.primitives.checks import NonNegative, in_branch
 from symtensor.expr.primitives.elementwise import Elementwise, where
 from symtensor.expr.primitives.markers import After, Checked, stop_gradient
 from symtensor.expr.primitives.maths import exp, isfinite, log
-from symtensor.expr.primitives.promotion import as_operand, cast, to_dtype
+from symtensor.expr.primitives.promotion import (
+    as_operand,
+    broadcast_together,
+    cast,
+    promoted,
+    to_dtype,
+)
 from symtensor.expr.primitives.shapes import reshaped, shifted, spread
 from symtensor.expr.size import Dim, Requirement, count
 
@@ -247,11 +253,22 @@ def finite_peak(x: Expr, axis: Any) -> Expr:
     return where(isfinite(peak), peak, 0)
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Expr:
-    """log(sum(exp(x))) without overflow. Over only -inf it is -inf, with gradient 0."""
-    x = inexact(x)
-    peak = finite_peak(x, axis)
-    total = _reduce("sum", exp(x - peak), axis, keepdims)
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False, *, b: Any = None) -> Expr:
+    """log(sum(b * exp(x))) without overflow. Over only -inf it is -inf, with gradient 0.
+
+    The weights `b` broadcast with `x`. An element of weight 0 is left out, whatever its value.
+    """
+    if b is None:
+        x = inexact(x)
+        peak = finite_peak(x, axis)
+        terms = exp(x - peak)
+    else:
+        x, weights = broadcast_together([inexact(y) for y in promoted(x, b)])
+        peak = finite_peak(where(weights == 0, -np.inf, x), axis)
+        # A weight of 0 still has a derivative, unless that is too large to represent.
+        is_left_out = (weights == 0) & ~(x - peak < float(np.log(np.finfo(x.dtype).max)) - 1)
+        terms = where(is_left_out, 0, weights * exp(x - peak))
+    total = _reduce("sum", terms, axis, keepdims)
     return LogOfTotal()(total) + reshaped(peak, total.shape)
 
 

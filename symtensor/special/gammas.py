@@ -1,4 +1,4 @@
-"""The log of the gamma function, and its derivatives of any order."""
+"""The gamma and beta functions, their logs, and derivatives of any order."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
+from symtensor.arguments.options import whole_number
+from symtensor.arguments.preconditions import unless
 from symtensor.expr.dtypes import FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import Partial, Reach, define, where
-from symtensor.expr.primitives.maths import log1p, rint, tan
+from symtensor.expr.primitives.maths import log, log1p, rint, tan
 from symtensor.expr.primitives.promotion import cast
 from symtensor.numpy.composite import Composite, horner, real_operands, scipy_special
 
@@ -20,6 +22,7 @@ from symtensor.numpy.composite import Composite, horner, real_operands, scipy_sp
 # recurrence has moved its argument up by _SHIFT.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _SHIFT = 10
+LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 # The positive zero of digamma, as a double and what that lacks.
 _ROOT, _ROOT_REST = 1.4616321449683622, 9.549995429965697e-17
 
@@ -106,3 +109,60 @@ gammaln = define(
     libm="lgamma",
     doc="The log of the absolute value of the gamma function.",
 )
+
+tgamma = define(
+    "tgamma",
+    lambda y, x: y * digamma(x),
+    reference=scipy_special("gamma"),
+    like=np.fabs,
+    libm="tgamma",
+)
+
+
+def gamma(z: Any) -> Expr:
+    """The gamma function of real numbers."""
+    return tgamma(*real_operands("gamma", z))
+
+
+def polygamma(n: int, x: Any) -> Expr:
+    """The `n`-th derivative of `digamma`. `n` is a fixed int."""
+    return Polygamma(whole_number(n, "n", 0))(*real_operands("polygamma", x))
+
+
+def multigammaln(a: Any, d: int) -> Expr:
+    """The log of the gamma function of dimension `d`, a fixed int. It needs `a > (d - 1) / 2`."""
+    (x,), d = real_operands("multigammaln", a), whole_number(d, "d", 1)
+    x = unless(x <= (d - 1) / 2, f"multigammaln needs a > (d - 1) / 2 = {(d - 1) / 2}", x)
+    halves = np.arange(d, dtype=x.dtype) / 2
+    return gammaln(x[..., None] - halves).sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+def _stirling_series(x: Expr) -> Expr:
+    inverse = 1 / x
+    series = [number / (2 * j * (2 * j - 1)) for j, number in enumerate(_BERNOULLI, 1)]
+    return inverse * horner(series, inverse * inverse)
+
+
+def stirling_error(x: Expr) -> Expr:
+    """What `(x - 1/2) * log(x) - x + log(2 * pi) / 2` lacks of `gammaln(x)`, for positive `x`."""
+    direct = gammaln(x) - (x - 0.5) * log(x) + x - LOG_ROOT_2PI
+    return where(x < _SHIFT, direct, _stirling_series(x))
+
+
+def log_rising(x: Expr, steps: Any) -> Expr:
+    """`gammaln(x + steps) - gammaln(x)`, whose two terms would cancel for a large `x`."""
+    end = x + steps
+    leading = (x - 0.5) * log1p(steps / x) + steps * (log(end) - 1)
+    by_series = leading + (_stirling_series(end) - _stirling_series(x))
+    return where((x < _SHIFT) | (end < _SHIFT), gammaln(end) - gammaln(x), by_series)
+
+
+def betaln(a: Any, b: Any) -> Expr:
+    """The log of the absolute value of the beta function, also where one argument is huge."""
+    operands = real_operands("betaln", a, b)
+    a, b = (cast(x, FLOAT64) for x in operands)
+    # `minimum` would share the gradient at a tie, and so get the second derivatives wrong.
+    small, large = where(a < b, a, b), where(a < b, b, a)
+    result = gammaln(small) - log_rising(large, small)
+    vanishes = (large == math.inf) & (small > 0) & (small < large)
+    return cast(where(vanishes, -math.inf, result), operands[0].dtype)

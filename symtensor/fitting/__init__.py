@@ -1,0 +1,1 @@
+"""From a log density to estimates with standard errors, or to a target for a sampler."""

@@ -1,0 +1,254 @@
+"""Finding the minimum of a loss, and making sure that it is one.
+
+SciPy's L-BFGS-B does the travelling, but its word that it has arrived cannot be trusted. So each
+round takes the exact Hessian, and then stops, takes a Newton step, or starts SciPy again in the
+coordinates that the Hessian makes round.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from symtensor.fitting.curvature import Curvature
+from symtensor.fitting.model import IMPOSSIBLE
+
+#: Squared distances from the minimum, in standard errors: where the search stops, what is good
+#: enough if rounding allows no better, and where Newton's steps alone will do.
+_ARRIVED, _CLOSE, _NEAR = 1e-18, 1e-6, 1.0
+#: The relative rounding error of a loss.
+_ROUNDING = 1e-12
+#: A bounded coordinate may be near its boundary if its slope and curvature are below the first.
+#: The loss has levelled off once its slope is below the second.
+_FLAT, _LEVEL = 1e-2, 1e-11
+#: This far from its start, a bounded coordinate has changed its parameter by a factor of 1e17.
+_FAR = 40
+_MOST_ROUNDS = 100
+
+
+class Point(NamedTuple):
+    """Free coordinates, with the loss and its gradient. An impossible point has infinite loss."""
+
+    z: np.ndarray
+    loss: float
+    gradient: np.ndarray
+
+
+class Minimum(NamedTuple):
+    """Where a search ended. The masks are over the coordinates."""
+
+    point: Point
+    hessian: np.ndarray
+    #: Those along which the loss has levelled off, which are held fixed.
+    is_level: np.ndarray
+    #: Those that are as good as infinite, which puts their parameter on its boundary.
+    is_infinite: np.ndarray
+
+
+class Failure(Exception):
+    """Why a search gave up at `point`. `reason` has a `{}` for the parameter of `coordinate`."""
+
+    def __init__(self, reason: str, point: Point, coordinate: int) -> None:
+        self.reason, self.point, self.coordinate = reason, point, coordinate
+
+
+class Search:
+    """One search from `start`. `report` is told the best loss before each evaluation."""
+
+    def __init__(
+        self,
+        loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+        hessian: Callable[[np.ndarray], np.ndarray],
+        start: Point,
+        bounded: np.ndarray,
+        max_steps: int,
+        report: Callable[[float], None],
+    ) -> None:
+        self._loss, self._hessian, self._report = loss, hessian, report
+        self._start, self._bounded, self._max_steps = start.z, bounded, max_steps
+        self.best, self.steps = start, 0
+        #: The latest error that the model raised at a trial point.
+        self.error: Exception | None = None
+
+    @property
+    def _noise(self) -> float:
+        return _ROUNDING * max(abs(self.best.loss), 1)
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """A guess at each coordinate's scale, for want of a curvature."""
+        return np.where(self._bounded, 1, np.maximum(abs(self.best.z), 1))
+
+    def _at(self, z: np.ndarray) -> Point:
+        self._report(self.best.loss)
+        try:
+            loss, gradient = self._loss(z)
+            if math.isfinite(loss + gradient @ gradient):
+                return Point(z, loss, gradient)
+        except IMPOSSIBLE as error:
+            self.error = error
+        return Point(z, math.inf, np.zeros(len(z)))
+
+    def _accept(self, point: Point, gain: float) -> bool:
+        """Move to `point` if it lowers the loss by at least `gain`."""
+        is_better = point.loss <= self.best.loss - gain
+        self.best = point if is_better else self.best
+        return is_better
+
+    def _fail(self, reason: str, blame: np.ndarray) -> NoReturn:
+        raise Failure(reason, self.best, int(np.argmax(abs(blame))))
+
+    def run(self) -> Minimum:
+        """Search until the minimum is certain, or raise Failure."""
+        self._travel(np.diag(self._sizes))
+        previous = math.inf
+        for _ in range(_MOST_ROUNDS):
+            here = self.best
+            hessian = self._hessian(here.z)
+            if not np.isfinite(hessian).all():
+                reason = "the curvature for {} is not finite; the likelihood may be unbounded there"
+                self._fail(reason, (~np.isfinite(hessian)).sum(1) + self._travelled() / 1e9)
+            level_sides = self._look_for_boundaries(hessian)
+            if self.best is not here:
+                continue
+            curvature = Curvature(hessian, level_sides == 0, self._sizes)
+            step, distance = curvature.newton(here.gradient)
+            has_arrived = distance < _ARRIVED or 0.9 * previous < distance < _CLOSE
+            if has_arrived and not self._leave_saddle(curvature):
+                is_infinite = (level_sides == 1) | self._runs_off(step, distance)
+                return Minimum(here, hessian, level_sides > 0, is_infinite)
+            if self.steps >= self._max_steps:
+                break
+            previous = math.inf if has_arrived else distance
+            if not (has_arrived or self._advance(curvature, step, distance)):
+                self._require_kink(curvature)
+                return Minimum(
+                    self.best, self._hessian(self.best.z), level_sides > 0, level_sides == 1
+                )
+        reason = f"the likelihood was still rising after {self.steps} steps, with {{}} moving most"
+        is_cut_short = self.steps >= self._max_steps
+        self._fail(reason + "; max_steps allows no more" * is_cut_short, self._travelled())
+
+    def _travelled(self) -> np.ndarray:
+        sizes = np.where(self._bounded, 1, np.maximum(abs(self._start), 1))
+        return abs(self.best.z - self._start) / sizes
+
+    def _travel(self, basis: np.ndarray, method: str = "L-BFGS-B") -> None:
+        """Let SciPy minimise over the combinations of the columns of `basis`."""
+        from scipy.optimize import minimize
+
+        origin, uses_gradient = self.best, method != "Nelder-Mead"
+
+        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+            point = self._at(origin.z + basis @ x)
+            self._accept(point, 0)
+            # A line search backs off from a high loss, but gives up at an infinite one.
+            loss = point.loss if point.loss < math.inf else 2 * origin.loss - self.best.loss + 1
+            return loss - origin.loss, point.gradient @ basis
+
+        count, zero = basis.shape[1], np.zeros(basis.shape[1])
+        if uses_gradient:
+            options = {"maxiter": max(self._max_steps - self.steps, 1), "gtol": 1e-6}
+            self.steps += minimize(objective, zero, jac=True, method=method, options=options).nit
+        else:
+            simplex = np.vstack([zero, 0.1 * np.eye(count)])
+            settings = {"initial_simplex": simplex, "xatol": 1e-8, "fatol": 1e-10, "adaptive": True}
+            minimize(lambda x: objective(x)[0], zero, method=method, options=settings)
+        # So far out, slopes underflow, and nothing would show the way back.
+        is_far = self._bounded & (abs(self.best.z - self._start) > _FAR)
+        for i in np.flatnonzero(is_far):
+            z = self.best.z.copy()
+            z[i] = np.clip(z[i], self._start[i] - _FAR, self._start[i] + _FAR)
+            self._accept(self._at(z), -self._noise)
+
+    def _advance(self, curvature: Curvature, step: np.ndarray, distance: float) -> bool:
+        """Go downhill from a point that is not the minimum. False means that there is no way."""
+        here = self.best
+        self.steps += 1
+        # A long step in a bounded coordinate would only land on a plateau.
+        length = 1 / max(1, abs(step[self._bounded]).max(initial=0) / 4)
+        for _ in range(8):
+            if self._accept(
+                self._at(here.z + length * step), 0.1 * length * distance - self._noise
+            ):
+                break
+            length /= 4
+        if distance < _CLOSE or (distance < _NEAR and length == 1):
+            return True
+        for method in ("L-BFGS-B", "BFGS", "Nelder-Mead"):
+            self._travel(curvature.whitening(), method)
+            if here.loss - self.best.loss > max(self._noise, min(1e-3 * distance, 1e-7)):
+                return True
+        return False
+
+    def _look_for_boundaries(self, hessian: np.ndarray) -> np.ndarray:
+        """For each coordinate, on how many sides the loss levels off. It may find a better point.
+
+        The loss is flat near a boundary whether or not the minimum is there, so only walking tells.
+        """
+        is_flat = (abs(self.best.gradient) < _FLAT) & (abs(hessian.diagonal()) < _FLAT)
+        sides = np.zeros(len(is_flat), int)
+        for i in np.flatnonzero(is_flat & self._bounded).tolist():
+            sides[i] = self._levels_off(i, 1) + self._levels_off(i, -1)
+        return sides
+
+    def _levels_off(self, coordinate: int, stride: int) -> bool:
+        last = lowest = self.best
+        for _ in range(2 * _FAR):
+            z = last.z.copy()
+            z[coordinate] += stride
+            point = self._at(z)
+            slope, last_slope = abs(point.gradient[coordinate]), abs(last.gradient[coordinate])
+            if point.loss > lowest.loss + self._noise:
+                is_level = point.loss == math.inf and last_slope < _LEVEL
+                break
+            last, lowest = point, point if point.loss <= lowest.loss else lowest
+            if is_level := slope <= min(last_slope, _LEVEL):
+                break
+        self._accept(lowest, self._noise)
+        return bool(is_level)
+
+    def _leave_saddle(self, curvature: Curvature) -> bool:
+        """Move along a direction of negative curvature, if there is one and that helps."""
+        if not (curvature.values < 0).any():
+            return False
+        trials = (self.best.z + t * curvature.directions[:, 0] for t in (1, -1, 0.1, -0.1, 0.01))
+        return any(self._accept(self._at(z), 100 * self._noise) for z in trials)
+
+    def _runs_off(self, step: np.ndarray, distance: float) -> np.ndarray:
+        """The bounded coordinates that still take long steps, as they go to infinity together.
+
+        If a parameter without a constraint does so, there is no maximum.
+        """
+        is_moving = self._bounded & (abs(step) > 0.01)
+        growth = np.where(self._bounded, 0, abs(step) / np.maximum(abs(self.best.z), 1e-300))
+        if growth.max() > 1e-3 and not is_moving.any():
+            # At a true minimum, the loss is about a half higher one standard error away.
+            for length in np.array([1, 1e-2, 1e-4]):
+                point = self._at(self.best.z + length / math.sqrt(distance) * step)
+                if point.loss < self.best.loss + 0.01 * length**2:
+                    reason = "the likelihood keeps rising as {} goes to infinity, so has no maximum"
+                    self._fail(reason, np.where(growth > 1e-3, self._travelled(), 0))
+                if point.loss < math.inf:
+                    break
+        return is_moving
+
+    def _require_kink(self, curvature: Curvature) -> None:
+        """Raise unless the slope, which does not vanish here, changes its sign here."""
+        here = self.best
+        slopes = abs(here.gradient) * curvature.scales
+        for i in np.argsort(-slopes)[: max((slopes > 1e-3).sum(), 1)]:
+            is_moved = np.arange(len(slopes)) == i
+            point = self._at(here.z - is_moved * np.sign(here.gradient) * 1e-4 * curvature.scales)
+            if point.loss == math.inf:
+                reason = (
+                    "the likelihood rises up to where it is undefined, as {} changes; "
+                    "it may be unbounded, or a parameter may need a constraint"
+                )
+                self._fail(reason, is_moved)
+            if point.gradient[i] * here.gradient[i] > 0:
+                reason = "no step raises the likelihood, although its slope for {} is not 0"
+                self._fail(reason + "; it may have jumps or noise", is_moved)

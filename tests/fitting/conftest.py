@@ -1,0 +1,18 @@
+import functools
+
+import pytest
+
+import symtensor as st
+from symtensor.fitting import model
+from symtensor.runtime import programs
+
+
+@pytest.fixture
+def evaluated(monkeypatch):
+    """Fits run on the reference evaluator, as compiling each model would take seconds."""
+
+    def function(*args, **options):
+        return st.function(*args, **options | {"backend": "numpy"})
+
+    monkeypatch.setattr(programs, "function", function)
+    monkeypatch.setattr(model, "_jitted", functools.cache(st.jit))
