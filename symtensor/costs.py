@@ -161,5 +161,7 @@ GPU_ROW_PRODUCT = 2**11
 GPU_BLOCK_FACTORISATION = 64
 #: The same for the short and the long side of a matrix in `eigh`, `qr` and `svd`.
 GPU_SHORT_SIDE, GPU_LONG_SIDE = 32, 256
+#: One block sorts a row of up to this length, in shared memory.
+GPU_BLOCK_SORT = 2048
 #: A loop that is one kernel transforms rows of up to this length itself, without cuFFT.
 GPU_FOURIER_IN_KERNEL = 4096

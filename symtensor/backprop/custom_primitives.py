@@ -16,7 +16,7 @@ from symtensor.expr.conversion import to_array
 from symtensor.expr.dtypes import DType, is_inexact
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
-from symtensor.expr.op import Batch, Pointwise, Sweep, Type
+from symtensor.expr.op import Batch, Sweep, Type, WithOwnGradient
 from symtensor.expr.origin import Origin, located
 from symtensor.expr.primitives.host import HostCall
 from symtensor.expr.primitives.markers import resize
@@ -88,7 +88,7 @@ def _narrowed(partial: Expr, dtype: DType) -> Expr:
 
 
 @dataclass(frozen=True)
-class CustomFormula(Pointwise):
+class CustomFormula(WithOwnGradient):
     """Its first input, a formula of the next `arity`, with the user's derivatives.
 
     The rest are what the formula closes over. Once a loop has saved the formula's value, the graph
@@ -98,12 +98,6 @@ class CustomFormula(Pointwise):
     definition: Definition = field(repr=False)
     label: str
     arity: int = field(repr=False)
-
-    def evaluate(self, node: Expr, *values: Any) -> Any:
-        return values[0]
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         args, closed_over = node.inputs[1 : 1 + self.arity], node.inputs[1 + self.arity :]

@@ -1,7 +1,7 @@
-"""A gradient does not raise for work that only an untaken branch or a loop of no steps needs.
+"""Keeps a gradient from raising for work that only an untaken branch or an empty loop needs.
 
-The backward rules of such work use its values, and would make it run. So what they compute is
-marked as needed only if the work is, and `defer_failures` later sees to it.
+The backward rules of such work use its values, which would make it run. So what they compute is
+marked as needed only if the work is, and `defer_failures` later acts on those marks.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from symtensor.expr.primitives.markers import NeededIf
 
 
 def guarded(gradient: Gradient, guard: Expr) -> Gradient:
-    """`gradient`, of which nothing can fail unless `guard` holds."""
+    """`gradient`, marked so that computing it cannot fail unless `guard` holds."""
     passed, shape = Mask.of(guard), gradient.value.shape
     mask = gradient.mask.split(passed.conditions.__contains__)[1]
     if mask:

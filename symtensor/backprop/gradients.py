@@ -82,4 +82,4 @@ def real_scalar(y: Any) -> Expr:
 
 
 class NotAScalarError(TypeError, ValueError):
-    """A rank is part of a type, and NumPy reports wrong ranks as ValueError."""
+    """Both kinds of error: a rank is part of a type, but NumPy raises ValueError for one."""

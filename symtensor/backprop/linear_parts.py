@@ -1,4 +1,4 @@
-"""Masks for the backward rules that users write, which know nothing of them."""
+"""Applies masks to the backward rules that users write, since those rules know of none."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class _MaskPropagator(Rewriter):
         linear = _linear_operands(node, self._gradients.__contains__)
         if not linear:
             return super().expr(node)
-        # As in forward mode, the transpose of the step's own backward rule is the step.
+        # The step is linear, so sweeping its own backward rule gives the step again, with masks.
         inputs = [
             labelled(x) if i in linear else x for i, x in enumerate(map(self.operand, node.inputs))
         ]

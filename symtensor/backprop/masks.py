@@ -41,7 +41,7 @@ _LARGEST_KNOWN, _DEEPEST_KNOWN = 2**20, 24
 
 @dataclass(frozen=True)
 class Condition:
-    """Holds where `test` equals `sign`. The axes of `test` are these `axes` of the array."""
+    """Holds at the elements where `test` equals `sign`. `test` lies along `axes` of the array."""
 
     test: Expr = field(compare=False)
     axes: Axes
@@ -132,7 +132,7 @@ class Mask:
         return spread(test, tuple(shape[axis] for axis in axes), map(axes.index, own))
 
     def derive(self, test: Expr, axes: Iterable[int]) -> Mask:
-        """The mask of a `test` that was computed from this one, as its gradient was."""
+        """The mask of a `test` that was computed from this mask, and is applied if this one is."""
         return Mask.of(test, axes, is_applied=all(c.is_applied for c in self), made_from=self)
 
     def joined(self, shape: Shape) -> Mask:

@@ -1,4 +1,7 @@
-"""What a derivative is taken for, where the result was not built from that expression itself."""
+"""Finding what to differentiate for, when `wrt` is not itself in the graph of the result.
+
+`theta[0]` builds a new node each time it is written. Its derivative is taken from `theta`'s.
+"""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ _DEEPEST_SUM = 6
 
 @dataclass(frozen=True)
 class LogSigmoid(Pointwise):
-    """log(sigmoid(x)). The formula it expands to has a kink at 0 in each term, but not in all."""
+    """log(sigmoid(x)). It needs a rule because each term of its stable formula has a kink at 0."""
 
     def evaluate(self, node: Expr, *values: Any) -> Any:
         (x,) = values
@@ -186,7 +186,7 @@ class _Matcher:
 
 
 def _is_less_its_peak(x: Expr, axes: tuple[int, ...]) -> bool:
-    """Whether `x` has been shifted as softmax shifts it, so that it need not be again."""
+    """Whether the maximum of `x` has been subtracted from it already, as softmax does."""
     if not is_call(x, "subtract"):
         return False
     logits, peak = x.inputs
@@ -236,7 +236,10 @@ class _Stabiliser(Rewriter):
 
 
 def _through_stable_form(bp: Backpropagation, y: Expr, delta: Expr) -> None:
-    """The rule for logs. It passes no node whose gradient is asked for, or has a user's rule."""
+    """The backward rule of a log, which differentiates its stable form if it has one.
+
+    The form never skips a node whose own gradient is wanted, or that has a user's rule.
+    """
     matcher = _Matcher(lambda x: x in bp.sources or rule_for(x.op) is not own_rule)
     subgraph = Subgraph()
     found = matcher.stable_log(y)

@@ -40,11 +40,14 @@ class Binder:
 
 
 class Node:
-    """A node has identity: equal computations stay distinct until they are simplified.
+    """One value or control structure in a graph.
 
-    `deps` are the nodes that must be computed first, those that sizes depend on included, and
-    `scope` holds the binders whose parameters it depends on. `name` and `note` are for people,
-    and so is `alias`, the Python variable that held it, which only emitted source uses.
+    Nodes have identity, so equal computations stay distinct until they are simplified. `deps` are
+    the nodes that must be computed first, including any that its sizes depend on. `scope` holds the
+    binder of each body whose parameters it depends on, and `serial` orders nodes by age.
+
+    `name` and `note` are the user's name and comment for it. `alias` is the Python variable that
+    held it, which only emitted source uses.
     """
 
     __slots__ = ("alias", "deps", "name", "note", "origin", "scope", "serial")

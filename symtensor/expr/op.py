@@ -54,8 +54,9 @@ def _snake_case(name: str) -> str:
 class Op:
     """A primitive with its static parameters. Equal ops on the same inputs give equal values.
 
-    Primitives take operands of exactly the types they need: promotion, broadcasting and assumed
-    sizes are nodes of their own, which the NumPy-like functions insert.
+    A primitive takes operands of exactly the types that it needs. Promotion, broadcasting and
+    assumed sizes are nodes of their own, which the NumPy-like functions insert. Calling an op on
+    its inputs builds a node.
     """
 
     #: Whether evaluation can raise, so that it must not run for a loop or branch that does not.
@@ -85,7 +86,7 @@ class Op:
         raise NotImplementedError(self.name)
 
     def independent_axes(self, node: Expr) -> int:
-        """Along how many leading axes a part of the result needs only that part of the inputs."""
+        """The number of leading axes along which the work splits into independent parts."""
         return 0
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
@@ -97,11 +98,11 @@ class Op:
         return None
 
     def requirements(self, node: Expr) -> Iterator[Requirement]:
-        """What it assumes of sizes."""
+        """The relations between sizes that `node` assumes."""
         return iter(())
 
     def sizes(self) -> Iterator[Dim]:
-        """The sizes among its parameters."""
+        """The sizes that occur among the op's static parameters."""
         for name in self.size_fields:
             value = getattr(self, name)
             yield from value if isinstance(value, tuple) else [value]
@@ -123,10 +124,21 @@ class Op:
 
 @dataclasses.dataclass(frozen=True)
 class Pointwise(Op):
-    """Each element of its result needs only that element of its inputs."""
+    """An op whose result at each position needs its inputs at that position only."""
 
     def infer(self, *inputs: Expr) -> Type:
         return inputs[0].type
 
     def independent_axes(self, node: Expr) -> int:
         return node.ndim
+
+
+@dataclasses.dataclass(frozen=True)
+class WithOwnGradient(Pointwise):
+    """The value of its first input. Its backward rule works from the other inputs instead."""
+
+    def evaluate(self, node: Expr, *values: Any) -> Any:
+        return values[0]
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]

@@ -64,7 +64,7 @@ def variables_holding(value: object) -> list[str]:
 
 
 class building_for:
-    """Within this block, new nodes and errors are charged to `origin`."""
+    """Within this block, new nodes and errors cite `origin` as the user's line."""
 
     __slots__ = ("origin", "outer")
 
@@ -79,7 +79,7 @@ class building_for:
 
 
 class ShapeTypeError(TypeError, ValueError):
-    """A shape is part of a type, and NumPy reports wrong shapes as ValueError."""
+    """Both kinds of error: a shape is part of a type, but NumPy raises ValueError for one."""
 
 
 def located(kind: type[_E], message: str, origin: Origin | None = None) -> _E:

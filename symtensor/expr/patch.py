@@ -58,7 +58,7 @@ def _fitted(old: Expr, new: Any) -> Expr:
 
 
 class _Patcher(Rewriter):
-    """Also renames the sizes that only the replaced expressions had, as nothing else binds them."""
+    """Also renames the sizes that only the replaced expressions had, as no input gives them now."""
 
     def __init__(self, replacements: Mapping[Expr, Expr], roots: list[Expr]) -> None:
         self.renamed = _orphaned_sizes(replacements, roots)

@@ -30,7 +30,12 @@ def inherit(new: Node, old: Node) -> None:
 
 
 class Rewriter:
-    """Copies what depends on `replacements`, and shares the rest. Replacements are not entered."""
+    """Rebuilds the nodes that depend on `replacements`, and shares the rest of the graph.
+
+    The replacements themselves are not rewritten. A subclass overrides `expr` to change other
+    nodes, and `reaches_into` to say which loops and branches hold any. `done` maps each old node to
+    what it has become.
+    """
 
     def __init__(self, replacements: Mapping[Expr, Expr]) -> None:
         self.replacements = replacements
@@ -92,7 +97,7 @@ class Rewriter:
         return substitute(dim, value_of) if computed_in([dim]) else dim
 
     def body(self, body: Body, params: Sequence[Expr]) -> list[Expr]:
-        # Several compounds may share a body, so what its nodes become is kept apart.
+        # Several compounds may share a body, so each rebuilding of it needs its own `done`.
         inner = self.fork()
         inner.done = {x: self.operand(x) for x in body.free}
         inner.done.update(zip(body.params, params, strict=True))
@@ -113,7 +118,7 @@ def instantiate(body: Body, arguments: Sequence[Expr], roots: Sequence[Expr]) ->
 
 
 def edit(roots: Sequence[Expr], edits: Mapping[Expr, Expr], binder: Binder | None) -> list[Expr]:
-    """Replace nodes of one region by equal values, which are themselves edited."""
+    """Replace nodes of one region by equal values. The edits apply within those values too."""
     rewriter = Rewriter({})
     done = rewriter.done
     stack: list[Node] = list(reversed(roots))

@@ -34,7 +34,7 @@ class Symbol:
         return (0, self.name, self.serial)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A serial from another process could be one of ours.
+        # A serial number from another process could collide with one from this process.
         return (_own_symbol if self.serial else Symbol), (self.name,)
 
     def __str__(self) -> str:

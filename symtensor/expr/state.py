@@ -1,7 +1,8 @@
 """Reading and assigning shared variables from several threads.
 
-An array that a variable holds is never changed, only replaced. So a reader needs no more than a
-moment in which to take its arrays. Whoever assigns waits for its turn, from before it reads.
+The array that a variable holds is never changed, only replaced. So a reader holds the lock just
+long enough to take references to its arrays. A writer takes a `Turn`, which lasts from before it
+reads the old values until it has assigned the new ones.
 """
 
 from __future__ import annotations
@@ -45,14 +46,14 @@ def read(variables: Sequence[Any]) -> list[Any]:
 
 
 def commit(variables: Iterable[Any], arrays: Iterable[Any]) -> None:
-    """Assign at one moment, during a turn."""
+    """Assign all the variables atomically. The caller must hold a Turn for them."""
     with _mutex:
         for x, array in zip(variables, arrays, strict=True):
             x.array = array
 
 
 def assign(variables: Collection[Any], arrays: Iterable[Any]) -> None:
-    """Assign at one moment, once the calls that are updating these variables have ended."""
+    """Assign all the variables atomically, once the calls that are updating them have ended."""
     with Turn(frozenset(), frozenset(variables)):
         commit(variables, arrays)
 
@@ -76,9 +77,11 @@ def recording() -> Iterator[dict[Any, Any]]:
 
 
 class Turn:
-    """Within this block, no other thread assigns `writes`, or updates from them or into `reads`.
+    """A lock for a call that reads the variables `reads` and assigns the variables `writes`.
 
-    Turns that conflict run in the order they were asked for, so none starves or waits in a circle.
+    While it is held, no other thread assigns any of `writes`, runs an update that reads them, or
+    runs an update that assigns any of `reads`. Turns that conflict run in the order in which they
+    were asked for, so that none starves or deadlocks.
     """
 
     __slots__ = ("after", "reads", "running", "thread", "writes")

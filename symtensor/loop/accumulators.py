@@ -18,7 +18,7 @@ from symtensor.loop.loop import Carry, Loop
 
 
 def with_wide_sums(loop: Loop) -> Sequence[Expr]:
-    """The results of `loop`, whose running sums of single precision do not drift."""
+    """The results of `loop`, with its long float32 running sums carried in float64."""
     carries, narrowed, starts = list(loop.carries), {}, {}
     wide_terms = _wide_terms(loop)
     for i, carry in enumerate(loop.carries):
@@ -26,7 +26,8 @@ def with_wide_sums(loop: Loop) -> Sequence[Expr]:
         wide = accumulating_dtype(param.dtype)
         if wide == param.dtype or not (path := _summing_path(carry, loop)):
             continue
-        # An outer loop can then see that this one only adds to what it was given.
+        # Starting from zero and adding the start afterwards shows an outer loop that it has a sum
+        # too.
         if init.scope and not is_zero(init) and _only_adds(path, param) and _is_private(i, loop):
             starts[i], init = init, zeros_of(init)
         has_wide_terms = any(y in wide_terms for x in path for y in x.inputs)
@@ -56,16 +57,16 @@ def _summing_path(carry: Carry, loop: Loop) -> list[Expr]:
 
 
 def _only_adds(path: list[Expr], param: Expr) -> bool:
-    """Whether the carry reaches its next value once, whatever the data."""
+    """Whether the carry is added into its next value exactly once, whatever the data."""
     inner = {param, *path}
     is_chain = all(sum(y in inner for y in x.inputs) == 1 for x in path)
     return is_chain and not any(isinstance(x.op, Where) for x in path)
 
 
 def _wide_terms(loop: Loop) -> dict[Expr, Expr]:
-    """The step's sums that were narrowed only at their end, as they are without that.
+    """Maps each term that the step computes in float64 and then narrows to its float64 value.
 
-    The gradient of a gather is one. It can be added in place only if nothing lies in between.
+    The gradient of a gather is such a term. It can be added in place only if no cast intervenes.
     """
     found: dict[Expr, Expr] = {}
     for x in (node for node in loop.body.nodes if isinstance(node, Expr)):

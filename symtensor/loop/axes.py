@@ -31,9 +31,10 @@ Labels = Sequence[int | None]
 
 
 class Axes(NamedTuple):
-    """Cutting all axes of one label into equal parts cuts the work into independent parts.
+    """A label for each axis of a node's inputs and of its result, as in einsum.
 
-    If the result lacks the label, the parts' results add up to it. None labels an axis that cannot
+    Cutting every axis that has one label into equal parts cuts the work into independent parts. If
+    the result lacks that label, it is the sum of the parts' results. An axis labelled None cannot
     be cut.
     """
 

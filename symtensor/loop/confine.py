@@ -1,7 +1,8 @@
 """Keeping nodes inside a body although they do not depend on its parameters.
 
-Invariants leave a body by construction. That is wrong for work that may fail or print when the
-body might not run, and for everything in a branch, so such nodes get their operands through a Pin.
+A node that depends on no parameter of a body is computed outside it. That is wrong for work that
+may fail or print, since the body might not run, and it is wrong for everything in a branch. Such a
+node gets its operands through a Pin, which makes it depend on a parameter, the `token`.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class _Confiner(Rewriter):
         operands = [x for x in node.deps if isinstance(x, Expr) and not is_branch_token(x)]
         before = {x: self.operand(x) for x in operands}
         outside = [x for x in operands if not self.token.scope <= before[x].scope]
-        # Known numbers stay in view of the simplifier, as long as something else is pinned.
+        # Constants are left unpinned if anything else can be, so that they can still be folded.
         chosen = [x for x in outside if uniform_value(x) is None]
         if not chosen and len(outside) == len(operands):
             chosen = outside[:1]
@@ -46,7 +47,10 @@ class _Confiner(Rewriter):
 def confine(
     results: Sequence[Expr], token: Expr, candidates: Callable[[Node], bool], everything: bool
 ) -> list[Expr]:
-    """`results`, with those `candidates` held in the body of `token` that can fail, or all."""
+    """`results`, with some of the `candidates` pinned inside the body that `token` belongs to.
+
+    Those that can fail or have an effect are pinned, or with `everything`, all of them.
+    """
     nodes = toposort(results, lambda node: token.scope <= node.scope or candidates(node))
     outside = [node for node in nodes if not token.scope <= node.scope]
     held = {node for node in outside if everything or node.can_fail or node.has_effect}
@@ -57,7 +61,7 @@ def confine(
 
 
 def confine_traced(results: Sequence[Expr], token: Expr, everything: bool = False) -> list[Expr]:
-    """`confine` for the nodes that were built since `token` was, except sizes of the results."""
+    """`confine` for the nodes that are newer than `token`, except those that size the results."""
 
     def is_new(node: Node) -> bool:
         return node.serial > token.serial
@@ -69,7 +73,10 @@ def confine_traced(results: Sequence[Expr], token: Expr, everything: bool = Fals
 def only_if(
     predicate: Expr, values: Sequence[Expr], candidates: Callable[[Node], bool] = lambda _: False
 ) -> Sequence[Expr]:
-    """`values` if `predicate` holds, and otherwise zeros, for which no `candidates` can fail."""
+    """A branch that gives `values` if `predicate` holds, and otherwise zeros.
+
+    Those of the `candidates` that can fail are computed inside the branch.
+    """
     token = branch_token()
     taken = Body([token], confine(values, token, candidates, everything=False))
     return Cond(predicate, taken, Body([branch_token()], list(map(zeros_of, values)))).results

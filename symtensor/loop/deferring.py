@@ -1,7 +1,8 @@
-"""What can fail runs only if a body that needs it runs.
+"""Makes sure that work which can fail runs only if a body that needs it runs.
 
-Work that one body needs moves into that body. Work that several need is computed once, in a branch
-of its own that tests whether any of them will run, as copies of it would multiply along a chain.
+Work that one body needs moves into that body. Copying work into several bodies would multiply it
+along a chain of them. So work that several need is computed once, in a "guard": a branch of its own
+that tests whether any of them will run, and gives zeros if none will.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ from symtensor.loop.confine import confine, only_if
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import Needs, is_optional, risky_nodes, surely_needed
 
-#: Where no test can be made beforehand, work is copied into each body that needs it. Those copies
-#: may be this many times the nodes of their region, or this many nodes.
+#: Where no guard is possible, work is copied into each body that needs it. The copies may hold this
+#: many times as many nodes as their region, or this many nodes, whichever is more.
 _MOST_GROWTH, _MOST_COPIES = 8, 2000
 
 
@@ -71,7 +72,7 @@ def defer_failures(
 def _moved(
     roots: list[Expr], safe: list[Expr], binder: Binder | None, budget: _Budget | None
 ) -> list[Expr]:
-    """`roots` with what can fail inside the bodies that need it. What is `safe` stays outside."""
+    """`roots`, with the risky nodes moved into the bodies that need them, except the `safe`."""
     nodes = region(roots, binder)
     sure = surely_needed([*roots, *safe], nodes)
     if branches := _branches_for_optional(nodes, risky_nodes(nodes, sure)):
@@ -110,13 +111,13 @@ def _has_work_to_defer(node: Compound, risky: set[Node]) -> bool:
 
 
 def _guarded_and_shared(nodes: Sequence[Node], needs: Needs) -> tuple[list[Node], list[Node]]:
-    """The first risky nodes that would be copied, run at each step, or nest deeply if they moved.
+    """The risky nodes to put behind guards, and those that should have one but cannot.
 
-    Some can be guarded, and what follows from those may always run, on zeros if it is not needed.
-    The others are the failing nodes that cannot.
+    A guard is wanted where moving a node would copy it, run it at every step, or nest it deeply.
+    Only the first such node of a chain needs one. What follows it may always run, on its zeros.
     """
     risky = needs.risky
-    #: For each risky node, the one place that it would move into, or None for any of the above.
+    #: For each risky node, the one body that it would move into, or None if it wants a guard.
     homes: dict[Node, object] = {}
     for node in reversed(nodes):
         uses: list[tuple[Node, object]] = [(dep, homes.get(node)) for dep in node.deps]
@@ -142,7 +143,7 @@ def _guarded_and_shared(nodes: Sequence[Node], needs: Needs) -> tuple[list[Node]
 
 def _can_be_guarded(node: Node, needs: Needs, trusted: set[Node]) -> bool:
     need = needs[node]
-    # The test must not wait for the node, by way of a body that uses it.
+    # The guard's test must not itself depend on the node, through a body that uses it.
     if not isinstance(need, Expr) or needs.depth(need) >= needs.depth(node):
         return False
     if isinstance(node, Expr) and isinstance(node.op, Result):
@@ -153,7 +154,7 @@ def _can_be_guarded(node: Node, needs: Needs, trusted: set[Node]) -> bool:
 
 
 def _trusted(nodes: Sequence[Node], risky: set[Node]) -> set[Node]:
-    """The sizes and checked indices, for which the zeros of a guard would not be safe."""
+    """The sizes and checked indices. Their users trust them, so a guard's zeros will not do."""
     trusted: set[Node] = set()
     for node in reversed(nodes):
         if isinstance(node, Compound):
@@ -175,7 +176,7 @@ def _values_of(node: Node) -> Sequence[Expr]:
 
 
 class _Guarding(Rewriter):
-    """Puts a branch behind each of some nodes, which gives zeros where the node is not needed."""
+    """Puts each node of `tests` in a branch, which gives zeros unless its test holds."""
 
     def __init__(self, tests: dict[Node, Expr | bool | None]) -> None:
         super().__init__({})

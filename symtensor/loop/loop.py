@@ -38,7 +38,7 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """What a loop is apart from what it computes."""
+    """A loop's settings: everything about it except its operands and its body."""
 
     name: str
     length: Dim
@@ -57,7 +57,7 @@ class Step:
 
     @classmethod
     def of(cls, loop: Loop) -> Step:
-        """For more parameters in a variant of `loop` that shares its nodes."""
+        """A Step that adds parameters to the existing body of `loop`, for a variant of it."""
         step = object.__new__(cls)
         step.binder, step.index = loop.body.binder, loop.index
         return step

@@ -1,4 +1,8 @@
-"""When a node is needed: always, or only if some branch runs or some loop has steps."""
+"""When a node is needed: always, or only if some branch runs or some loop has steps.
+
+A node is "sure" if it is needed whatever the data. It is "risky" if it is not sure, and it can fail
+or depends on a risky node. A risky node must not run unless it is needed.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,8 @@ from symtensor.expr.size import is_at_least
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Loop
 
-#: True for always, a bool Scalar that can be computed beforehand, or None if there is none.
+#: When a node is needed. True means always, a bool Scalar is a test that can be made before the
+#: node runs, and None means that there is no such test.
 Need = Expr | bool | None
 
 
@@ -55,19 +60,20 @@ def has_steps(loop: Loop) -> Expr:
 
 
 def risky_nodes(nodes: Sequence[Node], sure: set[Node]) -> set[Node]:
-    """Those of the sorted `nodes` that are not `sure` and can fail, and what follows from them."""
+    """The risky nodes among the sorted `nodes`, given those that are `sure`."""
     unsure = [node for node in nodes if node not in sure]
     return downstream(unsure, (node for node in unsure if node.can_fail))
 
 
 class Needs:
-    """The `risky` nodes of one region, which must not run unless needed, and when that is."""
+    """Finds the risky nodes of one region. `needs[node]` is the Need of a node."""
 
     def __init__(self, roots: Sequence[Node], nodes: Sequence[Node]) -> None:
         self._logic = _Logic()
         self._needs: dict[Node, Need] = {}
         self._depths: dict[Node, int] = {}
-        #: The branches that can fail only when they are needed, and so may always run.
+        #: Branches whose predicate is their own need. They may always run, as they do their work
+        #: only when it is needed.
         self.guards: list[Cond] = []
         self.sure = surely_needed(roots, nodes)
         self.risky = risky_nodes(nodes, self.sure)
@@ -101,7 +107,10 @@ class Needs:
         matters: Callable[[Node], bool],
         outside: Callable[[Expr], Expr | None],
     ) -> dict[Node, Need]:
-        """The need of each dep that `matters`. `outside` gives a test as it is known beforehand."""
+        """Pass needs back from the `sure` nodes to each dep that `matters`.
+
+        `outside` rewrites a test so that it can be made before the body runs, or gives None.
+        """
         needs: dict[Node, Need] = dict.fromkeys(sure, True)
         for node in reversed(nodes):
             if isinstance(node, Cond) and self._is_guard(node, needs.get(node)):
@@ -164,7 +173,7 @@ class Needs:
 
 
 class _Logic:
-    """Formulas in `&`, `|` and `~`, of which equal ones are one node."""
+    """Builds formulas in `&`, `|` and `~`, so that equal formulas are the same node."""
 
     def __init__(self) -> None:
         self._by_key: dict[Any, Expr] = {}
@@ -200,7 +209,7 @@ def _is_connective(x: Expr) -> bool:
 
 
 def _key_of(test: Expr) -> Any:
-    """Each pass writes its own test for whether a loop has steps."""
+    """Equal keys for the tests that a loop has steps, which each pass builds afresh."""
     if is_call(test, "greater") and isinstance(test.inputs[0].op, SizeValue):
         return test.inputs[0].op if is_zero(test.inputs[1]) else test.serial
     return test.serial

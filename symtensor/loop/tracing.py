@@ -33,7 +33,7 @@ def argument_names(function: Callable[..., Any], defaults: Sequence[str]) -> lis
 
 
 def require_outside(results: Sequence[Expr], token: Expr, what: str) -> None:
-    """Results leave their body, so their sizes must be known outside it."""
+    """Raise if a result's shape depends on values that exist only inside its body."""
     for x in results:
         if any(token.scope <= size.scope for size in computed_in(x.shape)):
             raise located(

@@ -41,7 +41,7 @@ def wrong_rank(x: Expr) -> str:
 
 
 class Wrapper(ABC):
-    """Writes the function that users call. Subclasses spell what Python and numba do apart."""
+    """Writes the function that users call. Subclasses write what differs for Python and numba."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

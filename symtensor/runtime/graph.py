@@ -25,7 +25,11 @@ from symtensor.loop.deferring import defer_failures
 
 
 class FunctionGraph:
-    """`roots` (the outputs, then the new shared values) as a function of `inputs` and `shared`."""
+    """The graph of a function, with its inputs checked and its formulas stabilised.
+
+    `roots` holds the outputs, followed by the new values of the `updated` shared variables. They
+    depend on nothing but `inputs` and `shared`.
+    """
 
     def __init__(
         self,

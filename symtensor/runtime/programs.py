@@ -24,7 +24,7 @@ _MOST_PROGRAMS = 16
 
 
 class Form:
-    """A graph apart from its constants. Equal keys and equal constants mean equal results."""
+    """A graph without the values of its constants. Graphs of equal keys differ in those alone."""
 
     def __init__(self, inputs: Sequence[Expr], roots: Sequence[Expr], layout: tree.Structure):
         self.inputs, self.roots, self.layout = inputs, roots, layout

@@ -36,7 +36,7 @@ from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.size import Dim
 
-#: Loops in kernels cover what is left over by the most blocks that one launch gets.
+#: The most blocks in one launch. Kernels loop over any work that is left.
 _MOST_BLOCKS = 4096
 #: Each worker of a parallel loop has its own workspace, so there are no more than can run at once.
 _MOST_WORKERS = {Team.THREAD: 65_536, Team.BLOCK: 1_024}

@@ -53,7 +53,7 @@ def flow(block: Iterable[ir.Statement]) -> tuple[Locals, set[ir.Local]]:
 
 
 def _hand_over_locals(steps: list[Step], known: set[ir.Local]) -> None:
-    """Locals that outlive their launch wait in one buffer for each dtype."""
+    """Keep the locals that outlive their launch in memory, in one buffer for each dtype."""
     flows = {launch: flow(launch.body) for launch in launches_in(steps)}
     fetches = [step for step in ir.walk(steps) if isinstance(step, Fetch)]
     wanted = [x for needed, _ in flows.values() for x in needed if x not in known]
@@ -105,7 +105,7 @@ def can_fail(launch: Launch) -> bool:
 
 
 def _guard(steps: list[Step], may_have_failed: bool) -> None:
-    """The driver learns of a failure only at the end, so later kernels must not trust indices."""
+    """Make launches do nothing after a failure, which the driver learns of only at the end."""
     for step in steps:
         fails = any(map(can_fail, launches_in([step])))
         if isinstance(step, Launch):

@@ -1,4 +1,4 @@
-"""One Kernel as the loops by which a thread, a block or the whole grid covers its points."""
+"""Maps the points of one Kernel to threads: a single one, a block or the whole grid."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ Axes = list[tuple[Local, Dim]]
 
 @dataclass
 class Phase:
-    """Statements that keep `threads` threads busy, and that end before the next pass starts."""
+    """Statements that keep `threads` threads busy, and that end before the next phase starts."""
 
     body: list[Statement]
     threads: Dim
@@ -139,8 +139,8 @@ class _Splitter:
                 groups.setdefault(output.over, []).append(output)
         if not groups:
             return [self._everywhere(kernel.axes, [*self._body(), *map(_written, plain)])]
-        # Stores come last, as they may overwrite inputs. They join a maximum if there is one,
-        # so that it equals one of them exactly.
+        # Stores come last, as they may overwrite inputs. If there is a maximum, they share its
+        # phase, so that it equals one of the stored values exactly.
         *others, last = sorted(groups.values(), key=lambda g: any(o.combine != "sum" for o in g))
         phases = [one for group in others for one in self.reduction(group, [])]
         return [*phases, *self.reduction(last, plain)]
@@ -246,7 +246,7 @@ class _Splitter:
     def _combine(
         self, outputs: list[Output], partials: list[Buffer], axes: Axes, offset: Dim
     ) -> list[Phase]:
-        """The pass that folds the parts of each result, always in the same order."""
+        """The phase that folds the parts of each result, always in the same order."""
         folds = [
             replace(output, value=Load(View(buffer, offset)), over=(axes[-1][0],))
             for output, buffer in zip(outputs, partials, strict=True)

@@ -36,7 +36,7 @@ _SMOOTH_OPS = (
     *(Where, Cast, Reshape, Concatenate, SliceUpdate, Gather, Scatter, OverlapAdd),
     *(Matmul, Convolution, Fourier, FourierOfPairs),
 )
-#: Functions that add nothing to their operands, and so cannot take a product in.
+#: These do no addition, so a product that they use has nothing to fuse with.
 _WITHOUT_ADDITION = {"multiply", "sqrt", "floor", "ceil", "trunc", "rint", "sign"}
 
 

@@ -67,7 +67,7 @@ def permuted(view: View, axes: Sequence[int]) -> View:
 
 
 def stretched(view: View, shape: Shape, axes: Sequence[int]) -> View:
-    """Repeated along the axes of `shape` that its own, which land on `axes`, do not cover."""
+    """The view broadcast to `shape`, with its own axes placed at `axes`."""
     strides = dict(zip(axes, view.strides, strict=True))
     return View(
         view.buffer, view.offset, shape, tuple(strides.get(i, 0) for i in range(len(shape)))

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from symtensor import costs
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.codegen.stacked import decompositions, fourier
 from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.primitives.routines import Argsort, StackedOp
 from symtensor.expr.size import Shape, estimate
-
-#: One block sorts a row of up to this length, in shared memory.
-_LONGEST_BLOCK_SORT = 2048
 
 
 def _for_argsort(op: Argsort, shape: Shape, dtype: DType) -> Recipe:
@@ -23,7 +21,7 @@ def _for_argsort(op: Argsort, shape: Shape, dtype: DType) -> Recipe:
         cost=n * 4 * estimate(n).bit_length(),
         cpu_scratch=(Scratch("sort_work", INT64, 3 * n + 256),),
         cuda_scratch=(Scratch("sort_work", INT64, n),),
-        suits_a_block=isinstance(n, int) and n <= _LONGEST_BLOCK_SORT,
+        suits_a_block=isinstance(n, int) and n <= costs.GPU_BLOCK_SORT,
     )
 
 

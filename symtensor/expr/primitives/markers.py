@@ -25,7 +25,7 @@ class Marker(Pointwise):
 
 
 class Label(Marker):
-    """Carries a name or a comment, or just an identity of its own."""
+    """Gives a value a name or a comment. Without either, it is a copy: a separate node."""
 
 
 class StopGradient(Marker):
@@ -36,7 +36,7 @@ class StopGradient(Marker):
 
 
 class Pin(Marker):
-    """Makes its users depend on the parameter that is its second input, to keep them in a body."""
+    """Keeps the users of its first input inside a body, as its second is that body's parameter."""
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         return self(batch.all_batched()[0], batch.inputs[1])
@@ -86,7 +86,7 @@ class Checked(Marker):
 
 @dataclass(frozen=True)
 class Resize(Marker):
-    """Respells a shape with sizes that are assumed to be equal."""
+    """Gives a value a shape that is written differently, and requires the two to be equal."""
 
     shape: Shape
     context: str = field(compare=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Pointwise, Sweep
+from symtensor.expr.op import Sweep, WithOwnGradient
 from symtensor.expr.primitives.arranging import axes_of, squeeze
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import stop_gradient
@@ -22,17 +22,14 @@ _LIFTS = {4: 2.0**85, 8: 2.0**600}
 
 
 @dataclass(frozen=True)
-class Length(Pointwise):
-    """Its first input, which is the root of the third times the sum of squares of the second."""
+class Length(WithOwnGradient):
+    """A Euclidean length, with a backward rule that neither overflows nor underflows.
+
+    Its inputs are the value, `x` and `share`, where the value is sqrt(share * sum(abs(x) ** 2)).
+    """
 
     #: Counted from the end, so that they hold for a batch too.
     axes: tuple[int, ...]
-
-    def evaluate(self, node: Expr, *values: Any) -> Any:
-        return values[0]
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         _, x, share = node.inputs

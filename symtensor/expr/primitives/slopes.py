@@ -1,33 +1,26 @@
-"""Derivatives that have derivatives of their own, as their formulas would differentiate badly.
+"""Derivatives with backward rules of their own, for formulas that would differentiate badly.
 
-The chain rule through 1 / (1 + x * x) squares it first, which underflows long before the second
-derivative of arctan does, and through (1 - x) * (1 + x) it cancels for small x.
+Differentiating 1 / (1 + x * x) squares it, which underflows long before the true second derivative
+of arctan does. Differentiating (1 - x) * (1 + x) cancels for small x.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from symtensor.expr.node import Expr
-from symtensor.expr.op import Pointwise, Sweep
+from symtensor.expr.op import Sweep, WithOwnGradient
 from symtensor.expr.primitives.elementwise import Partial, push_partials
 
 _PARTIALS: dict[str, tuple[Partial | None, ...]] = {}
 
 
 @dataclass(frozen=True)
-class Slope(Pointwise):
+class Slope(WithOwnGradient):
     """The value of its first input, which is the named function of the others."""
 
     function: str
-
-    def evaluate(self, node: Expr, *values: Any) -> Any:
-        return values[0]
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         push_partials(node, node.inputs[1:], delta, sweep, _PARTIALS[self.function])

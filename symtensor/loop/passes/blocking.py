@@ -1,8 +1,9 @@
-"""Rows of a batch that never mix run their whole loops, forward and backward, block by block.
+"""Splits a batch whose rows never mix into blocks, each of which runs its own loops.
 
-The result is a Loop without carries over the blocks. Its iterations may run on separate threads,
-and a block's histories stay in cache. Sums over rows are made per block and added up in order,
-so the result does not depend on the number of threads.
+The result is a Loop over the blocks, which has no carries and holds both the forward and the
+backward loop. Blocks may run on separate threads, and a block's histories stay in cache. A sum over
+rows is made for each block, and those are added in order, so the result does not depend on the
+number of threads.
 """
 
 from __future__ import annotations
@@ -36,20 +37,22 @@ from symtensor.loop.axes import Axes, axes_of
 from symtensor.loop.loop import Carry, Feed, Header, Loop, Step
 from symtensor.loop.passes.sinking import keeps_order
 
-#: Given the loop over single rows and their number, how many rows go in one block, if any.
-#: The answer must divide the number of rows.
+#: A target's choice of how many rows go in one block, or None to leave the batch whole. It is given
+#: the loop over single rows, and the number of rows, which its answer must divide.
 RowsPerBlock = Callable[[Loop, Dim], Dim | None]
 
-#: In place of an axis: the blocks' values add up to the whole.
+#: Stands for the axis of a value that has no rows, but is the sum of the blocks' values.
 _SUMMED = -1
 _DEEPEST_CUT = 100
 
 
 class _Mixes(Exception):
-    """Rows mix here."""
+    """Raised where an operation combines different rows, so that it cannot be split."""
 
 
 class _Part(NamedTuple):
+    """One block's part of a node, and the axis along which the blocks' parts are joined."""
+
     value: Expr
     axis: int
 
@@ -63,7 +66,7 @@ class _Blocks(NamedTuple):
         return floor_divide(self.rows, self.size)
 
     def share(self, dim: Dim) -> Dim:
-        """One block's part of an axis that holds the rows, each perhaps several elements long."""
+        """One block's length along an axis of size `dim`, which is a multiple of the rows."""
         per_row = floor_divide(dim, self.rows)
         if per_row * self.rows != dim:
             raise _Mixes
@@ -98,7 +101,11 @@ def split_rows(roots: Sequence[Expr], rows_per_block: RowsPerBlock) -> list[Expr
 def _in_blocks(
     roots: list[Expr], nodes: list[Node], first: Loop, seed: Expr, size: Dim
 ) -> tuple[Loop, dict[Expr, Expr]]:
-    """A loop over blocks that holds `first` and whatever follows from it row by row."""
+    """A loop over blocks of `size` rows, and the edits that put its results in the graph.
+
+    It holds the loop `first`, whose carry `seed` has the rows on its first axis, and every later
+    node that can be computed row by row.
+    """
     name = f"{first.name}_rows"
     step = Step(name)
     step.index.name = "block"
@@ -135,7 +142,7 @@ def _in_blocks(
 
 
 def _shared_checks(nodes: Sequence[Node], rows: Dim) -> Expr | None:
-    """A flag that needs each check among `nodes` that is not made row by row, if there are any."""
+    """A bool that depends on each check that all rows share, or None if there is none."""
     flags = []
     for node in (node for node in nodes if node.can_fail):
         if isinstance(node, Loop):
@@ -158,7 +165,7 @@ def _following(nodes: list[Node], first: Node) -> list[Node]:
 
 
 class _Cutter:
-    """One block's share of the nodes of one region: the outermost, or the body of `loop`."""
+    """Builds one block's part of each node of a region: the outermost, or the body of `loop`."""
 
     def __init__(
         self, loop: Loop | None, step: Step, blocks: _Blocks, outer: _Cutter | None = None
@@ -181,7 +188,7 @@ class _Cutter:
         return self._home(x).parts.get(x)
 
     def cut(self, x: Expr, axis: int, depth: int = 0) -> Expr:
-        """A block of `x` along `axis`, or a block's summand of it."""
+        """One block's part of `x` along `axis`. For _SUMMED, that is its term of the sum."""
         home, part = self._home(x), self.part(x)
         if part is not None:
             if part.axis != axis:
@@ -234,7 +241,7 @@ class _Cutter:
         return new
 
     def follow(self, node: Node) -> dict[Expr, Expr]:
-        """Compute block by block a node with such a dep. Returns edits, as `follow_loop` does."""
+        """Split a node that depends on a split one. This returns edits, as `follow_loop` does."""
         if isinstance(node, Loop):
             return self.follow_loop(node, {})
         if not isinstance(node, Expr):
@@ -258,7 +265,10 @@ class _Cutter:
         return {}
 
     def follow_loop(self, loop: Loop, carried: dict[Expr, int]) -> dict[Expr, Expr]:
-        """Compute a loop block by block. Returns what replaces its results that have no rows."""
+        """Split a loop, whose `carried` parameters have rows on the axes given.
+
+        This returns replacements for those of its results that have no rows.
+        """
         if loop.has_effect or any(map(self.part, computed_in([loop.length]))):
             raise _Mixes
         carried.update((c.param, part.axis) for c in loop.carries if (part := self.part(c.init)))
@@ -273,7 +283,7 @@ class _Cutter:
                 break
             carried.update(inner.also_cut)
         rest = {i for i, result in enumerate(loop.results) if result not in parts}
-        # In a body, the others would have to be rebuilt without the operands that have rows.
+        # Inside a body, the results without rows would need a loop of their own, so give up.
         if rest and self.loop is not None:
             raise _Mixes
         self.parts.update(parts)

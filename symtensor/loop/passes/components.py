@@ -1,6 +1,6 @@
-"""A short vector that a step puts together from its components stays components.
+"""Carries a short vector as separate scalars, if each step stacks it from scalars anyway.
 
-That spares shuffles, and in a batch of such vectors it leaves the rows to fill the lanes.
+That saves shuffling registers. In a batch of such vectors, it lets the rows fill the lanes.
 """
 
 from __future__ import annotations
@@ -50,12 +50,12 @@ def _numbered(parts: list[Expr], whole: Expr) -> list[Expr]:
 
 
 def by_components(x: Expr) -> Expr | None:
-    """A node of a body, whose inputs are simplified, as work on components, if that is cheaper."""
+    """A node of a body as separate work on each component, or None if that is not cheaper."""
     if not x.scope or not x.inputs:
         return None
     first = x.inputs[0]
     if isinstance(x.op, POINTWISE) and any(map(_is_assembled, x.inputs)):
-        # A costly function of a single vector takes all its components at once.
+        # A costly function is faster on one vector, in lanes, than on each of its components.
         if isinstance(x.op, Elementwise) and x.op.row.cost != CHEAP and x.size == x.shape[-1]:
             return None
         operands = zip(*map(_components, x.inputs), strict=True)

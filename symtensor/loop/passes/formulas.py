@@ -18,7 +18,7 @@ from symtensor.expr.rewrite import edit, in_every_region
 
 
 def stack_formulas(roots: Sequence[Expr]) -> Sequence[Expr]:
-    """Equal expressions, with like formulas that do not need each other computed together."""
+    """Equal roots, in which independent uses of one formula are computed as one stack."""
     if sum(map(_is_formula, all_nodes(roots))) < costs.FEWEST_STACKED:
         return roots
     return in_every_region(roots, _in_region)
@@ -29,7 +29,7 @@ def _is_formula(x: Node) -> bool:
 
 
 def _in_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
-    # Formulas with equally many others on their longest path cannot need each other.
+    # Two formulas at the same depth, counted in formulas, cannot depend on each other.
     depths: dict[Node, int] = {}
     groups: dict[tuple[object, ...], list[Expr]] = {}
     for x in region(roots, binder):

@@ -1,4 +1,4 @@
-"""Moving work ahead of a loop: invariants that can fail, and what sequences alone decide."""
+"""Moving work to before a loop: invariants that can fail, and work on the sequences alone."""
 
 from __future__ import annotations
 

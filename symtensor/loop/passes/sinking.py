@@ -38,7 +38,10 @@ class Addition(NamedTuple):
 
 
 def _late_work(loop: Loop, outputs: Sequence[Expr], nexts: Sequence[Expr]) -> set[Node]:
-    """The nodes that only `outputs` need, from the first that gains by leaving the loop."""
+    """The nodes to compute after the loop.
+
+    These are the nodes that gain by it and those that follow from them, if no carry needs them.
+    """
     nodes = region([*nexts, *outputs], loop.body.binder)
     recurrent, users, can_move = set(region(nexts, loop.body.binder)), users_of(nodes), mover(loop)
     late: set[Node] = set()
@@ -80,7 +83,7 @@ def sink_outputs(loop: Loop) -> Sequence[Expr] | None:
 
 
 def _additions(carry: Carry, users: dict[Node, list[Node]], results: set[Expr]) -> list[Addition]:
-    """What each step adds to a carry, in order, if that is all that happens to it."""
+    """The terms that each step adds to a carry, in order, or [] if it has other uses."""
     found, total = [], carry.param
     while total is not carry.next:
         (user, *others) = users.get(total, [total])
@@ -117,7 +120,7 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
 
 
 def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]]:
-    """For each carry that is only added to, by its position, what a step adds."""
+    """The additions to each carry that is just a running sum, by the carry's position."""
     sums: dict[int, list[Addition]] = {}
     for i, carry in enumerate(loop.carries):
         others = {x for j, x in enumerate(loop.body.results) if j != i}
@@ -128,7 +131,7 @@ def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]
 
 
 def _costly(loop: Loop, sums: dict[int, list[Expr]]) -> set[Node]:
-    """The work for the narrow terms of `sums` that is faster after the loop."""
+    """The nodes behind the narrow terms of `sums` that are faster to compute after the loop."""
     nexts = [carry.next for i, carry in enumerate(loop.carries) if i not in sums]
     narrow = [x for terms in sums.values() for x in terms if estimate(x.size) < costs.NARROW_STEP]
     # What the sequences alone decide is moved before the loop, and needs no history.
@@ -139,14 +142,15 @@ def _costly(loop: Loop, sums: dict[int, list[Expr]]) -> set[Node]:
 
 
 def keeps_order(total: Expr, loop: Loop) -> bool:
-    """Whether a sum of arrays' sums or products is the user's, and drifts as it would in NumPy."""
+    """Whether a running sum must keep its order, as a user's float32 sum must to match NumPy."""
     return total.dtype == FLOAT32 and not loop.header.is_adjoint
 
 
 def separate_sums(loop: Loop) -> Sequence[Expr] | None:
-    """A user's sum is added up in its order by a loop of its own, so that its terms may move.
+    """Give a user's running sum a loop of its own, which adds its terms in the same order.
 
-    Costly terms can then run in lanes, and sums over a batch in blocks of rows.
+    The terms become outputs of the first loop, which later passes can move. Costly terms can then
+    run in lanes, and sums over a batch in blocks of rows.
     """
     if loop.header.is_adjoint or not (loop.feeds or loop.outputs):
         return None
@@ -182,7 +186,10 @@ def separate_sums(loop: Loop) -> Sequence[Expr] | None:
 
 
 def sink_sums(loop: Loop) -> Sequence[Expr] | None:
-    """Sums over steps leave the loop: of products as one product, of costly scalars in lanes."""
+    """Compute sums over steps after the loop.
+
+    A sum of matrix products becomes one product, and a sum of costly scalars runs in lanes.
+    """
     users, sums = users_of(loop.body.nodes), {}
     for i, additions in _sums(loop, users).items():
         if not keeps_order(loop.carries[i].param, loop):

@@ -17,7 +17,10 @@ _MOST_BYTES = 2**30
 
 
 class Snapshot:
-    """Readers, each with the very object that it gave. `size` counts the bytes that were copied."""
+    """Functions that read values, each with the object that it gave when it was recorded.
+
+    `size` counts the bytes that were copied.
+    """
 
     def __init__(self) -> None:
         self._checks: list[tuple[Callable[[], Any], Any]] = []
