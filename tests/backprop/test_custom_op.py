@@ -200,3 +200,27 @@ def test_mistakes_in_a_definition():
         st.custom_op(np.exp, kind="c")
     with pytest.raises(TypeError, match="not both"):
         st.custom_op(np.exp, derivatives=st.exp, backward=st.exp)
+
+
+def test_a_custom_formula_has_second_derivatives_in_a_loop():
+    """Its value is saved, after which it seems to depend on all that the loop does."""
+    x = st.vector("x")
+    sine = st.custom_op(lambda v: st.sin(v), derivatives=lambda y, v: st.cos(v))
+    found, wanted = (
+        st.hessian(st.scan(lambda c, v, f=f: (c * f(c + v), None), 1.0, x)[0], x)
+        for f in (sine, st.sin)
+    )
+    assert_close(*st.function([x], [found, wanted], backend="numpy")(normal(0, 3)))
+
+
+def test_a_custom_formula_that_closes_over_a_variable_in_a_loop_is_still_refused():
+    x, w = st.vector("x"), st.scalar("w")
+    scaled = st.custom_op(lambda v: st.fori_loop(0, 2, lambda _, c: c * w, v), derivatives=[None])
+    with pytest.raises(TypeError, match="closes over"):
+        st.grad(scaled(x).sum(), w)
+
+
+def test_a_function_without_derivatives_has_no_gradient():
+    x = st.vector("x")
+    with pytest.raises(TypeError, match=r"'sin'.* no derivative"):
+        st.grad(st.custom_op(np.sin)(x).sum(), x)

@@ -156,3 +156,18 @@ def test_a_users_scatter_is_summed_before_it_is_added(backend):
     x, v = st.vector("x", 2), st.vector("v", "n")
     y = x + st.zeros(2).at[(v > 5).astype("int64")].add(v)
     assert st.function([x, v], y, backend=backend)([2.0**53, 0], [1, 1])[0] == 2**53 + 2
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_long_float32_sum(backend):
+    """The sum and mean of two million float32 tenths stay float32 and are right to four digits."""
+    x = st.vector("x", "n", dtype="float32")
+    total, mean = st.function([x], [(x * 0.1).sum(), (x * 0.1).mean()], backend=backend)(
+        np.ones(2_000_000, dtype="float32")
+    )
+    np.testing.assert_allclose(
+        np.asarray(total), np.array(200_000, dtype="float32"), rtol=1e-4, strict=True
+    )
+    np.testing.assert_allclose(
+        np.asarray(mean), np.array(0.1, dtype="float32"), rtol=1e-4, strict=True
+    )

@@ -182,3 +182,8 @@ def test_an_absurd_inner_length_is_a_memory_error():
     _, firsts = st.scan(lambda c, n: (c, st.grad(outer(c, n)[0].sum(), c)), x, lengths)
     with pytest.raises(MemoryError):
         st.function([x, lengths], firsts)(np.ones(32), [2**62])
+
+
+def test_a_name_reaches_the_source():
+    x = st.vector("x")
+    assert "hidden_state" in st.emit([x], (st.exp(x[0]).named("hidden_state") + x).sum())

@@ -138,3 +138,30 @@ def test_casts_and_their_gradients(backend):
     expected = [a.astype("int16"), b.astype(bool), *[b.astype("float32")] * 2, a.astype("float64")]
     for result, wanted in zip(results, expected, strict=True):
         assert_equal(result, wanted)
+
+
+def test_narrow_integers_wrap_at_each_step(backend):
+    """int32 and uint8 intermediates wrap before the next operation reads them, and sums widen to
+    64 bits.
+    """
+    i, u = st.vector("i", 2, dtype="int32"), st.vector("u", 3, dtype="uint8")
+    f = st.function(
+        [i, u], [(i + 1).astype("int64"), i + 1 > i, (u + u) // 2, u.sum()], backend=backend
+    )
+    got = f(np.array([2**31 - 1, 5], dtype="int32"), np.array([200, 100, 255], dtype="uint8"))
+    assert_equal(got[0], np.array([-(2**31), 6], dtype="int64"))
+    assert_equal(got[1], [False, True])
+    assert_equal(got[2], np.array([72, 100, 127], dtype="uint8"))
+    assert_equal(got[3], np.uint64(555))
+
+
+def test_floor_division_of_negatives(backend):
+    """// and % round toward minus infinity for every mix of signs, as integers and as floats."""
+    top, bottom = [7, -7, 7, -7, -49, 1], [2, 2, -2, -2, 49, -5]
+    for dtype in ("int64", "float64"):
+        a, b = st.vector("a", 6, dtype=dtype), st.vector("b", 6, dtype=dtype)
+        got = st.function([a, b], [a // b, a % b], backend=backend)(
+            np.array(top, dtype=dtype), np.array(bottom, dtype=dtype)
+        )
+        assert_equal(got[0], np.array([3, -4, -4, 3, -1, -1], dtype=dtype))
+        assert_equal(got[1], np.array([1, 1, -1, -1, 0, -4], dtype=dtype))

@@ -167,3 +167,7 @@ def test_only_where_hides_nan(backend):
     plain = st.grad((st.sqrt(x) * np.array([0.0, 1.0])).sum(), x)
     selected = st.grad(st.where(x != 0, st.sqrt(x), 0).sum(), x)
     assert_equal(evaluate({x: [-1.0, 4.0]}, [plain, selected], backend), [[np.nan, 0.25]] * 2)
+
+
+def test_elementwise_functions_take_keywords():
+    assert_close(st.subtract(x2=st.sigmoid(x=0.0), x1=2.0).eval(), 1.5)

@@ -127,3 +127,33 @@ def test_indices_that_numpy_refuses(index):
         np.zeros(3)[index]
     with pytest.raises(IndexError):
         st.vector("x", 3)[index]
+
+
+def test_set_with_repeated_index(backend):
+    """When .at[].set writes one slot twice, only the value that was kept gets that slot's
+    gradient.
+    """
+    x, v, index = st.vector("x", 4), st.vector("v", 3), st.vector("index", 3, dtype="int64")
+    y = x.at[index].set(v)
+    f = st.function(
+        [x, v, index],
+        [y, *st.grad((y * np.array([1.0, 2.0, 3.0, 4.0])).sum(), [x, v])],
+        backend=backend,
+    )
+    got, d_x, d_v = f(np.zeros(4), np.array([10.0, 20.0, 30.0]), np.array([2, 0, 2]))
+    assert_close(got, [20.0, 0.0, 30.0, 0.0])
+    assert_close(d_v, [0.0, 1.0, 3.0])
+    assert_close(d_x, [0.0, 2.0, 0.0, 4.0])
+
+
+def test_negative_index_on_middle_axis(backend):
+    """On a middle axis of size 3, indices -1 and -3 count from the end, and 3 or -4 is an
+    IndexError.
+    """
+    x, index = st.tensor("x", (2, "n", 4)), st.vector("index", "k", dtype="int64")
+    f = st.function([x, index], x[:, index, :], backend=backend)
+    data = np.arange(24.0).reshape(2, 3, 4)
+    assert_equal(f(data, np.array([-1, 1, -3])), data[:, [2, 1, 0], :])
+    for bad in (3, -4):
+        with pytest.raises(IndexError):
+            f(data, np.array([0, bad]))

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.helpers.cuda.fixtures import cupy, emulated  # noqa: F401
 from tests.operators import forms, oracles
 from tests.operators.harness import cases_of, families
 
@@ -91,5 +90,5 @@ def test_on_cpu(request, target, form, case):
     _check(request)
 
 
-def test_on_cuda(request, cupy, target, form, case):  # noqa: F811
+def test_on_cuda(request, cupy, target, form, case):
     _check(request)

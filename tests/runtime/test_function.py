@@ -8,6 +8,7 @@ import scipy.optimize
 
 import symtensor as st
 from tests.helpers import assert_close, assert_equal, normal, uncompiled
+from tests.operators.harness import covers
 
 
 @uncompiled
@@ -140,3 +141,28 @@ def test_value_and_grad_tells_its_arguments_apart():
     assert both(x, {"b": x})[1][0].eval({x: 3.0}) == 9
     with pytest.raises(TypeError, match="no gradient"):
         both(2, {"b": 3.0})
+
+
+def test_updates_swap_and_keep(backend):
+    """Updates that keep one shared value and rotate two others happen together, and results are
+    fresh copies of the old state.
+    """
+    keep, a, b = st.shared(np.array([9.0])), st.shared(np.array([0.0])), st.shared(np.array([1.0]))
+    f = st.function([], [a, b, keep], updates={keep: keep, a: b, b: a + b}, backend=backend)
+    results = [f() for _ in range(5)]
+    assert_close([r[0] for r in results], [[0.0], [1.0], [1.0], [2.0], [3.0]])
+    for array in results[-1]:
+        array[0] = -1.0
+    assert_close([keep.value, a.value, b.value], [[9.0], [5.0], [8.0]])
+
+
+@covers("st.function(inputs, outputs, updates={dst: src})")
+def test_updates_wait_for_the_call_to_succeed(backend):
+    x, n = st.vector("x"), st.scalar("n", "int64")
+    dst = st.shared(np.float64(1))
+    src = dst + x[n]
+    f = st.function([x, n], [dst, src], updates={dst: src}, backend=backend)
+    assert_equal(f([2.0, 5.0], 1), [1.0, 6.0])
+    with pytest.raises(IndexError):
+        f([2.0, 5.0], 2)
+    assert dst.value == 6
