@@ -4,10 +4,11 @@ import tempfile
 
 import pytest
 
-# Tests must neither read nor fill the user's cache.
-_cache = tempfile.TemporaryDirectory(prefix="symtensor-tests-")
-os.environ["SYMTENSOR_CACHE_DIR"] = _cache.name
-
+# Tests must neither read nor fill the user's cache. Workers inherit this one, and so share it.
+if "SYMTENSOR_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="symtensor-tests-")
+    os.environ["SYMTENSOR_TEST_CACHE"] = _cache.name
+os.environ["SYMTENSOR_CACHE_DIR"] = os.environ["SYMTENSOR_TEST_CACHE"]
 
 pytest_plugins = ["tests.helpers.cuda.fixtures"]
 
@@ -26,13 +27,11 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: runs only with --all-operators")
-    config.addinivalue_line("markers", "covers: tests these rows of docs/operators.md")
-
-
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     slow = [item for item in items if item.get_closest_marker("slow")]
+    for item in slow:
+        item.add_marker("extended")
     if slow and not config.option.all_operators:
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)

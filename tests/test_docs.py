@@ -1,9 +1,8 @@
 """The Python blocks of each page run, in order, as one script.
 
-A block that follows the line `<!-- needs: MODULE -->` is left out where that module is missing.
+A block that follows the line `<!-- needs: MODULE -->` runs in the extended tests alone.
 """
 
-import importlib.util
 import re
 import runpy
 from pathlib import Path
@@ -15,20 +14,30 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n+)?```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
-def script_of(page):
+def script_of(page, whole=False):
     """The page's code, on the lines that it has in the page."""
     text, script = page.read_text(encoding="utf-8"), ""
     for block in BLOCK.finditer(text):
         needed, code = block.groups()
-        if needed is None or importlib.util.find_spec(needed):
+        if needed is None or whole:
             script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + code
     return script
 
 
-@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, monkeypatch):
+SCRIPTS = [
+    *(pytest.param(page, False, id=page.name) for page in PAGES if script_of(page)),
+    *(
+        pytest.param(page, True, id=f"whole-{page.name}", marks=pytest.mark.extended)
+        for page in PAGES
+        if script_of(page, whole=True) != script_of(page)
+    ),
+]
+
+
+@pytest.mark.parametrize(("page", "whole"), SCRIPTS)
+def test_the_code_runs(page, whole, tmp_path, monkeypatch):
     script = tmp_path / f"{page.stem}.py"
-    script.write_text(script_of(page), encoding="utf-8")
+    script.write_text(script_of(page, whole), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     try:
         runpy.run_path(str(script), run_name="__main__")

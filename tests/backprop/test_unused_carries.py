@@ -3,6 +3,7 @@ import pytest
 import sympy
 
 import symtensor as st
+from tests.helpers.pytorch import torch
 
 
 @pytest.mark.parametrize("checkpoint", [None, 2])
@@ -69,6 +70,7 @@ def test_carries_that_arrive_too_late_bring_no_nan_to_any_order(backend, lag, re
     np.testing.assert_array_equal(f([np.nan], 3.0)[:4], [3, 1, 0, 0])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 @pytest.mark.parametrize("batched", [False, True])
 def test_a_hessian_ignores_the_input_that_only_the_last_state_reads(backend, mode, batched):
@@ -91,7 +93,6 @@ def test_a_hessian_ignores_the_input_that_only_the_last_state_reads(backend, mod
             h, total = torch.tanh((h + x) @ w), total + (h**2).sum()
         return total
 
-    torch = pytest.importorskip("torch")
     wanted = torch.autograd.functional.hessian(by_torch, torch.tensor(weights))
     data[:, -1] = np.nan
     np.testing.assert_allclose(f(data, weights), wanted, rtol=1e-11, atol=1e-13)

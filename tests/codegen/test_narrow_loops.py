@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
-
-torch = pytest.importorskip("torch")
+from tests.helpers.pytorch import torch
 
 _TERMS = [
     "k[{p}] * z[{i}]",
@@ -81,6 +80,7 @@ def check_random_model(seed, backend):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(7))
 def test_random_equations_against_torch(seed):
     check_random_model(seed, "numba" if seed % 4 == 0 else "python")

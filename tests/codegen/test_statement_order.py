@@ -3,11 +3,11 @@
 import numpy as np
 
 import symtensor as st
-from symtensor.codegen import stages
+from symtensor import costs
 
 
 def test_long_code_is_not_cut_in_the_middle_of_a_reduction(backend, monkeypatch):
-    monkeypatch.setattr(stages, "_LONGEST_STAGE", 0)
+    monkeypatch.setattr(costs, "LONGEST_STAGE", 0)
     x = st.vector("x", "n")
     f = st.function([x], (x - x.max()).sum(), backend=backend)
     assert f(np.arange(5.0)) == -10

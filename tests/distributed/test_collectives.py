@@ -155,8 +155,8 @@ assert "mpi4py" not in sys.modules
     subprocess.run([sys.executable, "-c", code], cwd=Path(st.__file__).parent.parent, check=True)
 
 
+@pytest.mark.extended
 def test_a_launcher_of_another_mpi_is_noticed():
-    pytest.importorskip("mpi4py")
     code = (
         "import os, symtensor as st; os.environ['MV2_COMM_WORLD_SIZE']='2'; st.distributed.size()"
     )

@@ -1,9 +1,7 @@
-"""Two ranks under mpiexec. With SYMTENSOR_REQUIRE_MPI set, a missing MPI fails these tests."""
+"""Two ranks under mpiexec."""
 
 import contextlib
-import importlib.util
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,17 +13,15 @@ import pytest
 import symtensor as st
 from tests.distributed import training
 from tests.helpers import assert_close, assert_equal
+from tests.helpers.programs import find_program
 from tests.operators.harness import covers
+
+pytestmark = pytest.mark.extended
 
 
 def mpiexec(*arguments, timeout=240):
     """The exit status and the output of two ranks of Python."""
-    # The mpich wheel puts it beside Python, which need not be on the path.
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-    if launcher is None or importlib.util.find_spec("mpi4py") is None:
-        stop = pytest.fail if os.environ.get("SYMTENSOR_REQUIRE_MPI") else pytest.skip
-        stop("needs mpi4py and mpiexec: pip install mpi4py mpich")
-    command = [launcher, "-n", "2", sys.executable, *map(str, arguments)]
+    command = [find_program("mpiexec"), "-n", "2", sys.executable, *map(str, arguments)]
     settings = os.environ | {"PYTHONPATH": str(Path(st.__file__).parent.parent)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, env=settings, text=True, **pipes) as job:

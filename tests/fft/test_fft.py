@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import scipy.fft
-import torch
 
 import symtensor as st
 from tests.helpers import assert_close, normal
 from tests.helpers.cuda.fixtures import cupy, emulated  # noqa: F401
 from tests.helpers.cuda.running import check, counted, force_placement
+from tests.helpers.pytorch import torch
 
 #: Every radix, alone and mixed, and Bluestein's method with each kind of padded length.
 LENGTHS = [*range(1, 80), 97, 113, 127, 134, 139, 149, 61 * 59, 1000, 1009, 4096, 2 * 10007, 3**9]
@@ -35,6 +35,7 @@ def test_any_length_is_accurate(dtype):
             assert error < 5 * np.finfo(dtype).eps, n
 
 
+@pytest.mark.extended
 def test_a_split_step_loop_is_one_kernel():
     psi, phase = st.vector("psi", "n", "complex128"), st.vector("phase", "n")
 

@@ -1,13 +1,13 @@
 """Random programs mean the same to NumPy, to the reference evaluator and to emitted source."""
 
 import random
-import shutil
 
 import hypothesis
 import pytest
 
 from tests.fuzz.checker import check
 from tests.fuzz.generator import KINDS, draw_program, programs
+from tests.helpers.programs import find_program
 
 
 @hypothesis.settings(
@@ -43,7 +43,7 @@ def test_compiled_programs(seed):
 
 
 @pytest.mark.cuda_host
-@pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
 @pytest.mark.parametrize("seed", range(106, 116))
 def test_programs_as_cuda(seed):
+    find_program("g++")
     check(draw_program(random.Random(seed)), ["emulated"])

@@ -12,6 +12,10 @@ from tests.helpers import eager
 
 #: For tests of the graph rather than of kernels, in place of the `backend` fixture.
 uncompiled = pytest.mark.parametrize("backend", ["numpy", "python"])
+#: In place of the `backend` fixture, for tests that take long to compile.
+numba_extended = pytest.mark.parametrize(
+    "backend", ["numpy", "python", pytest.param("numba", marks=pytest.mark.extended)]
+)
 
 
 def normal(seed, *shape):

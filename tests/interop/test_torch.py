@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from tests.helpers.pytorch import torch
 
-torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.extended
 
 
 def recurrence(weights, xs):

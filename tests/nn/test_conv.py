@@ -5,8 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from symtensor import costs
@@ -21,6 +19,7 @@ from tests.helpers import (
 )
 from tests.helpers.cuda import running
 from tests.helpers.cuda.fixtures import cupy, emulated  # noqa: F401
+from tests.helpers.pytorch import F, torch
 from tests.operators.cases_conv import torch_conv
 
 #: (groups, inputs of each, outputs of each): dense, grouped, depthwise, and with a multiplier.
@@ -65,6 +64,7 @@ def cut_finely(monkeypatch, columns):
     monkeypatch.setattr(costs, "MOST_FILTER_PARTS", 2)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("transpose", [False, True])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_every_combination(rank, transpose):
@@ -75,6 +75,7 @@ def test_every_combination(rank, transpose):
 CUTS = [(1, 3, 3), (1, 14, 3), (2, 10, 5), (2, 70, 5), (3, 60, 37)]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("rank", "columns", "every"),
     [
@@ -103,6 +104,7 @@ LARGE = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("number", "dtype", "named"),
     [
@@ -139,6 +141,7 @@ def test_large_batches_need_little_memory_and_threads_change_nothing(monkeypatch
     assert_equal(f(*arrays), alone)
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("mapped", [(0, None), (None, 0), (0, 0)])
 def test_mapped_over_data_or_filters(backend, mapped):
@@ -215,6 +218,7 @@ def test_integers_constants_and_named_groups(backend):
     assert_equal(dense, np.full((1, 1, 1), 45, "int32"))
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_fold_is_the_adjoint_of_unfold(backend, rank):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtensor as st
+from tests.helpers.pytorch import torch
 
 nn, functional = st.nn, torch.nn.functional
 rng = np.random.default_rng(0)
@@ -67,18 +67,21 @@ def test_one_sample_is_refused_only_while_a_scalar_says_training():
         f(True)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("shape", [(1,), (1, 2), (3, 2)])
 def test_a_bias_broadcasts(shape):
     w, b = rng.normal(size=(2, 4)), rng.normal(size=shape)
     assert_allclose(value(nn.linear(X, w, b)), functional.linear(*map(torch.tensor, (X, w, b))))
 
 
+@pytest.mark.extended
 def test_the_number_of_groups_may_be_named():
     x = st.tensor("x", ("N", "C", 3, 3))
     f = st.function([x], nn.group_norm(x, x.shape[1] // 2), backend="python")
     assert_allclose(f(IMAGES), functional.group_norm(torch.tensor(IMAGES), 2))
 
 
+@pytest.mark.extended
 def test_weights_are_taken_as_pytorch_holds_them():
     layer = torch.nn.GRU(4, 2, bias=False, dtype=torch.float64).requires_grad_(False)
     weights = [[w.numpy() for w in group] for group in layer.all_weights]

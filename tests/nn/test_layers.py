@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 from numpy.testing import assert_allclose
 
 import symtensor as st
 from tests.helpers import assert_close, assert_equal, normal, variable_like
+from tests.helpers.pytorch import F, torch
 
 nn = st.nn
 X, LABELS, FOUR = normal(1, 3, 4), np.array([0, 3, 1]), np.ones(4)
@@ -37,6 +36,7 @@ ACTIVATIONS = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("backend", ["numpy", SLOW_NUMBA])
 def test_activations_of_huge_numbers_and_nan(backend):
     data = np.float32([-1e30, -1e4, -95, 95, 1e4, 1e30, np.nan])
@@ -163,6 +163,7 @@ def test_clipping_gradients_of_any_size(always):
     assert_allclose(run(build, np.zeros_like(delta), delta), wanted, rtol=1e-6, strict=True)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("k", [0, 1, 8, 9, 12])
 @pytest.mark.parametrize("largest", [False, True])
 def test_topk_with_nan_and_infinities(k, largest):

@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from tests.helpers import assert_close, assert_equal, evaluate, normal, uncompiled, variable_like
+from tests.helpers.pytorch import F, torch
 
 
 def combinations(name, rank):
@@ -36,6 +35,7 @@ def check(name, x0, options, backend, named=False, channel_last=False):
         assert_close(a, moved(b.detach().numpy()), 1e-5, str(options))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
 @pytest.mark.parametrize(
     ("rank", "backend", "every"),
@@ -59,6 +59,7 @@ def test_compiled_at_size(name, stride, dtype, named):
     check(name, x, {"kernel_size": 3, "stride": stride, "padding": 1}, "numba", named)
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("named", [False, True])
 def test_adaptive_windows_of_every_width(backend, named):

@@ -1,10 +1,9 @@
 """Convolutions, their gradients and patches, against PyTorch."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
+from tests.helpers.pytorch import F, torch
 from tests.operators.harness import Case
 
 

@@ -1,11 +1,10 @@
 """Affine maps, embeddings, one-hot vectors, the top k, and dropout."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import F, torch
 from tests.operators.harness import Case
 
 X, W, B = normal(1, 5, 3), normal(2, 4, 3), normal(3, 4)

@@ -1,9 +1,9 @@
 import numpy as np
 import scipy.special
-import torch
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 X, ROW, COLUMN = normal(0, 2, 5), normal(1, 5), normal(2, 2, 1)

@@ -1,10 +1,10 @@
 """Fourier transforms against PyTorch's, which have NumPy's meaning."""
 
 import numpy as np
-import torch
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 

@@ -1,10 +1,10 @@
 """Derivatives as operators in their own right. Those of st.nn and st.image are with each family."""
 
 import numpy as np
-import torch
 
 import symtensor as st
-from tests.helpers import normal
+from tests.helpers import normal, variable_like
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 M, N, T = normal(0, 3, 4), normal(1, 2, 4), normal(2, 2, 3, 4)
@@ -13,7 +13,7 @@ INDEX = np.array([2, 0, 2, -1, 1])
 
 def pullback(spelling, ours, oracle, xs, label=""):
     """The vjp of a function of `xs`, as a function of them and of delta."""
-    delta = normal(9, *oracle(*map(torch.tensor, xs)).shape)
+    delta = normal(9, *ours(*(variable_like("x", x) for x in xs)).shape)
 
     def our_vjp(delta, *xs):
         return st.vjp(ours(*xs), xs, delta)

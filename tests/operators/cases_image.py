@@ -7,11 +7,10 @@ applies that choice to other values without symtensor. test_image_random.py chec
 from functools import cache, partial
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import F, torch
 from tests.operators.cases_sampled_conv import bilinear, offsets
 from tests.operators.harness import Case
 

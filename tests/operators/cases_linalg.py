@@ -1,9 +1,9 @@
 import numpy as np
 import scipy.linalg
-import torch
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 

@@ -1,12 +1,11 @@
 """Losses against PyTorch, and metrics against plain loops."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from scipy.special import expit, log_softmax, softmax
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import F, torch
 from tests.operators.harness import Case
 
 X, Y = 2 * normal(1, 5, 4), normal(2, 5, 4)
@@ -21,11 +20,10 @@ TIES = np.array([[1.0, 1.0, 0, 1], [2, 0, 0, 1], [0, 3, 3, 1], [0, 1, 2, 3], [5,
 def like_torch(name, label, values, *, fixed=None, sample=False, **options):
     """`fixed` are arguments in which PyTorch has no derivative."""
     ours, theirs, fixed = getattr(st.nn, name), getattr(F, name), fixed or {}
-    tensors = {key: torch.tensor(value) for key, value in fixed.items()}
     return Case(
         f"st.nn.{name}",
         lambda *xs: ours(*xs, **fixed, **options),
-        lambda *xs: theirs(*xs, **tensors, **options),
+        lambda *xs: theirs(*xs, **{k: torch.tensor(v) for k, v in fixed.items()}, **options),
         values,
         label,
         sample=sample,

@@ -1,11 +1,10 @@
 """Normalisations, against PyTorch or their formulas."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import F, torch
 from tests.operators.harness import Case
 
 X = 2 + 3 * normal(1, 3, 4, 2, 3)

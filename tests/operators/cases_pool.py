@@ -2,9 +2,8 @@
 
 import math
 
-import torch.nn.functional as F
-
 import symtensor as st
+from tests.helpers.pytorch import F
 from tests.operators.cases_conv import differentiable, normal, torch_padded, torch_vjp
 from tests.operators.harness import Case
 

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 import numpy as np
-import torch
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 X = normal(1, 4, 5)

@@ -3,11 +3,11 @@
 import itertools
 
 import numpy as np
-import torch
 from scipy import special, stats
 
 import symtensor as st
 from tests.helpers import plain_random as plain
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 R = st.random

@@ -1,11 +1,10 @@
 """Recurrent layers and packed sequences, against PyTorch's modules."""
 
 import numpy as np
-import torch
-from torch.nn.utils import rnn as sequences
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 STEPS, BATCH, INPUTS, UNITS = 4, 3, 2, 3
@@ -31,9 +30,9 @@ def by_torch(kind, x, state, weights, layers=1, lengths=None, **options):
     if lengths is None:
         return torch.func.functional_call(module, parameters, (x, state))
     first = module.batch_first
-    packed = sequences.pack_padded_sequence(x, lengths, first, enforce_sorted=False)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, first, enforce_sorted=False)
     y, state = torch.func.functional_call(module, parameters, (packed, state))
-    return sequences.pad_packed_sequence(y, first, total_length=STEPS)[0], state
+    return torch.nn.utils.rnn.pad_packed_sequence(y, first, total_length=STEPS)[0], state
 
 
 def recurrent(kind, label="", *, layers=1, bias=True, start=True, lengths=None, **options):
@@ -65,14 +64,14 @@ def recurrent(kind, label="", *, layers=1, bias=True, start=True, lengths=None, 
 
 
 def packed(x, lengths, size, batch_first=False):
-    data, batch_sizes, *_ = sequences.pack_padded_sequence(x, lengths, batch_first)
+    data, batch_sizes, *_ = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first)
     data = torch.cat([data, data.new_zeros(size - len(data), INPUTS)])
     return data, torch.cat([batch_sizes, batch_sizes.new_zeros(STEPS - len(batch_sizes))])
 
 
 def padded(data, batch_sizes, **options):
-    sequence = sequences.PackedSequence(data[: batch_sizes.sum()], batch_sizes)
-    return sequences.pad_packed_sequence(sequence, **options)
+    sequence = torch.nn.utils.rnn.PackedSequence(data[: batch_sizes.sum()], batch_sizes)
+    return torch.nn.utils.rnn.pad_packed_sequence(sequence, **options)
 
 
 LENGTHS, BATCH_SIZES, DATA = np.array([3, 3, 1]), np.array([3, 2, 2]), normal(2, 8, INPUTS)

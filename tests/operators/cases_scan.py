@@ -1,7 +1,6 @@
-import torch
-
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 START, XS, W = normal(0, 2), normal(1, 5, 2), 0.5 * normal(2, 2, 2)

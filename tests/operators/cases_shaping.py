@@ -1,11 +1,10 @@
 """Operators that change gradients, and the gradients of layers as expressions of their own."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import F, torch
 from tests.operators.cases_dense import kept
 from tests.operators.harness import Case
 

@@ -1,10 +1,10 @@
 from functools import partial
 
 import numpy as np
-import torch
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import Case
 
 CUBE = normal(0, 2, 5, 3)

@@ -27,7 +27,9 @@ class Form(NamedTuple):
 #: stop at the first derivative, since the second makes most of a graph and so of its compile time.
 FORMS = {
     "fixed": Form(),
+    "fixed_once": Form(order=1),
     "named": Form(named=True),
+    "named_once": Form(order=1, named=True),
     "float32": Form(single=True),
     "float32_once": Form(order=1, single=True),
     "scan": Form(over="scan"),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from symtensor.expr import tree
+from tests.helpers.pytorch import torch
 from tests.operators import probes
 
 ROUNDING = 1e-9
@@ -96,9 +97,7 @@ class _Autograd:
     """An oracle in PyTorch."""
 
     def __init__(self, case):
-        import torch
-
-        self.torch, self.case = torch, case
+        self.case = case
         tensors = [torch.tensor(value.copy()) for value in probes.arrays(case)]
         self.wrt = {i: tensors[i].requires_grad_() for i in probes.differentiated(case)}
         self.outputs = [torch.as_tensor(y) for y in tree.flatten(case.oracle(*tensors))[0]]
@@ -108,9 +107,9 @@ class _Autograd:
         found = [None] * len(self.wrt)
         if total.requires_grad:
             sources = list(self.wrt.values())
-            found = self.torch.autograd.grad(total, sources, create_graph=again, allow_unused=True)
+            found = torch.autograd.grad(total, sources, create_graph=again, allow_unused=True)
         pairs = zip(self.wrt.items(), found, strict=True)
-        return {i: self.torch.zeros_like(x) if g is None else g for (i, x), g in pairs}
+        return {i: torch.zeros_like(x) if g is None else g for (i, x), g in pairs}
 
     def _compare(self, part, found, wanted):
         tolerance = self.case.tolerance or ROUNDING
@@ -120,14 +119,14 @@ class _Autograd:
 
     def check_first(self, gradients):
         weights, finite = probes.weighting(self.results)
-        weights = {k: self.torch.tensor(weight) for k, weight in weights.items()}
+        weights = {k: torch.tensor(weight) for k, weight in weights.items()}
         total = probes.loss(self.torch, self.outputs, weights, finite)
         self.first = self._gradients(total, again=self.case.order > 1)
         self._compare("first", gradients, self.first)
 
     def check_second(self, products):
         along = sum(
-            (self.first[i] * self.torch.tensor(np.conj(direction))).real.sum()
+            (self.first[i] * torch.tensor(np.conj(direction))).real.sum()
             for i, direction in probes.directions(self.case).items()
         )
         try:

@@ -16,8 +16,9 @@ EVERY = {
 }
 SAMPLE = {"numpy": ["scan", "vmap"], "numba": ["named"], "cupy": ["named"]}
 #: How many cases share one compiled function.
-TOGETHER = 6
+TOGETHER = 12
 
+extended = pytest.mark.extended
 _verdicts = {}
 
 
@@ -39,22 +40,41 @@ def _labelled_cases(config):
             yield "-".join(filter(None, [family, case.spelling, case.label])), case
 
 
+def _compiled_runs(config):
+    """Every case once: each operator's first with named sizes, and the others with fixed ones.
+
+    Fixed sizes compile about four times as quickly. Runs of one form come together, so that they
+    share functions.
+    """
+    runs, seen = {"named_once": [], "fixed_once": []}, set()
+    for label, case in _labelled_cases(config):
+        form = "fixed_once" if case.spelling in seen else "named_once"
+        seen.add(case.spelling)
+        runs[form].append(pytest.param("numba", form, case, id=f"{form}-{label}"))
+    return [run for alike in runs.values() for run in alike]
+
+
 def pytest_generate_tests(metafunc):
     config, names = metafunc.config, metafunc.fixturenames
     if "family" in names:
         metafunc.parametrize("family", _chosen_families(config.option.keyword))
     elif "form" not in names:
-        cases = [pytest.param(case, id=label) for label, case in _labelled_cases(config)]
+        cases = [
+            pytest.param(case, id=label, marks=[extended] if case.oracle_in == "torch" else [])
+            for label, case in _labelled_cases(config)
+        ]
         metafunc.parametrize("case", cases)
+    elif metafunc.function is test_compiled:
+        metafunc.parametrize(("target", "form", "case"), _compiled_runs(config))
     else:
         backends = ["cupy"] if "cupy" in names else ["numpy", "python", "numba"]
         runs = [
-            pytest.param(target, form, case, id=f"{target}-{form}-{label}")
+            pytest.param(target, form, case, id=f"{target}-{form}-{label}", marks=marks)
             for target in backends
             for form in EVERY[target]
             for label, case in _labelled_cases(config)
-            if forms.applies(case, form)
-            if config.option.all_operators or (case.sample and form in SAMPLE.get(target, ()))
+            for marks in [[] if case.sample and form in SAMPLE.get(target, ()) else [extended]]
+            if forms.applies(case, form) and (config.option.all_operators or not marks)
         ]
         metafunc.parametrize(("target", "form", "case"), runs)
 
@@ -84,6 +104,11 @@ def _check(request):
 def _settings(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return parameters | {"case": None, "test": getattr(item, "function", None)}
+
+
+@extended
+def test_compiled(request, target, form, case):
+    _check(request)
 
 
 def test_on_cpu(request, target, form, case):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 
 import symtensor as st
 from symtensor.expr.primitives.reductions import Reduce
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators import forms, oracles
 from tests.operators.harness import Case
 
@@ -19,7 +19,10 @@ def off_by(power):
     return lambda x: st.sin(x) + 1e-3 * LAST * (x - X) ** power
 
 
-each_oracle = pytest.mark.parametrize(("oracle", "kind"), [(torch.sin, "torch"), (np.sin, "numpy")])
+each_oracle = pytest.mark.parametrize(
+    ("oracle", "kind"),
+    [pytest.param(torch.sin, "torch", marks=pytest.mark.extended), (np.sin, "numpy")],
+)
 
 
 @each_oracle

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtensor as st
 from tests.helpers import normal
+from tests.helpers.pytorch import torch
 from tests.operators.harness import covers
 
 THEIRS = {
@@ -74,6 +74,7 @@ def compare(name, options, dtype, backend="numpy", symbolic=False):
             assert_allclose(np.asarray(ours.value), wanted, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.extended
 @covers(*(f"st.optim.{name}" for name in THEIRS))
 @pytest.mark.parametrize("dtype", ["float64", "float32", "complex128"])
 @pytest.mark.parametrize(("name", "options"), SETTINGS)
@@ -81,13 +82,16 @@ def test_steps_are_pytorchs(name, options, dtype):
     compare(name, options, dtype)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("name", "options"), SETTINGS)
 def test_float64_scalars_as_options_keep_float32(name, options):
     compare(name, options, "float32", symbolic=True)
 
 
-def test_adam_compiled():
-    compare("adam", {"lr": 0.01}, "float32", "numba", symbolic=True)
+@pytest.mark.extended
+@pytest.mark.parametrize(("name", "options"), [("adam", {"lr": 0.01}), *dict(SETTINGS).items()])
+def test_each_method_compiled(name, options):
+    compare(name, options, "float32", "numba", symbolic=True)
 
 
 @pytest.mark.slow

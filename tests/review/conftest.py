@@ -1,22 +1,16 @@
-import os
-import shutil
-
 import pytest
+
+from tests.helpers.programs import find_program
 
 
 @pytest.fixture(scope="session")
 def browser():
-    """The system's Chromium. With SYMTENSOR_REQUIRE_BROWSER set, its absence is a failure."""
-    give_up = pytest.fail if os.environ.get("SYMTENSOR_REQUIRE_BROWSER") else pytest.skip
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        give_up("needs a browser: apt-get install chromium")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        give_up("needs Playwright: pip install playwright")
+    """The system's Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    path = find_program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ def test_a_model_without_a_file_or_a_loop(tmp_path):
     assert "the text is not available" in text and "have no loop" in text
 
 
+@pytest.mark.extended
 def test_lines_stand_beside_their_kernels(tmp_path, visit):
     page = visit(written(tmp_path, *garch()))
     source = page.locator("#kernels .row code").all_text_contents()
@@ -50,6 +51,7 @@ def test_lines_stand_beside_their_kernels(tmp_path, visit):
     assert "st.log(var)" in page.locator("#model .chosen").inner_text()
 
 
+@pytest.mark.extended
 def test_each_loop_stands_beside_its_derivative(tmp_path, visit):
     xs, a = st.vector("xs", "T"), st.scalar("a")
     decayed, _ = st.scan(lambda h, x: (st.sin(h) + x, None), a, xs, name="decay")
@@ -69,6 +71,7 @@ def test_each_loop_stands_beside_its_derivative(tmp_path, visit):
     assert "depends on data" in page.locator("#memory").inner_text()
 
 
+@pytest.mark.extended
 def test_memory_follows_the_sizes(tmp_path, visit):
     x = st.vector("x", "T")
     _, levels = st.scan(lambda level, x: (st.sin(level) + x, level), 0.0, x[::3], name="walk")

@@ -91,6 +91,7 @@ def test_njit():
         f(VALUES[0], np.ones(2), VALUES[0])
 
 
+@pytest.mark.extended
 def test_html(function, tmp_path, visit):
     function.report(tmp_path / "report.html")
     page = visit(tmp_path / "report.html")

@@ -18,6 +18,7 @@ from scipy import interpolate, stats
 import symtensor as st
 from symtensor.runtime import jit as jit_module, programs, tracing
 from tests.helpers import assert_close, assert_equal
+from tests.helpers.pytorch import torch
 
 PRELUDE = {
     **{x.__name__: x for x in (collections, dataclasses, enum, functools, os, types)},
@@ -396,8 +397,8 @@ def test_python_integers_behave_as_in_numpy(fn, compiled):
             assert_close(f(a, n), expected, label=str(n))
 
 
+@pytest.mark.extended
 def test_torch_function_sees_present_values_and_refuses_a_stale_backward_pass(compiled):
-    torch = pytest.importorskip("torch")
     data = np.ones(2)
     f = st.interop.torch_function(lambda w: (w * data).sum())
     for level in (1.0, 2.0):

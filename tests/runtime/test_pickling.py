@@ -182,7 +182,6 @@ def test_multiprocessing(tmp_path):
 
 
 def test_joblib(tmp_path):
-    pytest.importorskip("joblib")
     main = """
     from joblib import Parallel, delayed
     check(lambda functions, data: Parallel(2)(delayed(f)(data) for f in functions))
@@ -191,7 +190,6 @@ def test_joblib(tmp_path):
 
 
 def test_dask(tmp_path):
-    pytest.importorskip("dask")
     main = """
     import dask
     for scheduler in ("threads", "processes"):

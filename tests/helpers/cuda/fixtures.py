@@ -1,8 +1,6 @@
 """A test that takes `cupy` runs on the emulator (`cuda_host`) and on a GPU (`gpu`)."""
 
-import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 
@@ -10,17 +8,15 @@ import pytest
 
 from symtensor.runtime.cuda.backend import load_cupy
 from tests.helpers.cuda import emulator, strict_cupy
-
-
-def _has_nvrtc():
-    return importlib.util.find_spec("cuda.bindings") is not None
+from tests.helpers.programs import find_program, missing
 
 
 @pytest.fixture
 def emulated(monkeypatch, request):
     """The stand-in as `cupy`. Whatever it loads must also compile with NVRTC."""
-    if not shutil.which("g++") or not _has_nvrtc():
-        pytest.skip("the emulator needs g++, and the nvrtc dependency group")
+    find_program("g++")
+    if sys.platform != "linux":
+        pytest.skip("NVRTC is installed on Linux only")
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
     monkeypatch.setitem(sys.modules, "cupyx", strict_cupy.cupyx)
     # Tests take turns, as NVRTC is the slowest part of them.
@@ -36,7 +32,7 @@ def sanitized(emulated):
     """The environment of a process whose kernels run under AddressSanitizer and UBSan."""
     library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     if not os.path.isabs(library):
-        pytest.skip("g++ has no AddressSanitizer")
+        missing("a g++ that has AddressSanitizer")
     settings = {emulator.SANITIZE: "1", "LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"}
     return os.environ | settings
 
