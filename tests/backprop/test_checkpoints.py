@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from tests.helpers import assert_close, evaluate, normal, slope
+from tests.helpers import assert_close, evaluate, normal, numba_extended, slope
 
 
 def recurrence(w, h0, xs, **options):
@@ -26,6 +26,7 @@ def plain_recurrence(w, h, xs, reverse):
 
 
 @pytest.mark.parametrize(("checkpoint", "reverse"), [(3, False), ("sqrt", True)])
+@numba_extended
 def test_gradients_at_every_length(backend, checkpoint, reverse):
     inputs = [st.matrix("w", 2, 2), st.vector("h0", 2), st.matrix("xs", "T", 2)]
     loss = recurrence(*inputs, checkpoint=checkpoint, reverse=reverse)
@@ -42,6 +43,7 @@ def test_gradients_at_every_length(backend, checkpoint, reverse):
             assert_close(gradient, slope(moved, values[i]), 1e-7)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("backend", "options"), [("python", {}), ("numpy", {"reverse": True, "truncate": 3})]
 )
@@ -94,6 +96,7 @@ def test_checkpoints_bound_memory():
     assert peak("sqrt") < history / 5 < history <= peak(None)
 
 
+@pytest.mark.extended
 def test_rows_that_never_mix_are_checkpointed_in_blocks(backend):
     weights, xs = st.vector("weights", 192), st.vector("xs", "T")
 

@@ -75,6 +75,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("outer", "inner", "backend"), PAIRS)
 def test_one_inside_another(outer, inner, backend):
     v = st.vector("v", 2)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from tests.helpers import assert_close, slope
+from tests.helpers import assert_close, numba_extended, slope
 
 
+@numba_extended
 def test_an_index_built_outside_the_branch_that_uses_it(backend):
     x, i, wanted = st.vector("x"), st.scalar("i", "int64"), st.scalar("wanted", "bool")
     logged = st.log(x[i])
@@ -21,6 +22,7 @@ def test_an_index_built_outside_the_branch_that_uses_it(backend):
         f([1, 2], 5, True)
 
 
+@numba_extended
 def test_a_factorisation_built_outside_the_branch_that_uses_it_under_vmap(backend):
     def penalised(a):
         root = st.linalg.cholesky(a)
@@ -35,6 +37,7 @@ def test_a_factorisation_built_outside_the_branch_that_uses_it_under_vmap(backen
 
 
 @pytest.mark.parametrize("kind", ["scan", "checkpoint", "while"])
+@numba_extended
 def test_a_solve_that_only_a_loop_of_no_steps_uses(backend, kind):
     a, n = st.matrix("a", 2, 2), st.scalar("n", "int64")
     rate = st.linalg.solve(a, st.ones(2)).sum()
@@ -107,6 +110,7 @@ def chained(step, count):
     return [xs, p], [a, st.grad(a, xs)]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("kind", STEPS)
 def test_a_chain_raises_only_if_it_reaches_the_index(kind):
     short, long = (st.emit(*chained(STEPS[kind], count)).count("\n") for count in (8, 16))
@@ -129,6 +133,7 @@ def test_a_chain_whose_tests_need_its_own_values_does_not_double_with_each_link(
 
 
 @pytest.mark.parametrize("between", ["scan", "while", "cond", "wrt"])
+@numba_extended
 def test_a_loop_or_branch_between_an_index_and_the_branch_that_needs_it(backend, between):
     k, ys, i = st.scalar("k"), st.vector("ys", "T"), st.scalar("i", "int64")
     picked = ys[i] * k

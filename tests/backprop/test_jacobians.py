@@ -5,7 +5,7 @@ import symtensor as st
 from symtensor import costs
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.node import Expr
-from tests.helpers import assert_close, evaluate, normal
+from tests.helpers import assert_close, evaluate, normal, numba_extended
 
 MODES = ("forward", "reverse")
 
@@ -32,6 +32,7 @@ def plain_garch_terms(theta, returns):
     return np.array(terms)
 
 
+@numba_extended
 def test_derivatives_of_a_loop_at_every_length(backend):
     theta, returns = st.vector("theta", 3), st.vector("returns", "T")
     terms, direction = garch_terms(theta, returns), np.array([1.0, -2.0, 0.5])
@@ -61,6 +62,7 @@ def test_the_jacobian_of_all_terms_runs_only_forward_in_time():
     assert any(loop.header.reverse for loop in st.loops(st.jacobian(terms[-1], returns)))
 
 
+@pytest.mark.extended
 def test_hessian_of_a_small_network_one_direction_at_a_time(backend):
     w, xs = st.matrix("w", 3, 3), st.matrix("xs", "T", 3)
     _, hs = st.scan(lambda h, x: (st.tanh(h @ w + x),) * 2, st.zeros(3), xs)
@@ -73,6 +75,7 @@ def test_hessian_of_a_small_network_one_direction_at_a_time(backend):
         assert_close(hessian, differences(lambda v: f(v, data)[0], point), 1e-7)
 
 
+@numba_extended
 def test_shapes_containers_and_intermediates(backend):
     a, b, s = st.matrix("a", 2, "n"), st.vector("b", "n"), st.scalar("s")
     hidden = st.tanh(a * b)
@@ -98,6 +101,7 @@ def test_shapes_containers_and_intermediates(backend):
     assert_close(blocks[1][1], 0.0)
 
 
+@numba_extended
 def test_forward_mode_through_branches_while_loops_and_missing_values(backend):
     x, data = st.vector("x", 2), st.vector("data", "T")
 
@@ -124,6 +128,7 @@ def test_forward_mode_through_branches_while_loops_and_missing_values(backend):
         assert_close(second, differences(lambda v: differences(plain, v, 1e-4), point, 1e-4), 1e-5)
 
 
+@numba_extended
 def test_extended_kalman_filter_with_a_jacobian_in_its_step(backend):
     gravity, angles = st.scalar("gravity"), st.vector("angles", "T")
 
@@ -153,6 +158,7 @@ def test_extended_kalman_filter_with_a_jacobian_in_its_step(backend):
     assert_close(got, [plain(point), differences(plain, point)], 1e-7)
 
 
+@numba_extended
 def test_derivatives_at_zeros_and_under_vmap(backend):
     x, z, rows = st.vector("x", 4), st.scalar("z"), st.matrix("rows", "n", 2)
     polynomial = (z ** np.arange(4) * np.array([5.0, 3.0, 7.0, 2.0])).sum()

@@ -3,9 +3,10 @@
 import numpy as np
 
 import symtensor as st
-from tests.helpers import assert_close, assert_equal, normal, slope
+from tests.helpers import assert_close, assert_equal, normal, numba_extended, slope
 
 
+@numba_extended
 def test_fourth_derivative_through_scan(backend):
     """Three steps of c -> c*c*x from c = x make x**15, whose first four derivatives follow the
     power rule.

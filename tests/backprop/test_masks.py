@@ -6,7 +6,15 @@ import scipy.linalg
 import scipy.special
 
 import symtensor as st
-from tests.helpers import assert_close, case, check_derivatives, normal, slope, uncompiled
+from tests.helpers import (
+    assert_close,
+    case,
+    check_derivatives,
+    normal,
+    numba_extended,
+    slope,
+    uncompiled,
+)
 
 NAN, INF = np.nan, np.inf
 
@@ -217,6 +225,7 @@ def quiet():
         yield
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("group", GROUPS)
 def test_two_orders(backend, group):
     for model in GROUPS[group]:
@@ -224,6 +233,7 @@ def test_two_orders(backend, group):
     check_derivatives(GROUPS[group], backend, order=1 if backend in ("numba", "cupy") else 2)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "model", [x for group in GROUPS.values() for x in group], ids=lambda x: x.label
 )
@@ -317,6 +327,7 @@ def test_what_only_a_loop_of_no_steps_uses(backend):
     assert_close(f(0.0, []), [1.0, 1.0, INF])
 
 
+@numba_extended
 def test_convolutions_and_pools(backend):
     images, kernel = spoiled(normal(1, 2, 2, 7, 7), (0, 1, 6, 6)), st.tensor("kernel", (2, 2, 3, 3))
 

@@ -1,10 +1,11 @@
 import mpmath
 import numpy as np
+import pytest
 from scipy import special
 
 import symtensor as st
 from symtensor.backprop.stabilising import stabilise
-from tests.helpers import assert_close, evaluate
+from tests.helpers import assert_close, evaluate, numba_extended
 
 
 def sigmoid(xp, x):
@@ -35,6 +36,7 @@ def exact(formula, points, order):
         return [float(mpmath.diff(lambda x: formula(mpmath, x), p, order)) for p in points]
 
 
+@pytest.mark.extended
 def test_values_and_derivatives_where_the_formulas_fail(backend):
     values, outputs = {}, []
     for formula, points in FORMULAS:
@@ -49,6 +51,7 @@ def test_values_and_derivatives_where_the_formulas_fail(backend):
         assert_close(got[2], exact(formula, points, 2), 1e-13)
 
 
+@numba_extended
 def test_sums_of_exponentials(backend):
     x, labels = st.matrix("x", "n", 3), np.array([1, 0])
     weights = st.exp(x)

@@ -3,11 +3,13 @@ import pytest
 import sympy
 
 import symtensor as st
+from tests.helpers import numba_extended
 from tests.helpers.pytorch import torch
 
 
 @pytest.mark.parametrize("checkpoint", [None, 2])
 @pytest.mark.parametrize("reverse", [False, True])
+@numba_extended
 def test_an_unused_last_carry_brings_in_no_nan(backend, reverse, checkpoint):
     x, a = st.vector("x", "T"), st.scalar("a")
     options = {"reverse": reverse, "checkpoint": checkpoint}
@@ -43,6 +45,7 @@ def test_a_while_loop_with_an_unused_carry():
     np.testing.assert_allclose(got, [2**3.5, 3.5 * 2**2.5, 3.5 * 2.5 * 2**1.5], rtol=1e-13)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("checkpoint", [None, 2])
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("lag", [1, 2, 3])
@@ -106,6 +109,7 @@ def test_a_long_line_of_lags():
 
 
 @pytest.mark.parametrize("checkpoint", [None, 2])
+@numba_extended
 def test_a_carry_that_is_overwritten_unread_brings_in_no_nan(backend, checkpoint):
     a, xs = st.scalar("a"), st.vector("xs", "T")
     start = (1.0, 1.0)

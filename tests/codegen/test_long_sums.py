@@ -91,6 +91,7 @@ def check_long_gradient(backend, name, steps):
     np.testing.assert_allclose(found, steps * float(TENTH), rtol=1e-5 if has_product else 1e-6)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", MODELS)
 def test_a_million_terms(name):
     check_long_gradient("numba", name, 100_000 if name in ("vector", "batched") else 1_000_000)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from tests.helpers import numba_extended
 
 #: A product of any of these with itself is inexact.
 VALUES = np.abs(np.random.default_rng(0).standard_normal(200)) + 0.1
@@ -40,6 +41,7 @@ SHAPES = [("float64", ()), ("float32", (5,)), ("float64", ("n",)), ("float32", (
 
 
 @pytest.mark.parametrize(("dtype", "shape"), SHAPES)
+@numba_extended
 def test_products_round_before_an_edge(backend, dtype, shape):
     x, y = st.tensor("x", shape, dtype), st.tensor("y", shape, dtype)
     f = st.function([x, y], edges(st, x, y), backend=backend)
@@ -54,6 +56,7 @@ def test_floor_sees_what_numpy_would(backend):
     np.testing.assert_array_equal(f(tenths), np.floor(tenths * 10 - 3))
 
 
+@numba_extended
 def test_edges_are_seen_through_memory_loops_and_branches(backend):
     def gap(x, y, k):
         return x * (x + k) - y * (y + k)

@@ -97,6 +97,7 @@ def test_an_update_in_a_loop_is_made_in_place():
     np.testing.assert_array_equal(st.function([x], result)(data), np.cumsum(data))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("batch", [32, "B"])
 def test_a_batch_runs_in_blocks_with_the_same_result_on_any_number_of_threads(batch, monkeypatch):
     inputs, outputs = rnn(batch)

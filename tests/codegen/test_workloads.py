@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from tests.helpers import extended_except
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import entrants
@@ -24,7 +25,7 @@ def shortened(name):
     return loss, arrays[: len(params)], arrays[len(params) :]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", extended_except(NAMES, "garch", "kalman", "elman"))
 def test_value_and_gradient(name):
     loss, params, data = shortened(name)
     graph = entrants.symtensor_graph(loss, params, data, named_length=name != "mlp")

@@ -49,6 +49,7 @@ def exchanges(rows, backend):
     return comm.digests
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("rows", [0, 1, 2, 9, 40, 400, "N"])
 def test_every_batch_size_makes_the_same_exchanges(rows):
     assert exchanges(rows, "python") == exchanges(4, "numpy")

@@ -3,7 +3,10 @@
 import runpy
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.extended
 def test_held_out_digits_are_read(capsys):
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits.py"))
     *progress, _, verdict = capsys.readouterr().out.splitlines()[1:]

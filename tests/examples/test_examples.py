@@ -39,6 +39,7 @@ def test_nile(run):
     assert "# dkalman" in text
 
 
+@pytest.mark.extended
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
 @pytest.mark.parametrize(
     ("name", "count", "tolerances"),
@@ -55,6 +56,7 @@ def test_published_estimates(run, name, count, tolerances):
         assert_allclose(fitted, published, rtol=tolerances[label.split()[-1]], err_msg=label)
 
 
+@pytest.mark.extended
 def test_nile_with_missing_years(run, tmp_path):
     plot = tmp_path / "level.png"
     rows = table(run("nile_missing", str(plot)))

@@ -26,6 +26,7 @@ def run(capsys, monkeypatch):
     return run
 
 
+@pytest.mark.extended
 def test_the_lstm_learns_and_writes(run):
     names, output = run("char_lstm")
     bits = [float(number) for number in re.findall(r"step +\d+: (\S+) bits", output)]
@@ -58,6 +59,7 @@ def test_the_lstm_refuses_a_useless_file(run, tmp_path, capsys, content, complai
     assert complaint in capsys.readouterr().err
 
 
+@pytest.mark.extended
 def test_the_crf_beats_tagging_words_alone(run):
     _, output = run("crf")
     alone, decoded = map(float, re.findall(r"(\S+)%", output))

@@ -13,6 +13,7 @@ from tests.helpers import (
     eager,
     evaluate,
     normal,
+    numba_extended,
     uncompiled,
     variable_like,
 )
@@ -86,6 +87,7 @@ GROUPS = {
 
 @pytest.mark.parametrize("named", [False, True], ids=["fixed", "named"])
 @pytest.mark.parametrize("group", GROUPS)
+@numba_extended
 def test_derivatives(backend, group, named):
     if named and backend == "numba":
         # Named sizes make loops, which take long to compile.
@@ -104,6 +106,7 @@ def mapped(one, axes):
     return Case(f"{one.label} over {axes}", symbolic, plain, tuple(values))
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("group", GROUPS)
 def test_every_primitive_under_vmap(backend, group):
@@ -116,6 +119,7 @@ def test_every_primitive_under_vmap(backend, group):
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["fixed", "named"])
+@numba_extended
 def test_empty_arrays(backend, named):
     def model(xp, x):
         reduced = [x.sum(0), x.prod(0), (x > 0).all(0), (x > 0).any(), x.max(1), xp.logsumexp(x, 0)]
@@ -129,6 +133,7 @@ def test_empty_arrays(backend, named):
     assert_equal(gradient, empty)
 
 
+@numba_extended
 def test_reductions_with_nan_and_infinity(backend):
     def model(xp, x):
         return [x.max(1), x.min(1), x.argmax(1), x.argmin(1), x.argmax(), xp.logsumexp(x, 1)]

@@ -121,6 +121,7 @@ def straight(show, xs, w):
     return st.sin(show(xs * w)).sum()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("backend", ["numpy", "python"])
 @pytest.mark.parametrize(
     "model", [flat, checkpointed, nested, branching, unbounded, stacked, straight]

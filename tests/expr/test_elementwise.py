@@ -15,6 +15,7 @@ from tests.helpers import (
     eager,
     evaluate,
     normal,
+    numba_extended,
     uncompiled,
 )
 
@@ -55,6 +56,7 @@ def test_two_orders_of_every_row(backend):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@numba_extended
 def test_every_row_at_special_values(backend, dtype):
     special = np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan], dtype)
     a, b = st.vector("a", "n", dtype), st.vector("b", "n", dtype)
@@ -136,6 +138,7 @@ def skipping_filter(xp, weights, rows):
     return xp.scan(step, xp.ones(2), rows)[0]
 
 
+@numba_extended
 def test_where_keeps_nan_out_of_two_orders(backend):
     rows = normal(1, 4, 2)
     rows[1] = np.nan

@@ -167,6 +167,7 @@ def test_emitted_source_does_not_depend_on_what_was_built_before():
     assert emitted() == emitted()
 
 
+@pytest.mark.extended
 def test_a_chain_far_deeper_than_the_stack():
     x = y = st.scalar("x")
     for _ in range(100_000):

@@ -69,6 +69,7 @@ def check_selection(shape, index, named, symbolic, backend):
         assert picked.shape == update.shape
 
 
+@pytest.mark.extended
 def test_generated_indices(backend):
     @settings(
         max_examples=EXAMPLES[backend],

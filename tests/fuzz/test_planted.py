@@ -139,6 +139,7 @@ def is_caught(program):
     return False
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "plant",
     [

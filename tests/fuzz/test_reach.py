@@ -126,11 +126,13 @@ def is_reached(pattern, kind):
     return any(re.search(pattern, text_of(seed, kind), re.DOTALL) for seed in range(6000))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("case", _KINDS)
 def test_the_generator_reaches(case):
     assert is_reached(_KINDS[case], "general")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("kind", "case"), [(kind, case) for kind, cases in _OF_EACH_KIND.items() for case in cases]
 )

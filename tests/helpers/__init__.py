@@ -10,11 +10,17 @@ import pytest
 import symtensor as st
 from tests.helpers import eager
 
+
+def extended_except(values, *quick):
+    """Parameters for a test, of which only `quick` are among the quick tests."""
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.extended) for x in values]
+
+
 #: For tests of the graph rather than of kernels, in place of the `backend` fixture.
 uncompiled = pytest.mark.parametrize("backend", ["numpy", "python"])
 #: In place of the `backend` fixture, for tests that take long to compile.
 numba_extended = pytest.mark.parametrize(
-    "backend", ["numpy", "python", pytest.param("numba", marks=pytest.mark.extended)]
+    "backend", extended_except(["numpy", "python", "numba"], "numpy", "python")
 )
 
 

@@ -148,6 +148,7 @@ def test_detections_with_zero_and_negative_scores(per_class):
 Z = np.zeros
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize(
     ("function", "shapes", "wanted"),

@@ -32,6 +32,7 @@ SIDES = [
 EMPTY = [(0, 0), (3, 0), (0, 3)]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("backend", "dtype"),
     [
@@ -86,6 +87,7 @@ def test_three_routes_to_a_log_determinant(backend):
             assert_close(found, 2 * data / (1 + (data**2).sum()))
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("named", [False, True])
 def test_unused_vectors_bring_in_no_nan(backend, named):
@@ -205,6 +207,7 @@ def test_expm_of_triangles_with_large_entries(backend):
             np.testing.assert_allclose(found, expected, 0, 1e-10 * np.abs(wanted).max())
 
 
+@pytest.mark.extended
 def test_expm_in_a_scan_keeps_no_history_of_its_squarings():
     rates, gaps = st.matrix("rates", 3, 3), st.vector("gaps", "T")
     last, _ = st.scan(lambda p, gap: (p @ linalg.expm(gap * rates), None), st.ones(3), gaps)
@@ -217,6 +220,7 @@ def test_expm_in_a_scan_keeps_no_history_of_its_squarings():
     assert_close(gradient, times.sum() * scipy.linalg.expm_frechet(times.sum() * data.T, corner)[1])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["sort", pytest.param("linalg.svdvals", marks=slow)])
 def test_routines_are_exported_and_called_from_njit(tmp_path, name):
     a, data = st.matrix("a"), normal(0, 4, 3)

@@ -42,6 +42,7 @@ def test_three_orders_at_repeated_eigenvalues(name, dtype):
             assert abs(number - (wanted * weights).sum().real) < 10 * allowed
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("backend", "name"), [("python", "sqrtm"), ("numba", "logm")])
 def test_in_stacks_maps_and_scans(backend, name):
     a, function, weights = st.tensor("a", ("T", 3, 3)), getattr(linalg, name), normal(0, 3, 3)
@@ -66,6 +67,7 @@ def test_hessians_through_a_recurrence(backend):
     assert_close(found, [derivative("logm", 2 * np.eye(2), direction, k)[0, 1] / 4 for k in (1, 2)])
 
 
+@pytest.mark.extended
 @both
 def test_matrices_that_have_no_hermitian_answer(backend, name):
     a, good = st.tensor("a", (2, 2, 2)), np.diag([4.0, 9.0])
@@ -83,6 +85,7 @@ def test_matrices_that_have_no_hermitian_answer(backend, name):
             assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_singular_and_badly_scaled_matrices(backend):
     a = st.matrix("a", "n", "n")

@@ -43,6 +43,7 @@ def test_an_inverse_through_the_eigenvectors_of_a_factor_model(backend):
         assert_close(f(a), -np.linalg.inv(a) @ weights @ np.linalg.inv(a))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("by_svd", [False, True])
 def test_every_gap_in_both_modes_and_two_orders(dtype, by_svd):
@@ -87,6 +88,7 @@ def along_a_line(build, data, direction, backend="numpy"):
     assert_close(f(0.0)[1], slopes[0], 1e-5)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_a_simple_value_and_its_vectors_beside_tied_ones(dtype):
     weights = random(3, 1, 5, dtype)[0]

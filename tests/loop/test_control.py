@@ -71,6 +71,7 @@ def composed(*wrappers):
     return case(label, model, 0.9, np.array([0.8, -1.1]))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("outer", "inner"), list(itertools.product(WRAPPERS, repeat=2)))
 def test_every_pair(outer, inner):
     named = (WRAPPERS.index(outer) + WRAPPERS.index(inner)) % 2 == 1
@@ -78,6 +79,7 @@ def test_every_pair(outer, inner):
     check_derivatives([composed(outer, inner)], "python", named, order=1)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("backend", "outer", "inner"),
     [
@@ -197,6 +199,7 @@ def fragile(xp, a, i):
 GOOD, BAD = np.array([[2.0, 0.3], [0.3, 1.0]]), np.zeros((2, 2))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("guard", GUARDS)
 def test_what_does_not_run_does_not_fail(backend, guard):
     a, i, go = st.matrix("a", 2, 2), st.scalar("i", "int64"), st.scalar("go", "int64")
@@ -213,6 +216,7 @@ def test_what_does_not_run_does_not_fail(backend, guard):
         f(BAD, 1, 1)
 
 
+@pytest.mark.extended
 @uncompiled
 @pytest.mark.parametrize("guard", GUARDS)
 def test_rows_that_do_not_run_do_not_fail(backend, guard):

@@ -154,10 +154,12 @@ def test_two_orders(backend, model):
     check_derivatives([model], backend, named=True)
 
 
+@pytest.mark.extended
 def test_gradients_with_fixed_sizes(backend):
     check_derivatives(MODELS[1::2] if backend == "numba" else MODELS, backend, order=1)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("label", ["recurrent", "given length"])
 def test_two_orders_compiled(label):
     check_derivatives([model for model in MODELS if model.label == label], "numba", named=True)

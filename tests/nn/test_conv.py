@@ -13,6 +13,7 @@ from tests.helpers import (
     assert_equal,
     evaluate,
     normal,
+    numba_extended,
     slope,
     uncompiled,
     variable_like,
@@ -179,6 +180,7 @@ def test_a_convolutional_recurrence_runs_in_blocks_of_samples():
         assert_close(a, b)
 
 
+@numba_extended
 def test_groups_stride_and_dilation_with_a_row_left_over(backend):
     def by_loops(x, w):
         padded, y = np.pad(x[0], [(0, 0), (1, 1), (1, 1)]), np.zeros((1, 6, 3, 2))
@@ -241,6 +243,7 @@ def network(x, dense, depthwise):
     return [loss, *st.grad(loss, [x, dense, depthwise])]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "placement",
     ["chosen", *(pytest.param(name, marks=pytest.mark.slow) for name in running.PLACEMENTS)],

@@ -18,6 +18,7 @@ def assert_parts(found, wanted, label, only_numbers=False):
         np.testing.assert_allclose(ours[kept], theirs[kept], 1e-5, 1e-6, err_msg=label)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("backend", "dtype"), [("python", "complex64"), ("numba", "complex128")])
 def test_complex_functions_at_infinities(backend, dtype):
     z, w = st.vector("z", "n", dtype), st.vector("w", "n", dtype)

@@ -11,6 +11,7 @@ import sympy as sp
 import symtensor as st
 from symtensor.expr.primitives.complex_parts import FromParts
 from symtensor.expr.primitives.elementwise import TABLE
+from tests.helpers import numba_extended
 
 A, B = sp.symbols("a b", real=True)
 
@@ -149,6 +150,7 @@ def test_every_row_of_the_table_is_swept():
     assert smooth - PIECEWISE_LINEAR <= set(FUNCTIONS)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_representable_derivatives_are_accurate(name, dtype):
@@ -168,6 +170,7 @@ def test_compiled_derivatives_are_accurate(backend, name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@numba_extended
 def test_norms_have_the_same_gradient_at_every_scale(backend, dtype):
     x, data = st.vector("x", "n", dtype=dtype), np.array([3.0, -4.0, 0.5])
     orders, centred = (2, 7, -3), data - data.mean()

@@ -1,5 +1,6 @@
 """Every case of the operator table. `--all-operators` adds slow forms; `-k conv` picks a family."""
 
+import itertools
 import re
 
 import pytest
@@ -41,17 +42,30 @@ def _labelled_cases(config):
 
 
 def _compiled_runs(config):
-    """Every case once: each operator's first with named sizes, and the others with fixed ones.
+    """Every case once: one of each operator with named sizes, and the others with fixed ones.
 
-    Fixed sizes compile about four times as quickly. Runs of one form come together, so that they
+    Fixed sizes compile several times as quickly. Runs of one form come together, so that they
     share functions.
     """
-    runs, seen = {"named_once": [], "fixed_once": []}, set()
-    for label, case in _labelled_cases(config):
+    cases = list(_labelled_cases(config))
+    # test_on_cpu compiles the sample with named sizes.
+    seen = {case.spelling for _, case in cases if case.sample}
+    runs = {"named_once": [], "fixed_once": []}
+    for label, case in cases:
         form = "fixed_once" if case.spelling in seen else "named_once"
         seen.add(case.spelling)
-        runs[form].append(pytest.param("numba", form, case, id=f"{form}-{label}"))
+        marks = [] if case.sample else [extended]
+        runs[form].append(pytest.param("numba", form, case, id=f"{form}-{label}", marks=marks))
     return [run for alike in runs.values() for run in alike]
+
+
+def _runs(config, backends):
+    for target in backends:
+        for form, (label, case) in itertools.product(EVERY[target], _labelled_cases(config)):
+            sampled = case.sample and form in SAMPLE.get(target, ())
+            if forms.applies(case, form) and (sampled or config.option.all_operators):
+                marks = [] if sampled and target == "numpy" else [extended]
+                yield pytest.param(target, form, case, id=f"{target}-{form}-{label}", marks=marks)
 
 
 def pytest_generate_tests(metafunc):
@@ -68,15 +82,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("target", "form", "case"), _compiled_runs(config))
     else:
         backends = ["cupy"] if "cupy" in names else ["numpy", "python", "numba"]
-        runs = [
-            pytest.param(target, form, case, id=f"{target}-{form}-{label}", marks=marks)
-            for target in backends
-            for form in EVERY[target]
-            for label, case in _labelled_cases(config)
-            for marks in [[] if case.sample and form in SAMPLE.get(target, ()) else [extended]]
-            if forms.applies(case, form) and (config.option.all_operators or not marks)
-        ]
-        metafunc.parametrize(("target", "form", "case"), runs)
+        metafunc.parametrize(("target", "form", "case"), list(_runs(config, backends)))
 
 
 def test_cases_load(family):
@@ -106,7 +112,6 @@ def _settings(item):
     return parameters | {"case": None, "test": getattr(item, "function", None)}
 
 
-@extended
 def test_compiled(request, target, form, case):
     _check(request)
 

@@ -69,6 +69,7 @@ def test_streams_on_the_cpu(backend):
     check_streams(backend)
 
 
+@pytest.mark.extended
 def test_streams_on_cuda(cupy):  # noqa: F811
     check_streams("cupy", on_host)
 

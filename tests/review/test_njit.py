@@ -29,6 +29,7 @@ def test_compiled_code_descends_a_gradient():
     assert f.njit is loss
 
 
+@pytest.mark.extended
 def test_layouts_conversions_and_errors():
     a, b, i = st.matrix("a", "N", "N"), st.vector("b", "M"), st.scalar("i", "int64")
     f = st.function([a, b, i], st.linalg.solve(a, b)[i], backend="numpy")
@@ -63,6 +64,7 @@ def test_layouts_conversions_and_errors():
     assert or_zero(np.zeros((3, 3)), vector, 0) == 0
 
 
+@pytest.mark.extended
 def test_state_structure_complex_numbers_and_sizes_from_data():
     total = st.shared(np.zeros(2), "total")
     z, n = st.vector("z", 2, "complex128"), st.scalar("n", "int64")

@@ -43,6 +43,7 @@ for model in [*MODELS.values(), batched]:
 """
 
 
+@pytest.mark.extended
 def test_source_exports_and_reports_are_the_same_in_every_process(tmp_path):
     first = output_of(DIGESTS, cwd=tmp_path, PYTHONHASHSEED="0", SYMTENSOR_THREADS="1")
     second = output_of(DIGESTS, cwd=tmp_path, PYTHONHASHSEED="7", SYMTENSOR_THREADS="5")

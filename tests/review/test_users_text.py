@@ -72,6 +72,7 @@ def test_the_header_declares_no_encoding():
     assert names_in(source.encode()) == names_in(source)
 
 
+@pytest.mark.extended
 def test_export(function, tmp_path):
     function.export(tmp_path / "model.py")
     module = runpy.run_path(str(tmp_path / "model.py"))
@@ -110,6 +111,7 @@ def test_cuda_comments_hide_no_code_and_hold_none():
     assert code.isascii() and "/*" not in code and not re.search(r"\bINJECTED\b", code)
 
 
+@pytest.mark.extended
 @pytest.mark.cuda_host
 def test_cuda_compiles_and_computes(emulated):  # noqa: F811
     f = st.function(*model(TEXTS), backend="cupy", name="\n".join(TEXTS))

@@ -97,6 +97,7 @@ def test_eight_threads_call_one_function(smoother):
         list(pool.map(call_often, range(8)))
 
 
+@pytest.mark.extended
 def test_calls_leak_nothing(smoother):
     def call(times):
         for rows in range(times):
@@ -159,6 +160,7 @@ def test_a_forked_child_calls_a_function_that_has_used_threads():
     """)
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_ctrl_c_stops_endless_loops_and_keeps_shared_state():
     _run("""

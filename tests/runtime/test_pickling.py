@@ -12,6 +12,7 @@ import pytest
 
 import symtensor as st
 from symtensor.expr.graph import toposort
+from tests.helpers import numba_extended
 
 ROOT = Path(st.__file__).parent.parent
 THETA, DATA = np.array([0.1, 0.2, 0.7]), np.linspace(-1, 2, 9)
@@ -70,6 +71,7 @@ def test_expressions_keep_their_structure(duplicate):
     np.testing.assert_equal(*results)
 
 
+@numba_extended
 def test_functions_give_the_same_source_and_results(backend):
     f = st.function(*model(), backend=backend, name="fit")
     twin = copied(f)
@@ -80,6 +82,7 @@ def test_functions_give_the_same_source_and_results(backend):
         twin(DATA, DATA, 3)
 
 
+@pytest.mark.extended
 def test_a_very_deep_graph():
     chain = [st.scalar("x")]
     for _ in range(100_000):
@@ -169,6 +172,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.extended
 def test_multiprocessing(tmp_path):
     main = """
     import multiprocessing
@@ -181,6 +185,7 @@ def test_multiprocessing(tmp_path):
     run_script(tmp_path, WORKERS + main)
 
 
+@pytest.mark.extended
 def test_joblib(tmp_path):
     main = """
     from joblib import Parallel, delayed
@@ -189,6 +194,7 @@ def test_joblib(tmp_path):
     run_script(tmp_path, WORKERS + main)
 
 
+@pytest.mark.extended
 def test_dask(tmp_path):
     main = """
     import dask

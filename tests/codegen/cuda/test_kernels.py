@@ -37,6 +37,7 @@ def test_scatters_with_repeated_indices(cupy, monkeypatch, placement):
     check([index, *inputs], outputs, [rng.integers(-7, 6, 300), *values])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("placement", ["thread", "block", "driver"])
 def test_a_loop_whose_steps_mix_all_of_its_state(cupy, monkeypatch, placement):
     force_placement(monkeypatch, placement)
@@ -54,6 +55,7 @@ def test_a_loop_whose_steps_mix_all_of_its_state(cupy, monkeypatch, placement):
     check([w, xs, tokens], [loss, *st.grad(loss, [w, xs])], arguments)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("placement", "size"), [("block", 37), ("thread", "n"), ("driver", "n")])
 def test_factorisations_in_memory(cupy, monkeypatch, placement, size):
     force_placement(monkeypatch, placement)
@@ -112,6 +114,7 @@ def test_the_first_bad_index_is_reported_and_never_used(cupy, monkeypatch, place
     assert_equal(on_host(f(np.ones(3), [2])[0]), [1.0])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("size", [2, 20, "n"])
 def test_a_failed_factorisation_names_its_step(cupy, size):
     matrices = st.tensor("matrices", ("T", size, size))
@@ -131,6 +134,7 @@ def test_a_failed_factorisation_names_its_step(cupy, size):
         assert str(found.value) == str(expected.value)
 
 
+@pytest.mark.extended
 @pytest.mark.cuda_host
 def test_under_the_sanitizers(sanitized):
     chosen = "(scatters and driver) or more_rows or (bad_index and driver) or (memory and block)"

@@ -37,6 +37,7 @@ CASES = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__.removeprefix("test_"))
 def test_as_on_the_cpu(cupy, monkeypatch, case):
     test, placement, *parameters = case

@@ -77,6 +77,7 @@ def label(case):
     return "-".join(map(str, names)).removeprefix("test_")
 
 
+@pytest.mark.extended
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_as_on_the_cpu(cupy, monkeypatch, capsys, case):

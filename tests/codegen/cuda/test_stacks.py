@@ -32,6 +32,7 @@ def test_sorting(cupy, monkeypatch, placement):
     check([short, long, named], [*outputs, st.argsort(long > 0, descending=True)], *calls)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("team", "m", "n", "dtype"),
     [
@@ -53,6 +54,7 @@ def test_decompositions_in_kernels(cupy, monkeypatch, team, m, n, dtype):
         check_decompositions(stack, on_host(f(stack)))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex64", marks=slow)])
 def test_decompositions_by_the_library(cupy, dtype):
     a = st.tensor("a", ("count", "m", "n"), dtype)

@@ -10,6 +10,7 @@ import pytest
 
 import symtensor as st
 from symtensor.runtime.cuda.backend import NVRTC_OPTIONS
+from tests.helpers import extended_except
 from tests.helpers.cuda import emulator
 from tests.helpers.cuda.running import check, counted
 
@@ -44,7 +45,10 @@ def with_steps(arrays, steps):
     return [*arrays[:-1], arrays[-1][:steps]]
 
 
-@pytest.mark.parametrize("name", [*FILTERS, "spiking", "volatility", "elman", "lstm", "crf", "mlp"])
+NAMES = [*FILTERS, "spiking", "volatility", "elman", "lstm", "crf", "mlp"]
+
+
+@pytest.mark.parametrize("name", extended_except(NAMES, "garch", "spiking", "lstm"))
 def test_value_and_gradient(cupy, name):
     graph, arrays = model(name)
     f = check(*graph, arrays, tolerance=1e-11 if arrays[0].dtype == "float64" else 1e-5)
@@ -56,6 +60,7 @@ def test_value_and_gradient(cupy, name):
         assert few["synchronisation"] == (name == "kalman")
 
 
+@pytest.mark.extended
 @pytest.mark.cuda_host
 @pytest.mark.parametrize("name", ["garch", "ode", "spiking"])
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])

@@ -38,6 +38,7 @@ def test_streams_do_not_share_fourier_plans(cupy):
             assert_allclose(on_host(f(data)), np.fft.rfft(data), atol=1e-12)
 
 
+@pytest.mark.extended
 def test_a_matrix_that_does_not_converge_is_reported(emulated, monkeypatch):
     monkeypatch.setattr(emulated.settings, "diverges", lambda a: (a == 13).any())
     a, data = st.tensor("a", ("k", "n", "n")), np.random.default_rng(0).normal(size=(3, 5, 5))

@@ -217,6 +217,7 @@ def test_an_unknown_c_function_is_an_error_until_it_is_provided(monkeypatch):
     assert x[0] == 42.0
 
 
+@pytest.mark.extended
 def test_the_support_names_compile_without_the_rest_of_numba(tmp_path):
     source = """
         import sys

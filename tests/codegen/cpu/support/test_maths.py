@@ -193,6 +193,7 @@ def check_exact(names, dtypes, lanes):
             )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("lanes", [None, 3])
 def test_exact_functions_match_numpy(lanes):
     check_exact(EXACT, DTYPES, lanes)
@@ -273,6 +274,7 @@ print(repr(both(numba.float32(1), 1.0)), len(both.stats.cache_hits))
 """
 
 
+@pytest.mark.extended
 def test_libm_resolves_from_the_disk_cache(tmp_path):
     script = tmp_path / "cached.py"
     script.write_text(CACHED_MODULE.format(names=LIBM))
@@ -355,6 +357,7 @@ def compile_transcendentals(lanes):
     return runs
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wide long double")
 @pytest.mark.parametrize("lanes", [None, 1, 3, 8, 37])
 def test_transcendentals_are_accurate(target, lanes):
@@ -399,6 +402,7 @@ def assembly_for_arm(lanes):
 
 
 # Tiles have registers of these lengths, and LLVM is given no others.
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "lanes", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (None, 2, 8))]
 )

@@ -36,6 +36,7 @@ np.testing.assert_allclose(st.function([x], formula(st, x))(data), formula(np, d
 """
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 lacks the instruction")
 def test_a_processor_without_fma_has_its_own_code_and_no_calls_for_it(tmp_path):
     def kernels(**settings):
@@ -76,6 +77,7 @@ np.testing.assert_equal(st.function(xs, results(st, xs))(*data), results(np, dat
 """
 
 
+@pytest.mark.extended
 def test_tiles_of_odd_lengths_compile_for_arm(tmp_path):
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     lengths = output_of(ODD_LENGTHS, SYMTENSOR_CACHE_DIR=str(tmp_path), **settings).split()
@@ -110,6 +112,7 @@ for n in (3, 33, 34, 35, 36, 37, 38, 210):
 """
 
 
+@pytest.mark.extended
 def test_one_machine_code_suits_lapack_of_either_width(tmp_path):
     if not hasattr(ctypes.CDLL(np._core._multiarray_umath.__file__), "scipy_dgetrf_64_"):
         pytest.skip("NumPy was not built with the 64-bit OpenBLAS that stands in for SciPy's")

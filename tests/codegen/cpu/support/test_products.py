@@ -72,6 +72,7 @@ def multiply(request):
     return define(f"def f(out, a, b, m, n, k): {name}(out, a, b, m, n, k)", compiled)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_run_time_sizes(multiply, dtype):
     small = itertools.product([0, 1, 2, 7, 13], [0, 1, 5, 16, 83], [0, 1, 9, 261])
@@ -169,11 +170,13 @@ LITERAL_SHAPES = [
 ]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_literal_sizes(dtype):
     check_literal_cases(dtype, LITERAL_SHAPES)
 
 
+@pytest.mark.extended
 def test_baseline_processor():
     """Without wide vectors or masks the tiles have other shapes and other tails."""
     program = (
@@ -344,6 +347,7 @@ print(len(built))
 """
 
 
+@pytest.mark.extended
 def test_shared_routines_are_cached_and_rebuilt_when_lost(tmp_path):
     def modules_built():
         environment = os.environ | {"SYMTENSOR_CACHE_DIR": str(tmp_path)}
