@@ -120,7 +120,7 @@ class _Autograd:
     def check_first(self, gradients):
         weights, finite = probes.weighting(self.results)
         weights = {k: torch.tensor(weight) for k, weight in weights.items()}
-        total = probes.loss(self.torch, self.outputs, weights, finite)
+        total = probes.loss(torch, self.outputs, weights, finite)
         self.first = self._gradients(total, again=self.case.order > 1)
         self._compare("first", gradients, self.first)
 
