@@ -37,6 +37,10 @@ SAVED_ELEMENTS, SAVED_GROWTH = 64, 4
 LATENCY_BOUND_STATE = 8
 #: In such a step, loading a saved value is faster than redoing this many operations in a row.
 LONG_CHAIN = 5
+#: An array of up to this many elements is saved, and added to, as a whole.
+SMALL_ARRAY = 64
+#: So is a larger one, if a step touches at least one in this many of its elements anyway.
+COVERING_SHARE = 8
 
 # Raising loops over indices to scans and maps.
 

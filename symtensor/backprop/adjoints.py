@@ -109,14 +109,20 @@ class Adjoint:
     """The gradient of a carry, which starts as `last`, that of its last value.
 
     Most carries are read whole by every step, so that only `last` can have a mask. That is assumed
-    until `learn` shows otherwise. Then the mask is carried too.
+    until `learn` shows otherwise. Then the mask is carried too. That of an array which `is_sparse`,
+    as steps touch only a little of it, has an element for each of the array's.
     """
 
-    def __init__(self, backward: BackwardStep, carry: Carry, last: Gradient | None) -> None:
+    def __init__(
+        self, backward: BackwardStep, carry: Carry, last: Gradient | None, is_sparse: bool
+    ) -> None:
         self._backward, self._carry, self._last = backward, carry, last
         self._param = backward.adjoint(carry.param)
         self._axes: Axes = last.mask.axes if last else ()
         self._mask: Expr | None = None
+        self._least_axes = range(carry.param.ndim if is_sparse else 0)
+        if is_sparse and (last is None or last.mask):
+            self.learn(None)
 
     def _first_mask(self) -> Expr:
         return mask_array(self._last, self._param.shape, self._axes)
@@ -138,7 +144,7 @@ class Adjoint:
 
     def learn(self, found: Gradient | None) -> bool:
         """Whether the gradient `found` for the carry's old value calls for another `seed`."""
-        axes = tuple(sorted({*self._axes, *(found.mask.axes if found else ())}))
+        axes = tuple(sorted({*self._axes, *self._least_axes, *(found.mask.axes if found else ())}))
         is_whole = found is not None and not found.mask
         if is_whole if self._mask is None else axes == self._axes:
             return False

@@ -13,6 +13,7 @@ from dataclasses import replace
 from symtensor.backprop.masks import Axes, Gradient, Mask
 from symtensor.backprop.zeroing import zeroed_by
 from symtensor.expr.dtypes import BOOL, is_inexact
+from symtensor.expr.extents import is_small_part
 from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Op
@@ -163,7 +164,13 @@ def _(op: Concatenate, node: Expr, position: int, mask: Mask) -> Mask:
 
 @_reach.register
 def _(op: Slice, node: Expr, position: int, mask: Mask) -> Mask:
-    return _padded(op, node.inputs[0].shape, mask)
+    (x,) = node.inputs
+    return _padded(op, x.shape, mask, _is_sparse(node, node, x))
+
+
+def _is_sparse(node: Expr, part: Expr, whole: Expr) -> bool:
+    """Whether `node` may be in a loop whose steps must not pay for the mask of `whole`."""
+    return bool(node.scope) and is_small_part(part, whole)
 
 
 @_reach.register
@@ -171,6 +178,10 @@ def _(op: SliceUpdate, node: Expr, position: int, mask: Mask) -> Mask:
     window = Slice(op.starts, op.steps, node.inputs[1].shape)
     if position == 0 and op.accumulate:
         return mask
+    if position == 0 and _is_sparse(node, node.inputs[1], node):
+        arrays, scalars = mask.split(lambda condition: condition.axes)
+        test = op(arrays.array(node.shape), filled(False, BOOL, window.shape))
+        return scalars & arrays.derive(test, range(node.ndim))
     if position == 0:
         inside = _padded(window, node.shape, Mask())
         return mask & inside.derive(~inside.array(node.shape, inside.axes), inside.axes)
@@ -187,11 +198,11 @@ def _cut_axes(window: Slice, shape: Shape) -> list[int]:
     return [axis for axis, part in enumerate(parts) if part != (0, 1, shape[axis])]
 
 
-def _padded(window: Slice, shape: Shape, mask: Mask) -> Mask:
+def _padded(window: Slice, shape: Shape, mask: Mask, is_sparse: bool = False) -> Mask:
     """The mask of an array of `shape` of which only `window` is read, with `mask`."""
-    cut = _cut_axes(window, shape)
+    cut = range(len(shape)) if is_sparse else _cut_axes(window, shape)
     varying, others = mask.along(cut)
-    if computed_in(window.starts):
+    if is_sparse or computed_in(window.starts):
         # A loop can then add its steps' masks up in place, as it does their gradients.
         varying, others = mask, Mask()
     elif not varying and all(window.steps[axis] == 1 for axis in cut):
@@ -218,9 +229,10 @@ def _in_range(window: Slice, axis: int, shape: Shape) -> Expr:
 def _(op: Gather, node: Expr, position: int, mask: Mask) -> Mask:
     x, *indices = node.inputs
     rank = indices[0].ndim
-    trailing = [axis - rank for axis in mask.axes if axis >= rank]
+    varying = range(node.ndim) if _is_sparse(node, node, x) else mask.axes
+    trailing = [axis - rank for axis in varying if axis >= rank]
     axes = [*range(len(indices)), *(axis + len(indices) for axis in trailing)]
-    picked = mask.array(node.shape, _joined(range(rank), mask.axes))
+    picked = mask.array(node.shape, _joined(range(rank), varying))
     nothing = filled(False, BOOL, _at(x.shape, axes))
     return mask.derive(Scatter(accumulate=True)(nothing, picked, *indices), axes)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
 from symtensor.backprop.masks import Gradient, total
-from symtensor.backprop.saving import saved_values
+from symtensor.backprop.perishing import Readings, perishable_in
+from symtensor.backprop.saving import Recovery, saved_values
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import (
     Backpropagation,
@@ -16,12 +17,16 @@ from symtensor.backprop.sweep import (
     carries_gradient,
     reverse_compound,
 )
-from symtensor.expr.graph import toposort
+from symtensor.backprop.tapes import Tapes, read
+from symtensor.expr import size as sizes
+from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.patch import Patch
 from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
+from symtensor.expr.rewrite import size_of_scalar
+from symtensor.expr.size import Shape
 from symtensor.loop.accumulators import with_wide_sums
-from symtensor.loop.loop import Feed, Loop, Step
+from symtensor.loop.deferring import defer_failures
+from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.passes.checkpointing import in_chunks
 
 
@@ -32,6 +37,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     if (chunked := in_chunks(loop)) is not None:
         subgraph.push(bp, chunked, deltas)
         return
+    loop, perishable = _with_perishable(loop, bp)
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name
     parts = BackwardStep(loop, step)
@@ -41,12 +47,16 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     live = _carries_with_gradients(loop, deltas, sources, bp)
     sources += [loop.carries[i].param for i in live]
 
-    adjoints = [(loop.carries[i], Adjoint(parts, loop.carries[i], deltas[i])) for i in live]
+    adjoints = [
+        (carry, Adjoint(parts, carry, deltas[i], carry.param in perishable))
+        for i, carry in enumerate(loop.carries)
+        if i in live
+    ]
     outputs = zip(loop.outputs, deltas[len(loop.carries) :], strict=True)
     seeds = [(y, parts.fed(y, delta)) for y, delta in outputs if delta is not None]
     while True:
         carried = [(carry.next, adjoint.seed) for carry, adjoint in adjoints]
-        inner = bp.nested([*carried, *seeds], sources, loop.body.holds)
+        inner = bp.nested([*carried, *seeds], sources, loop.body.holds, perishable)
         changes = [adjoint.learn(inner.gradient(carry.param)) for carry, adjoint in adjoints]
         if not any(changes):
             break
@@ -61,17 +71,32 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         if (found := inner.gradient(param)) is not None:
             targets.append((sequence, parts.stacked(found, bp.needs_mask(sequence))))
 
-    results, saved = _on_saved_values(
-        loop, step, [*(c.next for c in parts.carries), *parts.outputs]
-    )
+    results = [*(c.next for c in parts.carries), *parts.outputs]
+    results, saved, positions = _on_saved_values(loop, step, results, perishable, bp.tapes)
     carries = [carry._replace(next=new) for carry, new in zip(parts.carries, results, strict=False)]
     header = replace(
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
     )
-    backward = Loop(header, step.index, carries, [*parts.feeds, *saved], results[len(carries) :])
-    sums = with_wide_sums(backward)
+    feeds, count = [*parts.feeds, *saved], len(carries)
+    sums = list(
+        with_wide_sums(Loop(header, step.index, carries + positions, feeds, results[count:]))
+    )
+    del sums[count : count + len(positions)]
     for x, finish in targets:
         bp.push(x, finish(sums))
+
+
+def _with_perishable(loop: Loop, bp: Backpropagation) -> tuple[Loop, set[Node]]:
+    """An equal loop, of which whatever is read from its perishable arrays can be saved, and those."""
+    carried = [] if loop.header.has_checkpoints else [carry.param for carry in loop.carries]
+    perishable = perishable_in(loop.body, carried, bp.perishable)
+    if not perishable or bp.perishable or not loop.can_fail:
+        return loop, perishable
+    # A read that only a branch needs could fail if it were saved in every step.
+    results = defer_failures(loop.body.results, loop.body.binder)
+    carries = [carry._replace(next=new) for carry, new in zip(loop.carries, results, strict=False)]
+    loop = loop.variant(carries, outputs=results[len(carries) :])
+    return loop, perishable_in(loop.body, carried, bp.perishable)
 
 
 def _equal_picks(values: list[Expr], bp: Backpropagation) -> list[list[Expr]]:
@@ -119,13 +144,18 @@ def _carries_with_gradients(
     return [i for i, carry in enumerate(loop.carries) if carry.param in useful]
 
 
-def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[Expr], list[Feed]]:
-    """`results`, which use nodes of the forward body, in terms of what `step` is fed."""
+def _on_saved_values(
+    loop: Loop, step: Step, results: list[Expr], perishable: set[Node], tapes: Tapes
+) -> tuple[list[Expr], list[Feed], list[Carry]]:
+    """`results`, which use nodes of the forward body, in terms of what `step` is fed.
+
+    The carries are the positions in the tapes, which are read from their ends.
+    """
     stops = saved_values(loop, results) | set(loop.body.params)
-    recomputed = toposort(results, lambda node: loop.body.holds(node) and node not in stops)
-    used = dict.fromkeys([*(dep for node in recomputed for dep in node.deps), *results])
+    readings = Readings(loop, loop.body, perishable)
+    recovery = Recovery(loop.body, results, lambda x: x in stops or x in readings)
     sequences = dict(loop.feeds)
-    needed = [x for x in used if x in stops and x is not loop.index and isinstance(x, Expr)]
+    needed = [x for x in recovery.regular if x is not loop.index]
     saved = [x for x in needed if x not in sequences]
     if saved:
         # The optimiser merges this loop with the one that computes the value.
@@ -133,8 +163,16 @@ def _on_saved_values(loop: Loop, step: Step, results: list[Expr]) -> tuple[list[
         sequences.update(zip(saved, recording.fors[len(loop.outputs) :], strict=True))
     names = {c.next: f"{c.param.name}_next" for c in loop.carries if c.param.name}
     feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]
-    # The while loop that counts the steps has the same parameters, and must keep them.
-    outside = {x: x for x in used if isinstance(x, Expr) and not loop.body.holds(x)}
+    positions: dict[Expr, Carry] = {}
+    ragged = recovery.ragged
+    taped = dict(zip(ragged, tapes.of_loop(loop, ragged) if ragged else (), strict=True))
+
+    def from_tape(x: Expr, shape: Shape) -> Expr:
+        tape, end = taped[x]
+        if end not in positions:
+            at = step.like(end, "taped")
+            positions[end] = Carry(at, end, at - size_value(sizes.count(shape)))
+        return read(tape, size_of_scalar(positions[end].next), shape)
+
     fed = {x: feed.param for x, feed in zip(needed, feeds, strict=True)}
-    patch = Patch({**outside, loop.index: step.index, **fed})
-    return patch.apply(results), feeds
+    return recovery.results({loop.index: step.index, **fed}, from_tape), feeds, [*positions.values()]

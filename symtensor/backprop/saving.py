@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symtensor import costs
-from symtensor.expr.graph import Compound, downstream, region, toposort, users_of
+from symtensor.expr.graph import Body, Compound, downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import SLOW, Elementwise, Where, is_call
 from symtensor.expr.primitives.factorisations import Factorisation
@@ -15,11 +15,52 @@ from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.routines import StackedOp
 from symtensor.expr.primitives.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
-from symtensor.expr.size import computed_in, estimate
+from symtensor.expr.rewrite import Rewriter
+from symtensor.expr.size import Shape, computed_in, estimate
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import risky_nodes, surely_needed
 
 _SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
+
+
+class Recovery:
+    """The values of a body that some `results` of its backward pass use, and that are saved.
+
+    Whatever lies between those and the results is computed again.
+    """
+
+    def __init__(
+        self, body: Body, results: Sequence[Expr], is_saved: Callable[[Node], bool]
+    ) -> None:
+        self._results = results
+        roots, seen = list(results), set[Node]()
+        used: dict[Node, None] = {}
+        while roots:
+            recomputed = toposort(
+                roots, lambda x: x not in seen and body.holds(x) and not is_saved(x)
+            )
+            seen.update(recomputed)
+            found = [*(dep for node in recomputed for dep in node.deps), *roots]
+            new = [x for x in found if x not in used and isinstance(x, Expr) and is_saved(x)]
+            used.update(dict.fromkeys(found))
+            roots = [y for x in new for y in computed_in(x.shape)]
+        values = [x for x in used if isinstance(x, Expr)]
+        saved = list(filter(is_saved, values))
+        self._outside = [x for x in values if not body.holds(x)]
+        #: Those that have the same shape in each run of the body, and the others.
+        self.regular = [x for x in saved if not any(map(body.holds, computed_in(x.shape)))]
+        self.ragged = sorted(set(saved).difference(self.regular), key=lambda x: x.serial)
+
+    def results(
+        self, known: Mapping[Expr, Expr], from_tape: Callable[[Expr, Shape], Expr]
+    ) -> list[Expr]:
+        """The results, given the `regular` values and a way to get any other from its shape."""
+        # The while loop that counts the steps has the same parameters, and must keep them.
+        rewriter = Rewriter({**{x: x for x in self._outside}, **known})
+        for x in self.ragged:
+            rewriter.run(computed_in(x.shape))
+            rewriter.done[x] = from_tape(x, tuple(map(rewriter.size, x.shape)))
+        return rewriter.run(self._results)
 
 
 def saved_values(loop: Loop, results: list[Expr]) -> set[Node]:

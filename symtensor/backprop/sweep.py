@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import cached_property, singledispatch
 from typing import Any
 
@@ -12,6 +12,7 @@ from symtensor.backprop.failures import any_reaches, guarded
 from symtensor.backprop.masks import Gradient, Mask, total
 from symtensor.backprop.registry import is_built_in, rule_for
 from symtensor.backprop.sources import Source, sources_in
+from symtensor.backprop.tapes import Tapes
 from symtensor.backprop.zeroing import chained, is_regular, zeroed_by
 from symtensor.expr import tree
 from symtensor.expr.dtypes import BOOL, is_inexact
@@ -67,7 +68,12 @@ class Backpropagation:
         sources: Sequence[Expr],
         enter: Callable[[Node], bool] | None = None,
         keeps_masks: bool = True,
+        perishable: Set[Node] = frozenset(),
+        tapes: Tapes | None = None,
     ) -> None:
+        #: The arrays that a loop around writes over, so that no backward rule can read them.
+        self.perishable = perishable
+        self.tapes = tapes or Tapes()
         #: The nodes whose gradients were asked for. No rule may take a short cut past one.
         self.sources = frozenset(sources)
         #: The nodes that a short cut has passed, so that their gradients are incomplete.
@@ -99,11 +105,16 @@ class Backpropagation:
         self._node, self._guard, self._shared = None, None, Mask()
 
     def nested(
-        self, seeds: Seeds, sources: Sequence[Expr], enter: Callable[[Node], bool]
+        self,
+        seeds: Seeds,
+        sources: Sequence[Expr],
+        enter: Callable[[Node], bool],
+        perishable: Set[Node] | None = None,
     ) -> Backpropagation:
         """A sweep of the same kind over other nodes, such as those of a body."""
         keeps_masks = self.keeps_masks or not self._needs.risky.isdisjoint(sources)
-        return Backpropagation(seeds, sources, enter, keeps_masks)
+        perishable = self.perishable if perishable is None else perishable
+        return Backpropagation(seeds, sources, enter, keeps_masks, perishable, self.tapes)
 
     def _visit(self, node: Node) -> None:
         self._node, self._shared = node, Mask()
@@ -130,7 +141,9 @@ class Backpropagation:
         if not masks:
             return
         # A Scalar condition on all the results need not be tested inside.
-        common = set(masks[0]).intersection(*masks[1:])
+        # Afterwards, though, it would have to be applied to all of an array that is written in place.
+        is_writing = any(x in self.perishable for x in node.results)
+        common = set() if is_writing else set(masks[0]).intersection(*masks[1:])
         shared = masks[0].split(lambda condition: condition in common and not condition.axes)[0]
         self._shared, is_shared = shared.marked(False), shared.conditions.__contains__
         inner = [delta and delta._replace(mask=delta.mask.split(is_shared)[1]) for delta in deltas]

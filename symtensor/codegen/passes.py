@@ -21,7 +21,7 @@ from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.shapes import Reshape
 from symtensor.expr.simplify import prune, simplify
 from symtensor.loop.deferring import defer_failures
-from symtensor.loop.passes import blocking, components, hoisting, merging, sinking
+from symtensor.loop.passes import accumulating, blocking, components, hoisting, merging, sinking
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops
 from symtensor.loop.passes.checkpointing import in_chunks
 from symtensor.loop.passes.formulas import stack_formulas
@@ -52,6 +52,7 @@ def passes_for(target: str) -> list[Pass]:
         Pass("simplify", _simplify_and_name, needs_bodies=False, tidies=False),
         Pass("merge_loops", _merge_loops, tidies=False),
         Pass("prune", lambda roots: simplify(prune(roots)), tidies=False),
+        Pass("accumulate_in_place", accumulating.accumulate_in_place),
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),
         Pass("split_components", _split_components, tidies=False),

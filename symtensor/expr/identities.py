@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import accumulating_dtype
+from symtensor.expr.extents import is_small_part
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, SizeValue, constant
 from symtensor.expr.node import Expr
@@ -262,6 +263,19 @@ def _slice_less(x: Expr, inner: Expr) -> Expr | None:
     return None
 
 
+@rule("gather", "slice")
+def _pick_before_selecting(x: Expr, inner: Expr, *indices: Expr) -> Expr | None:
+    """A step that reads a little of a gradient must not select all of it by one bool."""
+    is_selection = isinstance(inner.op, Where) or is_call(inner, "bitwise_and")
+    if not (is_selection and inner.scope and may_reorder(inner) and is_small_part(x, inner)):
+        return None
+    is_uniform = [isinstance(y.op, Broadcast) and not y.op.axes for y in inner.inputs]
+    if is_uniform.count(False) > 1:
+        return None
+    pairs = zip(inner.inputs, is_uniform, strict=True)
+    return inner.op(*(spread(y.inputs[0], x.shape) if u else x.op(y, *indices) for y, u in pairs))
+
+
 @rule("concatenate")
 def _single_piece(x: Expr, *pieces: Expr) -> Expr | None:
     assert isinstance(x.op, Concatenate)
@@ -283,20 +297,21 @@ def _reduce_less(x: Expr, inner: Expr) -> Expr | None:
     return filled(0, x.dtype, x.shape) if op.kind == "sum" and is_zero(inner) else None
 
 
-def _adds_into(x: Expr) -> bool:
+def adds_into(x: Expr) -> bool:
+    """Whether `x` is its first input with something added to some elements."""
     return isinstance(x.op, Scatter | SliceUpdate) and x.op.accumulate
 
 
 def _chain_of_additions(x: Expr) -> tuple[list[Expr], Expr]:
     """The latest `.at[].add` updates that made `x`, last first, and what they were made to."""
     links: list[Expr] = []
-    while _adds_into(x) and len(links) < _LONGEST_CHAIN:
+    while adds_into(x) and len(links) < _LONGEST_CHAIN:
         links.append(x)
         x = x.inputs[0]
     return links, x
 
 
-def _may_reorder(x: Expr) -> bool:
+def may_reorder(x: Expr) -> bool:
     """The terms of a gradient have no order, but a user's sum of floats keeps the one it has."""
     return x.dtype.kind in "biu" or isinstance(x.origin, DerivativeOrigin)
 
@@ -318,7 +333,7 @@ def _widen_before_adding(x: Expr, inner: Expr) -> Expr | None:
     """The gradient of an index can then be added in place to a wider sum."""
     links, base = _chain_of_additions(inner)
     is_widening = x.dtype == accumulating_dtype(inner.dtype)
-    if not (links and is_zero(base) and is_widening and _may_reorder(inner)):
+    if not (links and is_zero(base) and is_widening and may_reorder(inner)):
         return None
     total = filled(0, x.dtype, x.shape)
     for link in reversed(links):
@@ -333,7 +348,7 @@ def _add_in_place(x: Expr, a: Expr, b: Expr) -> Expr | None:
         return None
     for target, other in ((a, b), (b, a)):
         links, base = _chain_of_additions(other)
-        if links and is_zero(base) and (_may_reorder(x) or _adds_once(links)):
+        if links and is_zero(base) and (may_reorder(x) or _adds_once(links)):
             for link in reversed(links):
                 target = link.op(target, *link.inputs[1:])
             return target
@@ -356,7 +371,7 @@ def _pieces_that_fill(x: Expr, target: Expr, update: Expr) -> Expr | None:
         start = link.op.starts[axis]
         if link.op != _update_at(x, axis, start, piece) or piece.shape[axis] == 0:
             return None
-        if start in pieces and (pieces[start].shape != piece.shape or not _may_reorder(x)):
+        if start in pieces and (pieces[start].shape != piece.shape or not may_reorder(x)):
             return None
         pieces[start] = piece + pieces[start] if start in pieces else piece
         joined = _joined(pieces, axis, x)

@@ -9,10 +9,11 @@ from symtensor.expr.graph import Body, Compound, downstream, toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.arranging import swapaxes
 from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather, Scatter, positions_in
 from symtensor.expr.primitives.markers import NeededIf
-from symtensor.expr.primitives.shapes import repeat_leading, spread
+from symtensor.expr.primitives.shapes import Slice, SliceUpdate, repeat_leading, reshaped, spread
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.size import Dim, computed_in
+from symtensor.expr.size import Computed, Dim, Size, computed_in
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.needs import used_by_every_run
@@ -78,6 +79,9 @@ class _Batcher(Rewriter):
         return super().size(dim)
 
     def expr(self, node: Expr) -> Expr:
+        if (gathering := self._as_gathering(node)) is not None:
+            self.run([gathering], lambda x: x.serial > node.serial)
+            return self.with_axis(gathering)
         flags = [self.has_axis(x) for x in node.inputs]
         if not any(flags):
             return super().expr(node)
@@ -86,6 +90,28 @@ class _Batcher(Rewriter):
         if new.serial > max(x.serial for x in inputs):
             inherit(new, node)
         return new
+
+    def _as_gathering(self, node: Expr) -> Expr | None:
+        """A window whose position differs from row to row, in terms of indices."""
+        op = node.op
+        if not isinstance(op, Slice | SliceUpdate):
+            return None
+        shape = node.inputs[-1].shape if isinstance(op, SliceUpdate) else node.shape
+        picked = {
+            axis: start.atom.value
+            for axis, start in enumerate(op.starts)
+            if isinstance(start, Size) and isinstance(start.atom, Computed) and shape[axis] == 1
+            if self.has_axis(start.atom.value)
+        }
+        if not picked:
+            return None
+        x, ranges = node.inputs[0], list(zip(op.starts, op.steps, shape, strict=True))
+        cut = [axis for axis, dim in enumerate(x.shape) if ranges[axis] != (0, 1, dim)]
+        indices = positions_in(ranges, picked, max(cut) + 1)
+        if isinstance(op, Slice):
+            return reshaped(Gather()(x, *indices), shape)
+        values = reshaped(node.inputs[1], indices[0].shape + x.shape[len(indices) :])
+        return Scatter(op.accumulate)(x, values, *indices)
 
     def run_body(self, body: Body) -> list[Expr]:
         forced = [i for i, flag in enumerate(self.force) if flag]

@@ -13,7 +13,7 @@ from symtensor.expr.leaves import Constant, Parameter, parameter
 from symtensor.expr.node import Binder, Expr
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for, located
-from symtensor.expr.primitives.markers import Pin
+from symtensor.expr.primitives.markers import Pin, unpinned
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.loop.loop import Step
 
@@ -54,9 +54,15 @@ class Cond(Compound):
             return dict(zip(kept, Cond(self.predicate, *bodies).results, strict=True))
 
     def simplified(self) -> Sequence[Expr] | None:
-        if not isinstance(self.predicate.op, Constant) or self.scope:
+        if isinstance(self.predicate.op, Constant) and not self.scope:
+            return released(self.bodies[0 if self.predicate.op.value else 1])
+        # An array that both branches pass on is not theirs to copy.
+        pairs = zip(*(map(unpinned, body.results) for body in self.bodies), strict=True)
+        same = {i: a for i, (a, b) in enumerate(pairs) if a is b and a.shape}
+        if not same:
             return None
-        return released(self.bodies[0 if self.predicate.op.value else 1])
+        others = self.pruned(set(range(len(self.types))) - set(same)) or {}
+        return [x for _, x in sorted((same | others).items())]
 
     def parts_of(self, index: int) -> list[Sequence[Expr]]:
         return [[body.results[index]] for body in self.bodies]

@@ -15,7 +15,7 @@ from symtensor.expr.leaves import Iota, as_expr, parameter
 from symtensor.expr.node import Binder, Expr, Tensor
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for
-from symtensor.expr.primitives.markers import Pin
+from symtensor.expr.primitives.markers import Pin, unpinned
 from symtensor.expr.primitives.shapes import Broadcast, repeat_leading, spread
 from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Dim
@@ -46,6 +46,8 @@ class Header:
     checkpoint: int | str | None = None
     #: Whether differentiation made it, so that its carries are gradients.
     is_adjoint: bool = False
+    #: Whether its carries are checkpoints, which are saved whole however little a step changes.
+    has_checkpoints: bool = False
 
 
 class Step:
@@ -207,7 +209,7 @@ class Loop(Compound):
                 element = feeds.setdefault(feed.sequence, feed).param
             if element is not feed.param:
                 known[feed.param] = element
-        known.update((c.param, c.init) for c in self.carries if c.next is c.param)
+        known.update((c.param, c.init) for c in self.carries if unpinned(c.next) is c.param)
         whole = {feed.param: feed.sequence for feed in self.feeds}
         whole.update((y, repeat_leading(y, self.length)) for y in self.outputs if self._outside(y))
         outputs = list(dict.fromkeys(y for y in self.outputs if y not in whole))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from symtensor.codegen.ir import (
     Assign,
@@ -26,17 +26,43 @@ from symtensor.expr.graph import Body, Compound, region
 from symtensor.expr.node import Expr
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.control import Cond, While
-from symtensor.loop.loop import Carry, Loop
+from symtensor.loop.loop import Loop
+from symtensor.loop.writes import Handover, base_of, carries_of, handovers
 
 
-def lower_compound(scope: Scope, node: Compound) -> None:
+def lower_compound(scope: Scope, plan: Plan, node: Compound) -> None:
+    """Emit a loop or a branch of the region that `plan` is for."""
+    granted = plan.ownership.granted.get(node, [])
     if isinstance(node, Loop):
-        _lower_loop(scope, node)
+        _lower_loop(scope, node, granted)
     elif isinstance(node, While):
-        _lower_while(scope, node)
+        _lower_while(scope, node, granted)
     else:
         assert isinstance(node, Cond)
-        _lower_cond(scope, node)
+        _lower_cond(scope, node, granted)
+
+
+def _plan_with_loans(
+    lent: Sequence[Handover], plan_for: Callable[[Sequence[Handover]], Plan]
+) -> tuple[Plan, Sequence[Handover]]:
+    """The plan of a body, and those of the `lent` handovers that it can return in place."""
+    while True:
+        plan = plan_for(lent)
+        returned = [way for i, way in enumerate(lent) if plan.ownership.is_returned(lent, i)]
+        if len(returned) == len(lent):
+            return plan, lent
+        lent = returned
+
+
+def _positions(ways: Sequence[Handover]) -> set[int]:
+    return {i for way in ways for i in way.positions}
+
+
+def _loans(loop: Loop | While) -> list[Handover]:
+    """The carries that steps may write in place."""
+    params = [carry.param for carry in carries_of(loop)]
+    ways = (way.positions for way in handovers(loop) if not is_tile(params[way.positions[0]]))
+    return [Handover(tuple(params[i] for i in positions), positions) for positions in ways]
 
 
 def _fixed(view: View) -> Destination:
@@ -46,7 +72,8 @@ def _fixed(view: View) -> Destination:
 def _deliver(scope: Scope, result: Expr, view: View) -> None:
     """A result is in `view`. If the region has another place for it, it is copied there."""
     if result in scope.destinations:
-        scope.copy(view, scope.place(result), result.origin)
+        if view != scope.place(result):
+            scope.copy(view, scope.place(result), result.origin)
     else:
         scope.views[result] = view
 
@@ -54,8 +81,13 @@ def _deliver(scope: Scope, result: Expr, view: View) -> None:
 class _State:
     """The carries of one loop: where each is now, and where the step puts the next one."""
 
-    def __init__(self, scope: Scope, carries: Sequence[Carry]) -> None:
-        self.scope, self.carries = scope, carries
+    def __init__(self, scope: Scope, loop: Loop | While, granted: Sequence[Handover]) -> None:
+        self.scope, self.carries = scope, carries_of(loop)
+        self.finals = loop.results[: len(self.carries)]
+        #: The memory of first values that the loop may write, and must leave its results in.
+        self.given = _memory_of(scope, granted)
+        #: Where in their buffer the arrays are that change places.
+        self.offsets: dict[int, Local] = {}
         self.registers: dict[Expr, Local] = {}
         self.now: dict[Expr, View] = {}
         self.places: dict[int, Destination] = {}
@@ -75,6 +107,27 @@ class _State:
             self.halves.append((local, half := local.dim))
         self.now[param] = views.indexed(memory, [half])
         self.places[position] = _fixed(views.indexed(memory, [0 if in_place else 1 - half]))
+
+    def lend(self, positions: Sequence[int]) -> None:
+        """Give memory and first values to carries that the steps write in place."""
+        scope, (first, *others) = self.scope, positions
+        param = self.carries[first].param
+        if first in self.given:
+            memory = [self.given.pop(i) for i in positions]
+        else:
+            if not others and self.finals[first] in scope.destinations:
+                memory = [scope.place(self.finals[first])]
+            else:
+                whole = scope.allocate(_name(param), param.dtype, (len(positions), *param.shape))
+                memory = [views.indexed(whole, [i]) for i in range(len(positions))]
+            for i, view in zip(positions, memory, strict=True):
+                scope.put(self.carries[i].init, view)
+        for i, view in zip(positions, memory, strict=True):
+            param, offset = self.carries[i].param, view.offset
+            if others:
+                self.offsets[i] = scope.assign(f"{_name(param)}_at", Index(offset), is_named=True)
+                offset = self.offsets[i].dim
+            self.now[param] = views.dense(view.buffer, offset, scope.shape(param.shape))
 
     def enter(self, inner: Scope, params: Sequence[Expr]) -> None:
         """Let `params` stand for the carries in a body."""
@@ -97,13 +150,30 @@ class _State:
         for param in sorted(nexts, key=readers.__getitem__):
             inner.block.append(Assign(self.registers[param], nexts[param], param.note))
         inner.block += [Assign(local, Index(1 - half)) for local, half in self.halves]
+        moved = {
+            local: inner.assign(f"{local.name}_next", _offset(inner, self.carries[i].next))
+            for i, local in self.offsets.items()
+        }
+        inner.block += [Assign(local, new) for local, new in moved.items()]
 
-    def finish(self, finals: Sequence[Expr]) -> None:
-        for carry, final in zip(self.carries, finals, strict=True):
+    def finish(self) -> None:
+        for i, (carry, final) in enumerate(zip(self.carries, self.finals, strict=True)):
             if carry.param in self.registers:
                 self.scope.define(final, self.registers[carry.param])
+            elif i in self.given:
+                self.scope.take_over(final, self.given[i])
+                self.scope.copy(self.now[carry.param], self.scope.view(final), final.origin)
             else:
                 _deliver(self.scope, final, self.now[carry.param])
+
+
+def _memory_of(scope: Scope, granted: Sequence[Handover]) -> dict[int, View]:
+    pairs = (pair for way in granted for pair in zip(way.positions, way.sources, strict=True))
+    return {i: scope.view(x) for i, x in pairs}
+
+
+def _offset(scope: Scope, x: Expr) -> Index:
+    return Index(scope.view(base_of(x)).offset)
 
 
 def _name(param: Expr) -> str:
@@ -114,7 +184,7 @@ def _spelled(length: Dim) -> str:
     return "a computed number of steps" if computed_in([length]) else str(length)
 
 
-def _lower_loop(scope: Scope, loop: Loop) -> None:
+def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     count, length = len(loop.carries), scope.dim(loop.length)
     index = Local(loop.index.name or "t", INT64)
     inner = Scope(scope, loop.body.binder, (loop.name, index))
@@ -127,13 +197,20 @@ def _lower_loop(scope: Scope, loop: Loop) -> None:
     outputs = [i for i, y in enumerate(loop.outputs, count) if y not in shared]
     in_memory = [i for i, c in enumerate(loop.carries) if not is_tile(c.param) or i in recorded]
     results = [*loop.body.results[:count], *(loop.body.results[i] for i in outputs)]
-    overwritable = {loop.carries[i].param: i for i in in_memory if i not in recorded}
-    plan = Plan(results, loop.body.binder, [*in_memory, *range(count, len(results))], overwritable)
 
-    state, histories = _State(scope, loop.carries), {}
+    def plan_for(lent: Sequence[Handover]) -> Plan:
+        placed = [i for i in in_memory if i not in _positions(lent)]
+        overwritable = {loop.carries[i].param: i for i in placed if i not in recorded}
+        placed += range(count, len(results))
+        return Plan(results, loop.body.binder, placed, overwritable, lent)
+
+    plan, lent = _plan_with_loans(_loans(loop), plan_for)
+    state, histories = _State(scope, loop, granted), {}
+    for way in lent:
+        state.lend(way.positions)
     before, after = (1, 0) if loop.header.reverse else (0, 1)
     for i, (param, init, _) in enumerate(loop.carries):
-        if i not in recorded or is_tile(param):
+        if param not in state.now and (i not in recorded or is_tile(param)):
             state.start(i, param in plan.in_place)
         if i in recorded:
             shape = (loop.length + 1, *param.shape)
@@ -163,7 +240,7 @@ def _lower_loop(scope: Scope, loop: Loop) -> None:
         for y, first in ((param, before), (new, after)):
             if y in stacked:
                 _deliver(scope, stacked[y], views.rows(history, first, length))
-    state.finish(loop.finals)
+    state.finish()
 
 
 def _recorded_carries(scope: Scope, loop: Loop, stacked: dict[Expr, Expr]) -> set[int]:
@@ -179,13 +256,20 @@ def _recorded_carries(scope: Scope, loop: Loop, stacked: dict[Expr, Expr]) -> se
     return recorded
 
 
-def _lower_while(scope: Scope, loop: While) -> None:
-    carries = list(map(Carry, loop.step.params[1:], loop.inits, loop.step.results))
-    in_memory = {carry.param: i for i, carry in enumerate(carries) if not is_tile(carry.param)}
-    plan = Plan(loop.step.results, loop.step.binder, list(in_memory.values()), in_memory)
-    state = _State(scope, carries)
-    for i, carry in enumerate(carries):
-        state.start(i, carry.param in plan.in_place)
+def _lower_while(scope: Scope, loop: While, granted: Sequence[Handover]) -> None:
+    state = _State(scope, loop, granted)
+
+    def plan_for(lent: Sequence[Handover]) -> Plan:
+        others = (item for item in enumerate(state.carries) if item[0] not in _positions(lent))
+        placed = {carry.param: i for i, carry in others if not is_tile(carry.param)}
+        return Plan(loop.step.results, loop.step.binder, list(placed.values()), placed, lent)
+
+    plan, lent = _plan_with_loans(_loans(loop), plan_for)
+    for way in lent:
+        state.lend(way.positions)
+    for i, carry in enumerate(state.carries):
+        if carry.param not in state.now:
+            state.start(i, carry.param in plan.in_place)
     steps = scope.assign("steps", Index(0), is_named=True)
 
     def enter(body: Body) -> Scope:
@@ -205,26 +289,61 @@ def _lower_while(scope: Scope, loop: While) -> None:
     state.advance(step)
     step.block.append(Assign(steps, Index(steps.dim + 1)))
     scope.block.append(Repeat([*test.block, *step.block], loop.name, loop.origin))
-    state.finish(loop.results[:-1])
+    state.finish()
     scope.define(loop.results[-1], steps)
 
 
-def _lower_cond(scope: Scope, node: Cond) -> None:
+def _lower_cond(scope: Scope, node: Cond, granted: Sequence[Handover]) -> None:
+    given = _memory_of(scope, granted)
+    swapped = _positions([way for way in granted if len(way.positions) > 1])
     registers: dict[int, Local] = {}
+    offsets: dict[int, Local] = {}
     places: dict[int, Destination] = {}
     for i, result in enumerate(node.results):
         if is_tile(result):
             registers[i] = Local(hint(result), result.dtype, tile_shape(result), is_named=True)
+        elif i in swapped:
+            offsets[i] = Local(f"{hint(result)}_at", INT64, is_named=True)
+            scope.take_over(result, View(given[i].buffer, offsets[i].dim))
+        elif i in given:
+            scope.take_over(result, given[i])
         else:
             places[i] = _fixed(scope.place(result))
     blocks = []
     for body in node.bodies:
         inner = Scope(scope, body.binder)
-        lower_region(
-            inner, Plan(body.results, body.binder, list(places), {}), places, lower_compound
-        )
+        ends = _lower_branch(inner, body, places, granted)
+        inner.block += [Assign(local, ends[i]) for i, local in offsets.items()]
         for i, local in registers.items():
             inner.block.append(Assign(local, inner.tile(body.results[i]), node.results[i].note))
         blocks.append(inner.block)
     scope.block.append(If(scope.tile(node.predicate), blocks[0], blocks[1], "cond", node.origin))
     scope.tiles.update((node.results[i], local) for i, local in registers.items())
+
+
+def _lower_branch(
+    scope: Scope, body: Body, places: dict[int, Destination], granted: Sequence[Handover]
+) -> dict[int, Index]:
+    """Emit a branch, and return where the results of the `granted` handovers are in their memory.
+
+    Those that it cannot write in place are computed aside, and copied when it has read all it needs.
+    """
+    given = _memory_of(scope, granted)
+
+    def plan_for(lent: Sequence[Handover]) -> Plan:
+        placed = [*places, *(i for i in given if i not in _positions(lent))]
+        return Plan(body.results, body.binder, placed, {}, lent)
+
+    plan, lent = _plan_with_loans(granted, plan_for)
+    aside = {
+        i: scope.allocate(hint(x), x.dtype, x.shape)
+        for i, x in enumerate(body.results)
+        if i in given and i not in _positions(lent)
+    }
+    lower_region(scope, plan, places | {i: _fixed(x) for i, x in aside.items()}, lower_compound)
+    for i, view in aside.items():
+        target = views.dense(given[i].buffer, given[i].offset, view.shape)
+        scope.copy(view, target, body.results[i].origin)
+    return {
+        i: Index(given[i].offset) if i in aside else _offset(scope, body.results[i]) for i in given
+    }

@@ -7,7 +7,8 @@ and shape form one kernel, so kernels never depend on each other in a cycle.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,16 +19,18 @@ from symtensor.codegen.lower.kinds import (
     is_relabelling,
     is_tile,
     kind_of,
+    repeats_elements,
     small_exponent,
 )
+from symtensor.codegen.lower.ownership import Ownership
 from symtensor.expr.graph import Result, region, users_of
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
 from symtensor.expr.primitives.elementwise import CHEAP, SLOW, Elementwise
-from symtensor.expr.primitives.gathering import Gather, Scatter
-from symtensor.expr.primitives.shapes import Broadcast, SliceUpdate, without_ones
-from symtensor.expr.primitives.windows import OverlapAdd, Windows
+from symtensor.expr.primitives.gathering import Gather
+from symtensor.expr.primitives.shapes import without_ones
 from symtensor.expr.size import computed_in
+from symtensor.loop.writes import Handover, base_of, is_update
 
 _ONCE, _SEVERAL, _REPEATEDLY, _IN_MEMORY = range(4)
 
@@ -58,21 +61,12 @@ def _cost(x: Expr) -> int:
     return x.op.row.cost if isinstance(x.op, Elementwise) else CHEAP
 
 
-def is_update(x: Node) -> bool:
-    """Whether `x` is a copy of its first input with some elements changed."""
-    return isinstance(x, Expr) and isinstance(x.op, Scatter | SliceUpdate | OverlapAdd)
-
-
-def _repeats_elements(view: Expr) -> bool:
-    op = view.op
-    return op.sliding.may_overlap(op.taps) if isinstance(op, Windows) else isinstance(op, Broadcast)
-
-
 class Plan:
     """The order in which a region's nodes are emitted.
 
     `placed` are the positions of the results that must end up in memory which the caller has
-    chosen. `carries` maps parameters to the results that may be written over them.
+    chosen. `carries` maps parameters to the results that may be written over them. `lent`
+    is memory that the region may write, and in which it is to leave some more of its results.
     """
 
     def __init__(
@@ -81,6 +75,7 @@ class Plan:
         binder: Binder | None,
         placed: Sequence[int],
         carries: Mapping[Expr, int],
+        lent: Sequence[Handover] = (),
     ) -> None:
         self.results = results
         self.nodes = region(results, binder)
@@ -91,24 +86,21 @@ class Plan:
             self._result_positions.setdefault(result, []).append(i)
         #: Nodes that are computed straight into the place of a result.
         self.claims: dict[Expr, int] = {}
+        self._returned = {base_of(results[i]) for way in lent for i in way.positions}
         copies = [i for i in placed if not is_tile(results[i]) and not self._claim(i)]
         self._demand = self._demands(copies)
         self.roots = self._choose_roots()
+        #: Views that are copied, as their array is written before they are used.
+        self.copied: set[Expr] = set()
+        self.ownership = Ownership(self, lent)
         self.steps: list[Node | Group] = []
         self._group_of: dict[Any, list[Group]] = {}
         self._schedule(copies)
         self._position = {step: i for i, step in enumerate(self.steps)}
         #: Roots that something outside their own kernel reads.
         self.stored = {x for x in self.roots if self._is_read_later(x)}
-        #: Updates that write over their first input.
-        self.overwriting = {x for x in self.nodes if is_update(x) and self._may_overwrite(x)}
+        self.ownership.grant()
         self.in_place = {param for param, i in carries.items() if self._stays_in_place(param, i)}
-        self.overwriting -= {
-            x for x in self.overwriting if self._is_parameter(x.deps[0], but=self.in_place)
-        }
-
-    def _is_parameter(self, x: Node, but: set[Expr]) -> bool:
-        return self.kinds[x] is Kind.GIVEN and x not in but
 
     def _claim(self, position: int) -> bool:
         x = self.results[position]
@@ -119,6 +111,8 @@ class Plan:
             kind is Kind.GIVEN and isinstance(x.op, Result)
         )
         if not is_made_here or x in self.claims or is_tile(x) or x.has_effect:
+            return False
+        if x in self._returned:
             return False
         self.claims[x] = position
         return True
@@ -145,12 +139,9 @@ class Plan:
         if not isinstance(node, Expr) or position >= len(node.inputs):
             return _IN_MEMORY
         if kind is Kind.VIEW and is_index_map(node) and not is_tile(node):
-            return max(own, _REPEATEDLY) if _repeats_elements(node) else own
-        if kind in (Kind.POINTWISE, Kind.REDUCE, Kind.JOIN):
+            return max(own, _REPEATEDLY) if repeats_elements(node) else own
+        if kind in (Kind.POINTWISE, Kind.REDUCE, Kind.JOIN) or is_update(node):
             return _ONCE
-        if is_update(node):
-            shares_target = len(self.users[node.inputs[0]]) > 1
-            return _IN_MEMORY if shares_target and position else _ONCE
         is_index = isinstance(node.op, Gather) and position > 0
         return _ONCE if is_index or isinstance(node.op, CheckedIndex | NonNegative) else _IN_MEMORY
 
@@ -172,6 +163,15 @@ class Plan:
             if not is_tile(node) and (kind is Kind.POINTWISE or is_index_map(node)):
                 cost[node] = total
         return roots
+
+    def store(self, x: Expr) -> None:
+        """Give memory of its own to a node that had none."""
+        self._demand[x] = _IN_MEMORY
+        if self.kinds[x] is Kind.VIEW:
+            self.kinds[x] = Kind.STATEMENT
+            self.copied.add(x)
+        else:
+            self.roots.add(x)
 
     def is_virtual(self, x: Node) -> bool:
         """Whether the users of `x` read what `x` reads, as it has no memory or register itself."""
@@ -204,7 +204,20 @@ class Plan:
             self._group_of.setdefault(key, []).append(groups[phase, shape])
             return phase
 
-        for node in self._reads_before_updates():
+        def after_readers(x: Expr) -> int:
+            """The first phase in which all that is ready to read `x` has done so."""
+            readings = [y for y in self.ownership.readings(x) if y in needs or y not in self.kinds]
+            positions = (i for y in readings for i in self._result_positions.get(y, ()))
+            phases = [copy(i) for i in positions if i in copies]
+            fusable, complete = joined([z for y in readings for z in self.users.get(y, ())])
+            return max(complete, 1 + max([fusable, *phases]))
+
+        @functools.cache
+        def copy(i: int) -> int:
+            return add(Task(self.results[i], None, i), [self.results[i]], i)
+
+        # The order decides which more nodes are stored, and so must be complete first.
+        for node in list(self.ownership.in_order()):
             kind, (fusable, complete) = self.kinds[node], joined(node.deps)
             if isinstance(node, Expr) and node in self.roots:
                 needs[node] = (add(Task(node, node), node.deps, node), 0)
@@ -219,26 +232,13 @@ class Plan:
                 needs[node] = (fusable, complete)
                 order.append((complete, node))
             else:
-                phase = max(fusable + 1, complete)
-                if is_update(node):
-                    earlier = [u for u in self.users[node.deps[0]] if u in needs]
-                    phase = max(phase, joined(earlier)[0] + 1, joined(earlier)[1])
+                wanted = self.ownership.wanted_by(node)
+                phase = max(fusable + 1, complete, *map(after_readers, wanted))
                 needs[node] = (-1, phase)
                 order.append((phase, node))
         for i in copies:
-            add(Task(self.results[i], None, i), [self.results[i]], i)
+            copy(i)
         self.steps = [step for _, step in sorted(order, key=lambda pair: pair[0])]
-
-    def _reads_before_updates(self) -> Iterator[Node]:
-        """The nodes in order, with what is ready to read an array ahead of its update."""
-        done: set[Node] = set()
-        for node in self.nodes:
-            rivals = self.users[node.deps[0]] if is_update(node) else []
-            for x in [*(x for x in rivals if x is not node), node]:
-                is_ready = all(dep in done or dep not in self.kinds for dep in x.deps)
-                if x not in done and is_ready:
-                    done.add(x)
-                    yield x
 
     def _readers(self, x: Node) -> Iterator[tuple[Node | Group | None, bool]]:
         """The steps that read `x`, and whether element for element. None is the region's end."""
@@ -270,26 +270,16 @@ class Plan:
                 return False
         return True
 
-    def _may_overwrite(self, update: Node) -> bool:
-        target = update.deps[0]
-        assert isinstance(target, Expr)
-        kind = self.kinds.get(target)
-        if kind is None or is_tile(target) or self.is_virtual(target) or target in self.claims:
-            return False
-        if isinstance(target.op, Result) or target.has_effect:
-            return False
-        reads = sum(reader is update for reader, _ in self._readers(target))
-        is_only_target = reads == 1 and sum(dep is target for dep in update.deps) == 1
-        return is_only_target and self._is_done_with(target, update)
+    def is_read_by(self, arrays: Iterable[Expr], step: Node) -> bool:
+        """Whether nothing reads `arrays` after `step`."""
+        readers = (reader for x in arrays for reader, _ in self._readers(x))
+        return all(x is not None and self._position[x] <= self._position[step] for x in readers)
 
     def _stays_in_place(self, param: Expr, position: int) -> bool:
         x = next((x for x, claimed in self.claims.items() if claimed == position), None)
         if x is None or param not in self.kinds:
             return False
-        while x in self.overwriting:
-            x = x.inputs[0]
-        if x is param or any(user in self.overwriting for user in self.users.get(param, ())):
-            return x is param
+        x = self.ownership.first_version(x)
         if self.kinds[x] is Kind.GIVEN:
             return False
         writer = min(self._group_of.get(x, [x]), key=self._position.__getitem__)

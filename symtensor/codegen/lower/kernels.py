@@ -29,7 +29,7 @@ from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.gathering import Scatter
-from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.markers import Marker, is_unset
 from symtensor.expr.primitives.promotion import is_zero
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
@@ -75,7 +75,8 @@ class _Builder:
 
     def _is_given(self, x: Expr) -> bool:
         """Whether a view has been loaded already, from memory that may since have changed."""
-        return x in self.scope.owner(x).tiles and not isinstance(x.op, Broadcast)
+        owner = self.scope.owner(x)
+        return x in owner.copied or (x in owner.tiles and not isinstance(x.op, Broadcast))
 
     def _computed(self, x: Expr, index: Sequence[Dim], labelled: Expr) -> Value:
         is_inline = x in self.own or (self.plan.is_virtual(x) and kind_of(x) is Kind.POINTWISE)
@@ -199,8 +200,10 @@ def lower_update(scope: Scope, plan: Plan, x: Expr) -> None:
 
 
 def _start_update(scope: Scope, plan: Plan, x: Expr) -> None:
-    if x in plan.overwriting:
-        scope.views[x] = scope.view(x.inputs[0])
+    if x in plan.ownership.overwritten:
+        scope.take_over(x, scope.view(plan.ownership.overwritten[x]))
+    elif is_unset(x.inputs[0]):
+        scope.place(x)
     else:
         copy = _Builder(scope, plan, x.shape)
         copy.store(scope.place(x), copy.index, copy.element(x.inputs[0], copy.index))
@@ -213,7 +216,7 @@ def _lower_overlap_add(scope: Scope, plan: Plan, x: Expr, op: OverlapAdd) -> Non
     taps = sliding.taps(added.shape)
     runs = tuple(map(_largest_divisor, taps, sliding.periods()))
     covers_once = runs == taps and added.size == x.size
-    only_stores = covers_once and is_zero(target) and x not in plan.overwriting
+    only_stores = covers_once and is_zero(target) and x not in plan.ownership.overwritten
     if not only_stores:
         _start_update(scope, plan, x)
     kernel = _Builder(scope, plan, (*added.shape[: x.ndim], *runs))

@@ -81,6 +81,12 @@ def is_index_map(x: Expr) -> bool:
     return is_view and not x.op.is_opaque
 
 
+def repeats_elements(view: Expr) -> bool:
+    """Whether a view may show one element of its input at several positions."""
+    op = view.op
+    return op.sliding.may_overlap(op.taps) if isinstance(op, Windows) else isinstance(op, Broadcast)
+
+
 def kind_of(x: Node) -> Kind:
     if not isinstance(x, Expr) or x.op.is_opaque:
         return Kind.STATEMENT

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from symtensor.codegen.ir import Host, Index
 from symtensor.codegen.lower import kernels, matrices, tiles, values
 from symtensor.codegen.lower.conv import lowering as convolutions
-from symtensor.codegen.lower.fusion import Group, Plan, is_update
+from symtensor.codegen.lower.fusion import Group, Plan
 from symtensor.codegen.lower.kinds import FACTORISATIONS, Kind, is_tile
 from symtensor.codegen.lower.scope import Destination, Scope
 from symtensor.codegen.lower.stacked import lower_stacked
@@ -19,25 +19,24 @@ from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.host import HostCall
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.routines import StackedOp
+from symtensor.loop.writes import is_update
 
 #: Lowers a loop or a branch, whose bodies are regions in turn.
-CompoundLowering = Callable[[Scope, Compound], None]
+CompoundLowering = Callable[[Scope, Plan, Compound], None]
 
 
 def lower_region(
     scope: Scope, plan: Plan, places: Mapping[int, Destination], compound: CompoundLowering
 ) -> None:
     """Emit a region into `scope`, with the results at the positions in `places` written there."""
+    scope.copied = plan.copied
     for x, position in plan.claims.items():
-        scope.destinations[x] = places[position]
-        while x in plan.overwriting:
-            x = x.inputs[0]
-            scope.destinations[x] = places[position]
+        scope.destinations[plan.ownership.first_version(x)] = places[position]
     for step in plan.steps:
         if isinstance(step, Group):
             kernels.lower_group(scope, plan, step, lambda position: places[position]())
         elif isinstance(step, Compound):
-            compound(scope, step)
+            compound(scope, plan, step)
         elif isinstance(step, Expr):
             _check_sizes(scope, step)
             with building_for(step.origin):
@@ -63,6 +62,8 @@ def _lower(scope: Scope, plan: Plan, x: Expr) -> None:
         tiles.lower_small_view(scope, x)
     elif kind is not Kind.STATEMENT:
         return
+    elif x in plan.copied:
+        scope.copy(scope.derived_view(x), scope.place(x), x.origin)
     elif isinstance(x.op, HostCall):
         _lower_host_call(scope, x, x.op)
     elif is_update(x):

@@ -31,7 +31,7 @@ from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Binder, Expr
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.gathering import Gather
-from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.markers import Marker, is_unset
 from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import (
@@ -95,6 +95,8 @@ class Scope:
         self.tiles: dict[Expr, Value] = {}
         self.views: dict[Expr, View] = {}
         self.destinations: dict[Expr, Destination] = {}
+        #: The views that have memory of their own.
+        self.copied: set[Expr] = set()
         #: The buffers that are only used inside this block.
         self.scratch: list[Buffer] = []
         #: The LU factors of matrices, their pivots, and whether they are singular.
@@ -243,7 +245,7 @@ class Scope:
             self.block.append(Store(views.squeezed(target), self.tile(x)))
         elif isinstance(x.op, Broadcast) and not x.op.axes:
             self.block.append(filling(target, self.tile(x.inputs[0]), x.origin))
-        elif self.view(x) != target:
+        elif not is_unset(x) and self.view(x) != target:
             self.copy(self.view(x), target, x.origin)
 
     def buffer(self, name: str, dtype: DType, shape: Shape, role: str = "scratch") -> Buffer:
@@ -274,11 +276,14 @@ class Scope:
         """The contiguous memory that `x` is to be computed into."""
         if x not in self.views:
             if x in self.destinations:
-                target = self.destinations[x]()
-                self.views[x] = views.dense(target.buffer, target.offset, self.shape(x.shape))
+                self.take_over(x, self.destinations[x]())
             else:
                 self.views[x] = self.allocate(hint(x), x.dtype, x.shape)
         return self.views[x]
+
+    def take_over(self, x: Expr, memory: View) -> None:
+        """Let `x` be what the contiguous `memory` holds from now on."""
+        self.views[x] = views.dense(memory.buffer, memory.offset, self.shape(x.shape))
 
     def failure(
         self, kind: type[Exception], message: str, details: Sequence[Value], origin: Origin | None

@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symtensor.expr.dtypes import INT64, accumulating_dtype
-from symtensor.expr.leaves import Constant, Iota
+from symtensor.expr.leaves import Constant, Iota, size_value
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Op, Sweep, Type
+from symtensor.expr.primitives.markers import unset
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import is_long_sum
 from symtensor.expr.primitives.shapes import filled, reshaped, spread, transposed, zeros_of
+from symtensor.expr.size import Dim
 
 
 def _with_row_numbers(indices: list[Expr]) -> list[Expr]:
     shape = indices[0].shape
     return [spread(Iota(shape[0])(), shape, [0]), *indices]
+
+
+def positions_in(
+    ranges: Sequence[tuple[Dim, int, Dim]], picked: Mapping[int, Expr], count: int
+) -> list[Expr]:
+    """Indices for the first `count` axes, which are `picked` or have a start, step and length.
+
+    The axes of the picked indices, which have one shape, come before those of the ranges.
+    """
+    leading = next(iter(picked.values())).shape
+    sliced = [axis for axis in range(count) if axis not in picked]
+    shape = (*leading, *(ranges[axis][2] for axis in sliced))
+    indices = {axis: spread(x, shape, range(len(leading))) for axis, x in picked.items()}
+    for landing, axis in enumerate(sliced, len(leading)):
+        start, step, length = ranges[axis]
+        indices[axis] = spread(Iota(length)() * step + size_value(start), shape, [landing])
+    return [indices[axis] for axis in range(count)]
 
 
 def may_repeat(indices: Sequence[Expr]) -> bool:
@@ -97,7 +116,7 @@ class Scatter(Op):
         picked, shape, kept = Gather()(delta, *indices), indices[0].shape, None
         if not self.accumulate and may_repeat(indices):
             order = reshaped(Iota(indices[0].size)(), shape)
-            last = self(filled(0, INT64, x.shape[: len(indices)]), order, *indices)
+            last = self(unset(INT64, x.shape[: len(indices)]), order, *indices)
             kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))
         sweep.push_gradient_to(values, picked, only=kept)
 

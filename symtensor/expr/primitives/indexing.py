@@ -8,12 +8,13 @@ import numpy as np
 
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
+from symtensor.expr.extents import is_large
 from symtensor.expr.leaves import Constant, SizeValue, as_expr, constant
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import as_dim, steps_between
 from symtensor.expr.primitives.checks import CheckedIndex
-from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.gathering import Gather, Scatter, positions_in
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import as_operand, broadcast_together, stretch, to_dtype
 from symtensor.expr.primitives.shapes import Slice, SliceUpdate, replaced, reshaped, transposed
@@ -101,6 +102,7 @@ class _Selection:
             raise located(IndexError, "an index can have only one ellipsis")
         self.ranges: list[tuple[Dim, int, Dim]] = []
         self.gathered: dict[int, Expr] = {}
+        self.fixed: dict[int, int] = {}
         # The result's sizes, with None at each index that is not a slice.
         layout: list[Dim | None] = []
         picks: list[int] = []
@@ -115,6 +117,8 @@ class _Selection:
                 self._pick(item)
                 layout.append(None)
                 picks.append(position)
+        if self.gathered and is_large(self.x):
+            self._merge_scalars()
         self._broadcast_indices()
         # As in NumPy, the indices' axes stand in their place if they are adjacent, or else first.
         adjacent = bool(picks) and picks[-1] - picks[0] == len(picks) - 1
@@ -136,6 +140,7 @@ class _Selection:
         size = self.x.shape[axis]
         if isinstance(item, int) and isinstance(size, int) and -size <= item < size:
             self.ranges.append((item % size, 1, 1))
+            self.fixed[axis] = item % size
             return
         index = as_expr(item)
         check = CheckedIndex(size, f"axis {axis} of {describe(self.subject)}")
@@ -144,6 +149,30 @@ class _Selection:
             checked = constant(check.evaluate(checked, index.op.value))
         self.gathered[axis] = checked
         self.ranges.append((0, 1, size))
+
+    def _merge_scalars(self) -> None:
+        """Make one gather or one slice of single indices, so that an update is of one array."""
+        if any(index.shape for index in self.gathered.values()):
+            return
+        picked = {axis: constant(i, INT64) for axis, i in self.fixed.items()} | self.gathered
+        rest = [(0, 1, dim) for dim in self.x.shape[len(picked) :]]
+        if max(picked) < len(picked) and self.ranges[len(picked) :] == rest:
+            self.gathered = dict(sorted(picked.items()))
+            self.ranges = [(0, 1, dim) for dim in self.x.shape]
+            return
+        for axis, index in self.gathered.items():
+            self.ranges[axis] = (sizes.of_atom(sizes.Computed(index)), 1, 1)
+        self.gathered = {}
+
+    def _direct_indices(self) -> list[Expr] | None:
+        """Indices into the whole array, for a loop that must not pay for a window on it."""
+        is_in_body = any(x.scope for x in (self.x, *self.indices))
+        is_direct = self.is_whole and self.gather_order == list(range(self.x.ndim))
+        if not self.indices or is_direct or not (is_in_body and is_large(self.x)):
+            return None
+        cut = [a for a, dim in enumerate(self.x.shape) if self.ranges[a] != (0, 1, dim)]
+        picked = dict(zip(self.gathered, self.indices, strict=True))
+        return positions_in(self.ranges, picked, max([*cut, *picked]) + 1)
 
     def _broadcast_indices(self) -> None:
         try:
@@ -176,7 +205,9 @@ class _Selection:
 
     def read(self) -> Expr:
         picked = self.window()
-        if self.indices:
+        if direct := self._direct_indices():
+            picked = Gather()(self.x, *direct)
+        elif self.indices:
             picked = Gather()(transposed(picked, self.gather_order), *self.indices)
         return transposed(reshaped(picked, self.index_shape + self.others), self.result_order)
 
@@ -191,6 +222,8 @@ class _Selection:
         target = transposed(self.window(), self.gather_order)
         update = transposed(update, _inverse(self.result_order))
         update = reshaped(update, self.index_shape + target.shape[len(self.indices) :])
+        if direct := self._direct_indices():
+            return Scatter(accumulate)(self.x, update, *direct)
         written = Scatter(accumulate)(target, update, *self.indices)
         written = transposed(written, _inverse(self.gather_order))
         if self.is_whole:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from symtensor.expr.dtypes import DType
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Batch, Pointwise, Sweep, Type
 from symtensor.expr.origin import located
+from symtensor.expr.primitives.shapes import filled
 from symtensor.expr.size import Dim, Requirement, Shape
 
 
@@ -52,6 +54,13 @@ class After(Marker):
         return self(batch.all_batched()[0], batch.inputs[1])
 
 
+def unpinned(x: Expr) -> Expr:
+    """`x` without the pins around it."""
+    while isinstance(x.op, Pin):
+        x = x.inputs[0]
+    return x
+
+
 class NeededIf(Marker):
     """Its first input matters only if its second, a bool Scalar, holds. Else it must not fail.
 
@@ -63,6 +72,20 @@ class NeededIf(Marker):
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
         return self(batch.all_batched()[0], batch.inputs[1].any())
+
+
+class Unset(Marker):
+    """Zeros of which none is read before it is written over, so that they need not be stored."""
+
+
+def unset(dtype: DType, shape: Shape) -> Expr:
+    """An array to be filled by updates."""
+    return Unset()(filled(0, dtype, shape))
+
+
+def is_unset(x: Expr) -> bool:
+    """Whether it does not matter what `x` holds."""
+    return isinstance(unpinned(x).op, Unset)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def in_chunks(loop: Loop) -> Sequence[Expr] | None:
         fill = SliceUpdate((start, *(0,) * (whole.ndim - 1)), (1,) * whole.ndim, accumulate=True)
         carries.append(Carry(so_far, zeros_of(whole), fill(so_far, part)))
     count = sizes.floor_divide(loop.length + period - 1, period)
-    header = Header(f"{loop.name}_chunks", count, loop.header.reverse)
+    header = Header(f"{loop.name}_chunks", count, loop.header.reverse, has_checkpoints=True)
     return Loop(header, outer.index, carries, [], []).results
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from symtensor import costs
+from symtensor.expr.extents import is_small_part
+from symtensor.expr.graph import downstream
 from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.checks import CheckedIndex
@@ -44,8 +46,14 @@ def mover(loop: Loop) -> Callable[[Node], bool]:
     limit = costs.MOVED_GROWTH * sum(estimate(param.size) for param in loop.body.params)
     kinds = VIEWS | POINTWISE | Matmul | Reduce | Gather | CheckedIndex
 
+    carried = downstream(loop.body.nodes, (carry.param for carry in loop.carries))
+
     def can_move(x: Node) -> bool:
         if not isinstance(x, Expr) or not isinstance(x.op, kinds):
+            return False
+        # A read that leaves would need the history of the whole array.
+        is_read = isinstance(x.op, Gather | Slice) and is_small_part(x, x.inputs[0])
+        if is_read and x.inputs[0] in carried:
             return False
         fixed_sizes = not any(map(loop.body.holds, x.deps[len(x.inputs) :]))
         return fixed_sizes and has_outer_shape(x, loop) and estimate(x.size) <= limit

@@ -1,0 +1,133 @@
+"""Following an array through the updates, loops and branches that could write it in place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeGuard
+from weakref import WeakKeyDictionary
+
+from symtensor.expr.graph import Body, Compound, Result
+from symtensor.expr.leaves import Constant
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.primitives.gathering import Scatter
+from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.shapes import Broadcast, Reshape, SliceUpdate
+from symtensor.expr.primitives.windows import OverlapAdd
+from symtensor.loop.control import Cond, While
+from symtensor.loop.loop import Carry, Loop
+
+
+class Handover(NamedTuple):
+    """The results at `positions` are later versions of the arrays `sources`.
+
+    There are several where arrays swap or rotate, and then any result may come from any source.
+    """
+
+    sources: tuple[Expr, ...]
+    positions: tuple[int, ...]
+
+
+def is_update(x: Node) -> TypeGuard[Expr]:
+    """Whether `x` is a copy of its first input with some elements changed."""
+    return isinstance(x, Expr) and isinstance(x.op, Scatter | SliceUpdate | OverlapAdd)
+
+
+def base_of(x: Expr) -> Expr:
+    """The array that `x` is, under whatever other names and shapes."""
+    while isinstance(x.op, Marker | Reshape) and not x.op.is_opaque:
+        if len(x.deps) > len(x.inputs):
+            break
+        x = x.inputs[0]
+    return x
+
+
+def results_of(node: Node) -> Sequence[Expr]:
+    """The values that a node gives."""
+    return node.results if isinstance(node, Compound) else [node]  # type: ignore[list-item]
+
+
+def carries_of(loop: Loop | While) -> Sequence[Carry]:
+    """The carries of either kind of loop, as its step sees them."""
+    if isinstance(loop, Loop):
+        return loop.carries
+    return list(map(Carry, loop.step.params[1:], loop.inits, loop.step.results))
+
+
+_known: WeakKeyDictionary[Compound, list[Handover]] = WeakKeyDictionary()
+
+
+def handovers(node: Node) -> list[Handover]:
+    """How the results of `node` could take over the memory of older arrays, the best way first."""
+    if is_update(node):
+        return [Handover((base_of(node.inputs[0]),), (0,))]
+    if not isinstance(node, Cond | Loop | While):
+        return []
+    if node not in _known:
+        _known[node] = _of_cond(node) if isinstance(node, Cond) else _of_loop(node)
+    return _known[node]
+
+
+def _origins(x: Expr, body: Body) -> list[Expr]:
+    """The arrays of which `x` may be a later version, as far back as the start of `body`."""
+    found, pending = [], [base_of(x)]
+    seen = set(pending)
+    for y in pending:
+        node, position = (y.op.source, y.op.index) if isinstance(y.op, Result) else (y, 0)
+        ways = handovers(node) if body.holds(y) else []
+        earlier = {z: None for way in ways if position in way.positions for z in way.sources}
+        found += [] if earlier else [y]
+        pending += (z for z in earlier if z not in seen)
+        seen.update(earlier)
+    return found
+
+
+def _connected(links: dict[int, list[Expr]]) -> list[Handover]:
+    """The groups of positions that share sources, each with all of its sources."""
+    groups: list[Handover] = []
+    for position, sources in links.items():
+        met = [group for group in groups if not set(sources).isdisjoint(group.sources)]
+        if sources:
+            groups = [group for group in groups if not any(group is other for other in met)]
+            joined = dict.fromkeys([*(x for group in met for x in group.sources), *sources])
+            positions = (*(i for group in met for i in group.positions), position)
+            groups.append(Handover(tuple(joined), tuple(sorted(positions))))
+    return groups
+
+
+def _of_one_type(arrays: Iterable[Expr]) -> bool:
+    return len({x.type for x in arrays}) == 1
+
+
+def _of_loop(loop: Loop | While) -> list[Handover]:
+    carries = carries_of(loop)
+    # What is stacked for each step lives in its history.
+    stacked = set(loop.outputs if isinstance(loop, Loop) else ())
+    arrays = {c.param: i for i, c in enumerate(carries) if c.param.shape}
+    links = {
+        i: [x for x in _origins(carries[i].next, loop.bodies[-1]) if x in arrays]
+        for i in arrays.values()
+        if stacked.isdisjoint((carries[i].param, carries[i].next))
+    }
+    return [
+        Handover(tuple(base_of(carries[i].init) for i in positions), positions)
+        for params, positions in _connected(links)
+        if {arrays[x] for x in params} == set(positions) and _of_one_type(params)
+    ]
+
+
+def _of_cond(node: Cond) -> list[Handover]:
+    def given(body: Body, i: int) -> list[Expr]:
+        outside = (x for x in _origins(body.results[i], body) if not body.holds(x))
+        return [x for x in outside if not isinstance(x.op, Broadcast | Constant)]
+
+    arrays = [i for i, result in enumerate(node.types) if result.shape]
+    links = {i: [x for body in node.bodies for x in given(body, i)] for i in arrays}
+    swaps = [
+        group
+        for group in _connected(links)
+        if len(group.sources) == len(group.positions) > 1 and _of_one_type(group.sources)
+    ]
+    # An array that both branches pass on is the likeliest to have no other use.
+    pairs = [(-count, i, x) for i in arrays for x, count in Counter(links[i]).items()]
+    return [*swaps, *(Handover((x,), (i,)) for _, i, x in sorted(pairs, key=lambda p: p[:2]))]
