@@ -55,17 +55,12 @@ def _large_parts(x: Node, users: dict[Node, list[Node]]) -> list[Expr]:
 
 def _partly_touched(body: Body) -> Iterator[Expr]:
     """The arrays of which a small part is read or written, in `body` or further in."""
-    inner = [x for node in body.nodes if isinstance(node, Compound) for x in _inside(node)]
-    for x in [*body.nodes, *inner]:
-        if isinstance(x, Expr) and (is_update(x) or isinstance(x.op, Gather | Slice)):
-            if is_small_part(x.inputs[1] if is_update(x) else x, x.inputs[0]):
-                yield x.inputs[0]
-
-
-def _inside(node: Compound) -> Iterator[Node]:
-    for body in node.bodies:
-        for x in body.nodes:
-            yield from [x, *(_inside(x) if isinstance(x, Compound) else ())]
+    for x in body.nodes:
+        if isinstance(x, Compound):
+            yield from (array for inner in x.bodies for array in _partly_touched(inner))
+        elif isinstance(x, Expr) and (is_update(x) or isinstance(x.op, Gather | Slice)):
+            part = x.inputs[1] if is_update(x) else x
+            yield from x.inputs[:1] if is_small_part(part, x.inputs[0]) else ()
 
 
 def _versions(array: Expr, users: dict[Node, list[Node]]) -> list[Expr]:
@@ -95,10 +90,14 @@ def _later_versions(user: Node, x: Expr) -> list[Expr]:
 
 
 def _reads_all(user: Node, x: Expr) -> bool:
-    """Whether `user` is sure to cost about as much as a copy of `x`."""
+    """Whether `user` costs so much that it is better to save all of `x`."""
     if isinstance(user, Loop):
-        is_walked = any(x is sequence for sequence in user.sequences)
-        return is_walked or any(covers(steps, x.size) for steps in _nested_steps(user))
+        if any(x is sequence for sequence in user.sequences):
+            return True
+        # To run a loop again that writes `x` pays only if its history would be far larger.
+        is_written = any(x is carry.init for carry in user.carries)
+        sweeps = (steps for steps in _nested_steps(user) if covers(steps, x.size))
+        return any(not is_written or not covers(x.size, steps) for steps in sweeps)
     if not isinstance(user, Expr):
         return False
     return covers(user.size, x.size) if _is_pick(user, x) else not _later_versions(user, x)

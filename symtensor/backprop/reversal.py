@@ -17,7 +17,7 @@ from symtensor.backprop.sweep import (
     carries_gradient,
     reverse_compound,
 )
-from symtensor.backprop.tapes import Tapes, read
+from symtensor.backprop.tapes import read
 from symtensor.expr import size as sizes
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr, Node
@@ -72,7 +72,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
             targets.append((sequence, parts.stacked(found, bp.needs_mask(sequence))))
 
     results = [*(c.next for c in parts.carries), *parts.outputs]
-    results, saved, positions = _on_saved_values(loop, step, results, perishable, bp.tapes)
+    results, saved, positions = _on_saved_values(loop, step, results, perishable, bp)
     carries = [carry._replace(next=new) for carry, new in zip(parts.carries, results, strict=False)]
     header = replace(
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
@@ -145,7 +145,7 @@ def _carries_with_gradients(
 
 
 def _on_saved_values(
-    loop: Loop, step: Step, results: list[Expr], perishable: set[Node], tapes: Tapes
+    loop: Loop, step: Step, results: list[Expr], perishable: set[Node], bp: Backpropagation
 ) -> tuple[list[Expr], list[Feed], list[Carry]]:
     """`results`, which use nodes of the forward body, in terms of what `step` is fed.
 
@@ -165,7 +165,10 @@ def _on_saved_values(
     feeds = [step.feed(sequences[x], x.name or names.get(x)) for x in needed]
     positions: dict[Expr, Carry] = {}
     ragged = recovery.ragged
-    taped = dict(zip(ragged, tapes.of_loop(loop, ragged) if ragged else (), strict=True))
+    is_inner = not bp.perishable.isdisjoint(loop.deps)
+    taped = dict(
+        zip(ragged, bp.tapes.of_loop(loop, ragged, is_inner) if ragged else (), strict=True)
+    )
 
     def from_tape(x: Expr, shape: Shape) -> Expr:
         tape, end = taped[x]
@@ -175,4 +178,8 @@ def _on_saved_values(
         return read(tape, size_of_scalar(positions[end].next), shape)
 
     fed = {x: feed.param for x, feed in zip(needed, feeds, strict=True)}
-    return recovery.results({loop.index: step.index, **fed}, from_tape), feeds, [*positions.values()]
+    return (
+        recovery.results({loop.index: step.index, **fed}, from_tape),
+        feeds,
+        [*positions.values()],
+    )

@@ -140,10 +140,9 @@ class Backpropagation:
         masks = [delta.mask for delta in deltas if delta is not None]
         if not masks:
             return
-        # A Scalar condition on all the results need not be tested inside.
-        # Afterwards, though, it would have to be applied to all of an array that is written in place.
-        is_writing = any(x in self.perishable for x in node.results)
-        common = set() if is_writing else set(masks[0]).intersection(*masks[1:])
+        # A Scalar condition on all the results need not be tested inside. Where arrays are written
+        # in place, though, it would then have to be applied to the whole of their gradients.
+        common = set() if self.perishable else set(masks[0]).intersection(*masks[1:])
         shared = masks[0].split(lambda condition: condition in common and not condition.axes)[0]
         self._shared, is_shared = shared.marked(False), shared.conditions.__contains__
         inner = [delta and delta._replace(mask=delta.mask.split(is_shared)[1]) for delta in deltas]
@@ -231,7 +230,8 @@ class Backpropagation:
         is_own = self.keeps_masks and delta is self._delta and isinstance(partial, Expr | tuple)
         if is_own and isinstance(node, Expr) and is_regular(node):
             incoming = Gradient(delta, self.mask)
-            self.push(x, chained(node, incoming, partial, product, _mask_of(only, x)))
+            own = _mask_of(only, x)
+            self.push(x, chained(node, incoming, partial, product, own, bool(self.perishable)))
         else:
             self.push_gradient_to(x, product, only)
 

@@ -45,15 +45,22 @@ class Tapes:
         #: What each tape holds, so that it can be written to a longer one without being made.
         self._contents: dict[Expr, tuple[Loop | Cond, Body, Expr]] = {}
 
-    def of_loop(self, loop: Loop, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
-        """For each of `values`, a tape of it in the order in which steps run, and where that ends."""
+    def of_loop(
+        self, loop: Loop, values: Sequence[Expr], is_inner: bool
+    ) -> list[tuple[Expr, Expr]]:
+        """For each of `values`, a tape of it in the order in which steps run, and its end.
+
+        The tapes of a loop that `is_inner` will be written to those of the loop around it.
+        """
         counters = {size: _counter(loop, 0, size) for size in {x.size: None for x in values}}
         totals = dict(zip(counters, _finals(loop, list(counters.values()), True), strict=True))
         writes = [Write(_blank(x, totals[x.size]), 0, x) for x in values]
         found = self._by_steps(loop, writes, is_inner=False)
         for x, (tape, _) in zip(values, found, strict=True):
             self._contents[tape] = loop, loop.body, x
-        return found
+        # To start from where the tape's own loop ends shows that this loop is always needed.
+        pairs = zip(values, found, strict=True)
+        return [(tape, totals[x.size] if is_inner else end) for x, (tape, end) in pairs]
 
     def of_branch(self, node: Cond, body: Body, values: Sequence[Expr]) -> Sequence[Expr]:
         """For each of `values`, a tape that holds it if the branch `body` runs, or else nothing."""
@@ -61,7 +68,9 @@ class Tapes:
         totals = from_branch(node, body, lengths, [constant(0, INT64)] * len(values))
         writes = [Write(_blank(x, total), 0, x) for x, total in zip(values, totals, strict=True)]
         tapes = self._by_branch(node, body, writes)
-        self._contents.update((tape, (node, body, x)) for tape, x in zip(tapes, values, strict=True))
+        self._contents.update(
+            (tape, (node, body, x)) for tape, x in zip(tapes, values, strict=True)
+        )
         return tapes
 
     def _by_steps(self, loop: Loop, writes: list[Write], is_inner: bool) -> list[tuple[Expr, Expr]]:

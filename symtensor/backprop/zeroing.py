@@ -74,9 +74,14 @@ def is_regular(node: Expr) -> bool:
     return isinstance(op, LogOfTotal) or (isinstance(op, Elementwise) and op.function in _REGULAR)
 
 
-def chained(node: Expr, delta: Gradient, partial: Any, product: Expr, own: Mask) -> Gradient:
-    """The `product` of `delta` and a `partial` of the regular `node`, within its `own` mask."""
-    held, rest = delta.mask.split(lambda condition: condition.axes and condition.is_applied)
+def chained(
+    node: Expr, delta: Gradient, partial: Any, product: Expr, own: Mask, scalars_too: bool
+) -> Gradient:
+    """The `product` of `delta` and a `partial` of the regular `node`, within its `own` mask.
+
+    Scalar conditions are cheap to test, unless they are read from masks of arrays: `scalars_too`.
+    """
+    held, rest = delta.mask.split(lambda c: c.is_applied and (c.axes or scalars_too))
     known = uniform_value(partial) if isinstance(partial, Expr) else None
     tests = [delta.value != 0] if held and (known is None or not np.isfinite(known)) else []
     if own.axes and len(node.inputs) == 1:

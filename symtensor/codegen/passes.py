@@ -19,7 +19,8 @@ from symtensor.expr.node import Expr
 from symtensor.expr.primitives.factorisations import Solve
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.shapes import Reshape
-from symtensor.expr.simplify import prune, simplify
+from symtensor.expr.pruning import prune
+from symtensor.expr.simplify import simplify
 from symtensor.loop.deferring import defer_failures
 from symtensor.loop.passes import accumulating, blocking, components, hoisting, merging, sinking
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops

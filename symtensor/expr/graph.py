@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -99,6 +100,10 @@ class Body:
         """Whether `node` is computed inside this body."""
         return self.binder in node.scope
 
+    def gives(self, results: Sequence[Expr]) -> bool:
+        """Whether these are its results."""
+        return len(results) == len(self.results) and all(map(operator.is_, results, self.results))
+
 
 class Mapper(Protocol):
     """How a pass changes what a Compound is made of."""
@@ -134,6 +139,7 @@ class Compound(Node):
         self.free = tuple({x: None for body in bodies for x in body.free})
         #: What must be computed whether or not a body runs.
         self.strict = (*operands, *computed_in([*sizes, *(d for t in types for d in t.shape)]))
+        self._needs: dict[frozenset[int], list[Node]] = {}
         super().__init__(dict.fromkeys([*self.strict, *self.free]))
 
     @cached_property
@@ -159,6 +165,18 @@ class Compound(Node):
 
     def rebuild(self, mapper: Mapper) -> Sequence[Expr]:
         """The results of a copy with new parameters, whose parts have gone through `mapper`."""
+        raise NotImplementedError
+
+    def needs(self, used: frozenset[int]) -> list[Node]:
+        """Those of its deps that the `used` results need."""
+        if used not in self._needs:
+            shapes = (dim for index in used for dim in self.types[index].shape)
+            found = {*self.needed_for(used), *computed_in(shapes)}
+            self._needs[used] = [dep for dep in self.deps if dep in found]
+        return self._needs[used]
+
+    def needed_for(self, used: Set[int]) -> set[Node]:
+        """The deps, and the nodes of its bodies, that the `used` results need."""
         raise NotImplementedError
 
     def pruned(self, used: set[int]) -> dict[int, Expr] | None:

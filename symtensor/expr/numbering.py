@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.expr.graph import Compound, Result
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.size import Computed, Dim, Symbol, of_atom, substitute
+from symtensor.expr.size import Computed, Dim, Size, Symbol, of_atom, substitute
 
 
 class Numbering:
@@ -42,7 +42,8 @@ class Numbering:
             for position, param in enumerate(body.params):
                 self.assume(param, ("parameter", depth, position))
             self.add(body.nodes, depth + 1)
-        whole = self._number((type(node), node.settings(), *(self[x] for x in node.strict)))
+        settings = (self._size(x) if isinstance(x, Size) else x for x in node.settings())
+        whole = self._number((type(node), *settings, *(self[x] for x in node.operands)))
         for index, result in enumerate(node.results):
             parts = (tuple(self[x] for x in part) for part in node.parts_of(index))
             self.assume(result, (whole, node.role_of(index), *parts))

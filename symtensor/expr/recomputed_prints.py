@@ -13,8 +13,8 @@ from symtensor.expr.graph import Compound, Result, all_nodes, toposort
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.host import DebugPrint
+from symtensor.expr.pruning import prune
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.simplify import prune
 
 
 def with_prints_marked(node: Compound) -> Compound:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symtensor.expr.graph import Body, Compound, Result, node_requirements, region
+from symtensor.expr.graph import Body, Compound, Result, node_requirements
 from symtensor.expr.identities import simpler
 from symtensor.expr.leaves import Constant, Placeholder
-from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import Elementwise
 from symtensor.expr.primitives.markers import Label, Pin
-from symtensor.expr.rewrite import Rewriter, edit, in_every_region
+from symtensor.expr.rewrite import Rewriter
 
 #: A rewrite of one node whose inputs are simplified; None leaves it as it is.
 Expansion = Callable[[Expr], Expr | None]
@@ -115,31 +115,3 @@ def _annotated(kept: Expr, dropped: Expr) -> Expr:
     if dropped.note and dropped.note not in (kept.note or "").split("; "):
         kept.note = f"{kept.note}; {dropped.note}" if kept.note else dropped.note
     return kept
-
-
-def prune(roots: Sequence[Expr]) -> list[Expr]:
-    """Without the results, carries and sequences of compounds that `roots` do not need."""
-    changed = True
-
-    def prune_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
-        nonlocal changed
-        edits: dict[Expr, Expr] = {}
-        live: set[Node] = set(roots)
-        for node in reversed(region(roots, binder)):
-            if node not in live:
-                continue
-            if isinstance(node, Compound):
-                smaller = node.pruned({i for i, x in enumerate(node.results) if x in live})
-                if smaller:
-                    edits.update((node.results[index], new) for index, new in smaller.items())
-                    (node,) = next(iter(smaller.values())).deps
-            live.update(node.deps)
-        # What an inner body no longer needs may let the loop around it drop more.
-        changed |= bool(edits) and binder is not None
-        return edit(roots, edits, binder) if edits else roots
-
-    result = list(roots)
-    while changed:
-        changed = False
-        result = in_every_region(result, prune_region)
-    return result

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, region
+from symtensor.expr.graph import Body, Compound, Evaluator, Mapper
 from symtensor.expr.leaves import Constant, Parameter, parameter
-from symtensor.expr.node import Binder, Expr
+from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for, located
 from symtensor.expr.primitives.markers import Pin, unpinned
+from symtensor.expr.pruning import needed_in, prune
 from symtensor.expr.rewrite import Rewriter, inherit
+from symtensor.expr.size import computed_in
 from symtensor.loop.loop import Step
 
 _BRANCH = "a branch of cond"
@@ -45,11 +47,16 @@ class Cond(Compound):
         bodies = (Body(t, mapper.body(b, t)) for b, t in zip(self.bodies, tokens, strict=True))
         return Cond(mapper.operand(self.predicate), *bodies).results
 
+    def needed_for(self, used: Set[int]) -> set[Node]:
+        sides = (needed_in(body.binder, (body.results[i] for i in used)) for body in self.bodies)
+        return set[Node]([self.predicate]).union(*sides)
+
     def pruned(self, used: set[int]) -> dict[int, Expr] | None:
-        if len(used) == len(self.types):
-            return None
         kept = sorted(used)
-        bodies = (Body(body.params, [body.results[i] for i in kept]) for body in self.bodies)
+        results = [prune([body.results[i] for i in kept], body.binder) for body in self.bodies]
+        if all(map(Body.gives, self.bodies, results)):
+            return None
+        bodies = map(Body, (body.params for body in self.bodies), results)
         with building_for(self.origin):
             return dict(zip(kept, Cond(self.predicate, *bodies).results, strict=True))
 
@@ -129,25 +136,29 @@ class While(Compound):
         limit = None if self.limit is None else mapper.operand(self.limit)
         return While(self.name, inits, bodies[0], bodies[1], limit)
 
+    def needed_for(self, used: Set[int]) -> set[Node]:
+        tested = needed_in(self.test.binder, self.test.results)
+        params = self.step.params[1:]
+        ends = (x for i, x in enumerate(params) if i in used or self.test.params[i + 1] in tested)
+        needed = needed_in(
+            self.step.binder, ends, dict(zip(params, self.step.results, strict=True))
+        )
+        given = [init for param, init in zip(params, self.inits, strict=True) if param in needed]
+        sizes = computed_in(dim for x in given for dim in x.shape)
+        return needed.union(tested, given, sizes, self.operands[len(params) :])
+
     def pruned(self, used: set[int]) -> dict[int, Expr] | None:
-        count = len(self.inits)
-        tested = set(self.test.nodes)
-        kept = {i for i in range(count) if i in used or self.test.params[i + 1] in tested}
-        while True:
-            reached = set(region([self.step.results[i] for i in kept], self.step.binder))
-            more = {i for i in range(count) if self.step.params[i + 1] in reached} - kept
-            if not more:
-                break
-            kept |= more
-        if len(kept) == count:
-            return None
-        order = sorted(kept)
+        count, needed = len(self.inits), self.needed_for(used)
+        order = [i for i in range(count) if self.step.params[i + 1] in needed]
 
         def part(body: Body, results: Sequence[Expr]) -> Body:
-            return Body([body.params[0], *(body.params[i + 1] for i in order)], results)
+            params = [body.params[0], *(body.params[i + 1] for i in order)]
+            return Body(params, prune(results, body.binder))
 
         test = part(self.test, self.test.results)
         step = part(self.step, [self.step.results[i] for i in order])
+        if self.test.gives(test.results) and self.step.gives(step.results):
+            return None
         with building_for(self.origin):
             smaller = While(self.name, [self.inits[i] for i in order], test, step, self.limit)
         return dict(zip([*order, count], smaller.results, strict=True))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,13 +12,14 @@ from symtensor.expr import tree
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, Result, all_nodes
 from symtensor.expr.leaves import Iota, as_expr, parameter
-from symtensor.expr.node import Binder, Expr, Tensor
+from symtensor.expr.node import Binder, Expr, Node, Tensor
 from symtensor.expr.op import Type
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.markers import Pin, unpinned
 from symtensor.expr.primitives.shapes import Broadcast, repeat_leading, spread
+from symtensor.expr.pruning import needed_in, prune
 from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.size import Dim
+from symtensor.expr.size import Dim, computed_in
 
 
 class Carry(NamedTuple):
@@ -174,31 +175,25 @@ class Loop(Compound):
         header = replace(self.header, length=mapper.size(self.length))
         return Loop(header, step.index, carries, feeds, results[len(carries) :])
 
-    def needed_by(self, results: Iterable[Expr]) -> set[Any]:
-        """The nodes of the body that `results` depend on, in this step or through earlier ones."""
-        nexts = {carry.param: carry.next for carry in self.carries}
-        needed: set[Any] = set()
-        pending: list[Any] = list(results)
-        while pending:
-            node = pending.pop()
-            if node not in needed and self.body.holds(node):
-                needed.add(node)
-                pending.extend([nexts[node]] if node in nexts else node.deps)
-        return needed
+    def needed_for(self, used: Set[int]) -> set[Node]:
+        count = len(self.carries)
+        ends = (self.carries[i].param if i < count else self.body.results[i] for i in used)
+        needed = needed_in(self.body.binder, ends, {c.param: c.next for c in self.carries})
+        given = [x for param, x, *_ in (*self.carries, *self.feeds) if param in needed]
+        sizes = computed_in([self.length, *(dim for x in given for dim in x.shape)])
+        return needed.union(given, sizes)
 
     def pruned(self, used: set[int]) -> dict[int, Expr] | None:
-        count = len(self.carries)
-        outputs = sorted(index for index in used if index >= count)
-        needed = self.needed_by(
-            self.carries[i].param if i < count else self.body.results[i] for i in used
-        )
+        needed = self.needed_for(used)
         kept = [i for i, carry in enumerate(self.carries) if carry.param in needed]
+        positions = [*kept, *sorted(index for index in used if index >= len(self.carries))]
         feeds = [feed for feed in self.feeds if feed.param in needed]
-        if len(kept) + len(outputs) == len(self.types) and len(feeds) == len(self.feeds):
+        results = prune([self.body.results[i] for i in positions], self.body.binder)
+        if self.body.gives(results) and len(feeds) == len(self.feeds):
             return None
-        carries = [self.carries[i] for i in kept]
-        smaller = self.variant(carries, feeds, [self.body.results[i] for i in outputs])
-        return dict(zip([*kept, *outputs], smaller.results, strict=True))
+        carries = [self.carries[i]._replace(next=x) for i, x in zip(kept, results, strict=False)]
+        smaller = self.variant(carries, feeds, results[len(kept) :])
+        return dict(zip(positions, smaller.results, strict=True))
 
     def simplified(self) -> Sequence[Expr] | None:
         known: dict[Expr, Expr] = {}

@@ -53,10 +53,8 @@ def _few_blocks(rows: int, state: int) -> int | None:
 
 def _is_common(carry: Carry, loop: Loop, blocks: Loop) -> bool:
     """Whether every block would repeat this recurrence, as with a filter's shared covariance."""
-    needed = loop.needed_by([carry.param])
-    sources = [dep for node in needed for dep in node.deps if not loop.body.holds(dep)]
-    sources += [feed.sequence for feed in loop.feeds if feed.param in needed]
-    sources += [other.init for other in loop.carries if other.param in needed]
+    position = next(i for i, other in enumerate(loop.carries) if other is carry)
+    sources = loop.needs(frozenset([position]))
     return carry.param.dtype.kind == "f" and not any(map(blocks.body.holds, sources))
 
 

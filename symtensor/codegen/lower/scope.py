@@ -44,6 +44,7 @@ from symtensor.expr.size import (
     Symbol,
     computed_in,
     count,
+    is_at_least,
     literal_text,
     of_atom,
 )
@@ -248,12 +249,19 @@ class Scope:
         elif not is_unset(x) and self.view(x) != target:
             self.copy(self.view(x), target, x.origin)
 
-    def buffer(self, name: str, dtype: DType, shape: Shape, role: str = "scratch") -> Buffer:
-        """New memory of a lowered shape."""
+    def buffer(
+        self,
+        name: str,
+        dtype: DType,
+        shape: Shape,
+        role: str = "scratch",
+        allocator: Scope | None = None,
+    ) -> Buffer:
+        """New memory of a lowered shape, which this scope or an outer `allocator` asks for."""
         buffer = Buffer(name, dtype, shape, role)
         if computed_in(shape):
-            self._refuse_huge(shape)
-            self.block.append(Allocate(buffer))
+            (allocator := allocator or self)._refuse_huge(shape)
+            allocator.block.append(Allocate(buffer))
         scope: Scope | None = self
         while scope is not None and role == "scratch":
             scope.scratch.append(buffer)
@@ -270,7 +278,13 @@ class Scope:
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Dim]) -> View:
         """New memory of a shape of the graph."""
-        return views.whole(self.buffer(name, dtype, self.shape(shape)))
+        # What has one size in all steps of a loop is allocated before it.
+        scope, owners = self, [self.owner(x) for x in computed_in(shape)]
+        while owners and scope.step and scope.outer and scope not in owners:
+            scope = scope.outer
+        if not all(is_at_least(dim, 0) for dim in shape):
+            scope = self
+        return views.whole(self.buffer(name, dtype, self.shape(shape), allocator=scope))
 
     def place(self, x: Expr) -> View:
         """The contiguous memory that `x` is to be computed into."""
