@@ -87,7 +87,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
 
 
 def _with_perishable(loop: Loop, bp: Backpropagation) -> tuple[Loop, set[Node]]:
-    """An equal loop, of which whatever is read from its perishable arrays can be saved, and those."""
+    """An equal loop in which all reads of perishable arrays can be saved, and those arrays."""
     carried = [] if loop.header.has_checkpoints else [carry.param for carry in loop.carries]
     perishable = perishable_in(loop.body, carried, bp.perishable)
     if not perishable or bp.perishable or not loop.can_fail:

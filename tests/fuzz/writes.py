@@ -118,7 +118,7 @@ class _Drawer:
         return {name}
 
     def function(self, counter=None):
-        """The name of a function that is drawn here, the line of its header, and what it changes."""
+        """Draw a function. Returns its name, the line of its header, and what it changes."""
         name, header = self.fresh("body"), len(self.lines)
         self.say(f"def {name}({counter + ', ' if counter else ''}state):")
         self.depth += 1

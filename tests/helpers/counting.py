@@ -2,11 +2,12 @@
 
 import sys
 
-from symtensor.codegen.cpu.support import driver, plain_kernel
+from symtensor.codegen.cpu.support import plain
+from symtensor.codegen.cpu.support.host.driver import Work
 
 
 def cost_of_call(function, *arguments):
-    """The lines of its kernels that a call of the "python" back end runs, and its scratch elements."""
+    """The emitted lines that a call of the "python" back end runs, and its scratch elements."""
     lines, elements = 0, 0
 
     def count_line(frame, event, _):
@@ -16,9 +17,9 @@ def cost_of_call(function, *arguments):
 
     def enter(frame, *_):
         nonlocal elements
-        if frame.f_code is driver.Work.buffers.__code__:
+        if frame.f_code is Work.buffers.__code__:
             elements += sum(count for _, count, _ in frame.f_locals["layout"])
-        elif frame.f_code is plain_kernel.reserve.__code__:
+        elif frame.f_code is plain.reserve.__code__:
             elements += max(frame.f_locals["count"] - frame.f_locals["buffer"].size, 0)
         return count_line if "workspaces" in frame.f_globals else None
 

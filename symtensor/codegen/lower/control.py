@@ -326,7 +326,7 @@ def _lower_branch(
 ) -> dict[int, Index]:
     """Emit a branch, and return where the results of the `granted` handovers are in their memory.
 
-    Those that it cannot write in place are computed aside, and copied when it has read all it needs.
+    Those that it cannot write in place are computed aside, and copied there at its end.
     """
     given = _memory_of(scope, granted)
 

@@ -119,7 +119,7 @@ class Plan:
 
     def _demands(self, copies: Sequence[int]) -> dict[Node, int]:
         """How each node is needed, seen through the views of it."""
-        demand: dict[Node, int] = dict.fromkeys(self.claims, _IN_MEMORY)
+        demand: dict[Node, int] = dict.fromkeys([*self.claims, *self._returned], _IN_MEMORY)
 
         def need(x: Node, how: int) -> None:
             demand[x] = max(how, demand[x], _SEVERAL) if x in demand else how

@@ -227,7 +227,8 @@ def _added_by(node: Compound, total: Expr, terms: list[Term], edits: dict[Expr, 
             )
             *results, new = Cond(node.predicate, *bodies).results
         else:
-            assert isinstance(node, Loop) and isinstance(first := terms[0].node.op, Result)
+            first = terms[0].node.op
+            assert isinstance(node, Loop) and isinstance(first, Result)
             inherit(param := Step.of(node).like(total), node.carries[first.index].param)
             *others, last = results_with(0, param)
             carries = [c._replace(next=x) for c, x in zip(node.carries, others, strict=False)]
