@@ -18,7 +18,7 @@ def is_large(x: Expr) -> bool:
 
 def covers(part: Dim, whole: Dim) -> bool:
     """Whether `part` is a fixed share of `whole`, whichever of the sizes in them grow."""
-    own = list(dict.fromkeys(leaves_of(whole)))
+    own: list[object] = list(dict.fromkeys(leaves_of(whole)))
     for growing, unrelated in itertools.product(own or [None], (0, _HUGE)):
 
         def value_of(leaf: object, growing: object = growing, unrelated: int = unrelated) -> int:

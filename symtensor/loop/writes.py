@@ -109,10 +109,12 @@ def _of_loop(loop: Loop | While) -> list[Handover]:
         for i in arrays.values()
         if stacked.isdisjoint((carries[i].param, carries[i].next))
     }
+    joined = {i: [carries[i].param, *sources] for i, sources in links.items() if sources}
     return [
         Handover(tuple(base_of(carries[i].init) for i in positions), positions)
-        for params, positions in _connected(links)
-        if {arrays[x] for x in params} == set(positions) and _of_one_type(params)
+        for params, positions in _connected(joined)
+        if len(params) == len(positions) == len({x for i in positions for x in links[i]})
+        if _of_one_type(params)
     ]
 
 

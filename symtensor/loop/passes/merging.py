@@ -102,7 +102,8 @@ def _fused_branches(group: list[Cond]) -> dict[Expr, Expr]:
 
 def _fused_whiles(group: list[While]) -> dict[Expr, Expr]:
     """One loop for those that are sure to stop when the first does."""
-    first, step, carries, tests = group[0], Step(group[0].name), [], []
+    first, step, tests = group[0], Step(group[0].name), []
+    carries: list[Carry] = []
     for loop in group:
         states = [step.like(x, x.name) for x in loop.step.params[1:]]
         tests += instantiate(loop.test, [step.index, *states], loop.test.results)
