@@ -5,8 +5,8 @@ from numpy import e as e, inf as inf, nan as nan, newaxis as newaxis, pi as pi
 from symtensor.backprop.checking import check_grad as check_grad
 from symtensor.backprop.custom_gradient import custom_gradient as custom_gradient
 from symtensor.backprop.custom_op import custom_op as custom_op
-from symtensor.backprop.gradients import grad as grad, vjp as vjp
-from symtensor.backprop.jacobians import hessian as hessian, jacobian as jacobian, jvp as jvp
+from symtensor.backprop.gradients import vjp as vjp
+from symtensor.backprop.jacobians import jvp as jvp
 from symtensor.backprop.registry import (
     register_gradient as register_gradient,
     show_registry as show_registry,
@@ -302,8 +302,14 @@ from symtensor.numpy.statistics import (
     std as std,
     var as var,
 )
+from symtensor.runtime.derivatives import (
+    grad as grad,
+    hessian as hessian,
+    jacobian as jacobian,
+    value_and_grad as value_and_grad,
+)
 from symtensor.runtime.function import emit as emit, function as function
-from symtensor.runtime.jit import jit as jit, value_and_grad as value_and_grad
+from symtensor.runtime.jit import jit as jit
 from symtensor.runtime.saving import load as load, save as save
 from symtensor.solve.ode import odeint as odeint
 from symtensor.special.exponentials import (

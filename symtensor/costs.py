@@ -169,3 +169,14 @@ GPU_SHORT_SIDE, GPU_LONG_SIDE = 32, 256
 GPU_BLOCK_SORT = 2048
 #: A loop that is one kernel transforms rows of up to this length itself, without cuFFT.
 GPU_FOURIER_IN_KERNEL = 4096
+
+# Plain Python.
+
+#: A `for` of this few steps, with no loop or branch in it, is unrolled.
+UNROLLED_STEPS = 4
+#: One that appends to a list is unrolled up to this many steps, and stacks its items beyond.
+UNROLLED_APPENDS = 16
+#: A loop that computes constants alone runs in Python, if it takes no more steps than this.
+EAGER_STEPS = 20_000
+#: Shapes whose varying axis is this short get code of their own, after so many calls.
+SHORT_AXIS, CALLS_BEFORE_FIXING = 32, 200

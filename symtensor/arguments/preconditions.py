@@ -10,22 +10,14 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Placeholder
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.checks import NonNegative
+from symtensor.expr.primitives.checks import Refusal
 from symtensor.expr.primitives.elementwise import Where
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import spread, zeros_of
-from symtensor.expr.size import Size, literal_text
+from symtensor.expr.size import Size
 
 #: A longer search for constants would make building a deep graph quadratic.
 _MOST_SEARCHED = 64
-
-
-class Refusal(NonNegative):
-    """An error that gives `reason` alone, if its operand is negative."""
-
-    @property
-    def message(self) -> str:
-        return literal_text(self.reason)
 
 
 def known_value(x: Expr) -> Any:

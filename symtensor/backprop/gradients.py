@@ -22,8 +22,8 @@ def differentiated(y: Any) -> Expr:
     if callable(y) and not isinstance(y, Expr):
         raise located(
             TypeError,
-            "derivatives are taken of expressions, not of functions: write st.grad(f(x), x), "
-            "or use st.value_and_grad(f)",
+            "this derivative is taken of expressions, not of functions: call the function on "
+            "expressions first",
         )
     return as_expr(y)
 

@@ -227,10 +227,20 @@ def shared(array: Any, name: str | None = None) -> Shared:
     return node
 
 
+class Changing:
+    """An array that a function writes in place while it is traced."""
+
+    def read(self) -> Expr:
+        """The expression for its present elements."""
+        raise NotImplementedError
+
+
 def as_expr(value: Any) -> Expr:
     """An expression for an expression, size, number, array or nested list of them."""
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Changing):
+        return value.read()
     if isinstance(value, Size):
         return size_value(value)
     if isinstance(value, SizeComparison):
@@ -250,4 +260,4 @@ def as_argument(value: Any) -> Expr:
 def _holds_symbols(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_symbols, value))
-    return isinstance(value, Expr | Size | SizeComparison)
+    return isinstance(value, Expr | Size | SizeComparison | Changing)

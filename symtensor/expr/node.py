@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -313,10 +314,34 @@ class Scalar(Expr):
     __slots__ = ()
 
 
+class _Augmented(threading.local):
+    #: While this is a list, each `x += y` on a Tensor adds `x` and its result to it.
+    results: list[tuple[Expr, Expr]] | None = None
+
+
+augmented = _Augmented()
+
+
+def _in_place(name: str) -> Callable[[Expr, Any], Expr]:
+    def method(self: Expr, other: Any) -> Expr:
+        result = getattr(self, f"__{name}__")(other)
+        if augmented.results is not None and result is not NotImplemented:
+            augmented.results.append((self, result))
+        return result
+
+    return method
+
+
 class Tensor(Expr):
     """An expression of rank 1 or more."""
 
     __slots__ = ()
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("sub"), _in_place("mul")
+    __itruediv__, __ifloordiv__ = _in_place("truediv"), _in_place("floordiv")
+    __imod__, __ipow__, __imatmul__ = _in_place("mod"), _in_place("pow"), _in_place("matmul")
+    __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+    __ilshift__, __irshift__ = _in_place("lshift"), _in_place("rshift")
 
 
 def describe(x: Expr) -> str:

@@ -48,6 +48,11 @@ def inherited_origin() -> Origin | None:
     return _inherited.origin
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether a frame runs this package's code, or the comparison of one of its dataclasses."""
+    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "__eq__"
+
+
 def _users_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +16,7 @@ import numpy as np
 
 from symtensor import costs
 from symtensor.expr.hooks import hooks
-from symtensor.expr.origin import Origin, located
+from symtensor.expr.origin import Origin, is_ours, located
 
 if TYPE_CHECKING:
     from symtensor.expr.node import Expr
@@ -327,6 +329,14 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+class _FormulasCompared(threading.local):
+    #: Whether a user's code has been told that two sizes differ, when only their formulas do.
+    by_user = False
+
+
+formulas_compared = _FormulasCompared()
+
+
 class SizeComparison:
     """`a == b` or `a != b` for sizes whose formulas differ, though their values might not."""
 
@@ -341,6 +351,7 @@ class SizeComparison:
         return left != self.right if self.differ else left == self.right
 
     def __bool__(self) -> bool:
+        formulas_compared.by_user |= not is_ours(sys._getframe(1))
         return self.differ
 
     def __invert__(self) -> SizeComparison:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.runtime.outside.libraries import is_native
+from symtensor.script.libraries import is_native
 
 _DEEPEST = 20
 

@@ -1,9 +1,10 @@
-"""jit and value_and_grad: tracing Python functions on the types of their arguments."""
+"""jit: tracing Python functions on the types of their arguments."""
 
 from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -11,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.backprop.gradients import gradients_for_own, real_scalar
 from symtensor.expr import tree
 from symtensor.expr.axis_labels import labels_of
 from symtensor.expr.conversion import as_numbers, refuse_matrix
-from symtensor.expr.leaves import as_expr
+from symtensor.expr.leaves import Changing
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.markers import copy
 from symtensor.expr.size import Size
 from symtensor.runtime.fixed_arguments import key_of
+from symtensor.runtime.lengths import Lengths, Pattern
 from symtensor.runtime.programs import Programs
-from symtensor.runtime.tracing import Trace, argument_labels
+from symtensor.runtime.tracing import Call, Trace, argument_labels
+from symtensor.script.entry import is_inner, traced
+from symtensor.script.errors import Unbounded
 
 _MOST_TRACES = 1024
 #: A trace keeps its fixed arguments alive, so older ones go when their data takes this much.
@@ -33,17 +35,21 @@ _INT64 = range(-(2**63), 2**63)
 class Jitted:
     """A Python function that is traced and compiled once for each set of shapes and dtypes.
 
-    It is traced again when something that it reads from outside has changed.
+    An axis whose size changes gets a name, so that one compilation serves all its sizes. It is
+    traced again when something that it reads from outside has changed.
     """
 
-    def __init__(self, fn: Callable[..., Any], debug: bool = False) -> None:
-        functools.update_wrapper(self, fn, updated=())
+    def __init__(self, fn: Callable[..., Any], recipe: tuple[Any, ...], debug: bool) -> None:
+        functools.update_wrapper(self, recipe[1], updated=())
         self._fn = fn
         #: The call that made this, so that a pickle can make it again.
-        self._recipe: tuple[Any, ...] = (jit, fn, debug)
+        self._recipe = recipe
         name = getattr(fn, "__name__", "")
         self._programs = Programs(name if name.isidentifier() else None, debug)
         self._traces: dict[Any, Trace] = {}
+        self._lengths: dict[Any, Lengths] = {}
+        #: The kinds of call that can be traced only with the values of their integers.
+        self._with_integers: set[Any] = set()
         self._latest: Trace | None = None
 
     @property
@@ -98,10 +104,14 @@ class Jitted:
             and trace.is_current()
             and (trace.integer_test is None or trace.integer_test(args))
         ):
+            if trace.written:
+                trace.require_separate(args)
             self._latest = trace
             return (trace.call if is_contiguous else trace.function)(*args, *trace.extra)
         leaves, structure = tree.flatten((args, kwargs))
-        if any(isinstance(leaf, Expr | Size) for leaf in leaves):
+        if any(isinstance(leaf, Expr | Size | Changing) for leaf in leaves) or is_inner(
+            self._recipe[1]
+        ):
             return self._fn(*args, **kwargs)
         trace, data = self._prepare(args, kwargs, key, leaves, structure)
         if key is not None and self._traces.get(key) is trace:
@@ -117,22 +127,39 @@ class Jitted:
     ) -> tuple[Trace, list[Any]]:
         if _has_lists(structure):
             leaves, structure = tree.flatten(_lists_as_arrays((args, kwargs)))
-        traced = list(map(_is_data, leaves))
-        labels = [labels_of(x) for x, flag in zip(leaves, traced, strict=True) if flag]
+        flags = list(map(_is_data, leaves))
+        labels = list(map(labels_of, leaves))
         for i, leaf in enumerate(leaves):
-            if traced[i] and type(leaf) not in (int, float, complex):
+            if flags[i] and type(leaf) not in (int, float, complex):
                 leaves[i] = self._as_array(leaf, structure, i)
-        trace, data = self._find(key, leaves, structure, traced)
-        if trace.integer_test is not None and not trace.integer_test(data):
+        call = Call(leaves, structure, flags)
+        trace = self._with_symbolic_integers(key, call)
+        if trace is None:
             # Python itself then does the arithmetic, and NumPy's rules refuse what does not fit.
-            kept = [type(x) is not int for x in data]
-            labels = [x for x, flag in zip(labels, kept, strict=True) if flag]
-            traced = [flag and type(x) is not int for x, flag in zip(leaves, traced, strict=True)]
-            trace, data = self._find(None, leaves, structure, traced)
+            call = call._replace(
+                is_data=[a and type(x) is not int for a, x in zip(flags, leaves, strict=True)]
+            )
+            trace = self._find(None, call)
+        labels = list(itertools.compress(labels, call.is_data))
         if any(labels):
             trace.pairing.check(labels)
+        trace.require_separate(call.data)
         self._latest = trace
-        return trace, data
+        return trace, call.data
+
+    def _with_symbolic_integers(self, key: Any, call: Call) -> Trace | None:
+        """The trace in which Python's integers are data, if there is one and they fit it."""
+        kind = _kind_of(call)
+        if kind in self._with_integers:
+            return None
+        try:
+            trace = self._find(key, call)
+        except TypeError as error:
+            if isinstance(error, Unbounded) or not any(type(x) is int for x in call.data):
+                raise
+            self._with_integers.add(kind)
+            return None
+        return trace if trace.integer_test is None or trace.integer_test(call.data) else None
 
     def _as_array(self, leaf: Any, structure: tree.Structure, position: int) -> np.ndarray:
         if type(leaf) is np.ndarray and leaf.dtype.kind in "biufc":
@@ -144,17 +171,35 @@ class Jitted:
         # Only an error needs the name, which is slow to find.
         return _numbers(leaf, f"the argument {argument_labels(self._fn, structure)[position]!r}")
 
-    def _find(
-        self, key: Any, leaves: list[Any], structure: tree.Structure, traced: list[bool]
-    ) -> tuple[Trace, list[Any]]:
-        if key is None:
-            kinds = map(_type_of, leaves, traced)
-            key = (_structure_key(structure), *kinds)
+    def _find(self, key: Any, call: Call) -> Trace:
+        kind, shapes = _kind_of(call), tuple(map(np.shape, call.data))
+        key = (kind, shapes) if key is None else key
+        trace = self._traces.get(key)
+        if trace is not None and trace.is_current():
+            return trace
+        if len(self._lengths) > _MOST_TRACES:
+            self._lengths.clear()
+        lengths = self._lengths.setdefault(kind, Lengths(shapes))
+        pattern = lengths.pattern_for(shapes) if trace is None or trace.pattern else None
+        general = self._general(call, (kind, pattern), lengths) if pattern else None
+        if general is None:
+            self._keep(key, trace := Trace(self._fn, call, self._programs, trace))
+            return trace
+        if not lengths.is_short(shapes):
+            self._keep(key, general)
+        return general
+
+    def _general(self, call: Call, key: tuple[Any, Pattern], lengths: Lengths) -> Trace | None:
+        """The trace for a pattern of shapes, unless the function needs to know this call's sizes."""
         trace = self._traces.get(key)
         if trace is None or not trace.is_current():
-            trace = Trace(self._fn, leaves, structure, traced, self._programs, trace)
+            try:
+                trace = Trace(self._fn, call, self._programs, trace, key[1])
+            except Exception:  # the trace with fixed sizes raises whatever is the user's concern
+                lengths.failed.add(key[1])
+                return None
             self._keep(key, trace)
-        return trace, [x for x, flag in zip(leaves, traced, strict=True) if flag]
+        return trace if trace.accepts(call.data) else None
 
     def _keep(self, key: Any, trace: Trace) -> None:
         is_new = key not in self._traces
@@ -208,11 +253,15 @@ def _numbers(leaf: Any, what: str) -> np.ndarray:
     return array
 
 
-def _type_of(leaf: Any, is_traced: bool) -> Any:
-    """What a trace depends on."""
-    if not is_traced:
-        return "fixed", key_of(leaf)
-    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
+def _kind_of(call: Call) -> Any:
+    """What a trace depends on, apart from the sizes of axes."""
+
+    def of_leaf(leaf: Any, is_data: bool) -> Any:
+        if not is_data:
+            return "fixed", key_of(leaf)
+        return (leaf.ndim, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
+
+    return _structure_key(call.structure), *map(of_leaf, call.leaves, call.is_data)
 
 
 def _structure_key(structure: tree.Structure) -> Any:
@@ -247,43 +296,15 @@ def _lists_as_arrays(value: Any) -> Any:
 
 
 def jit(fn: Callable[..., Any], debug: bool = False) -> Jitted:
-    """Compile `fn` for the shapes and dtypes it is called with. On expressions it is just `fn`.
+    """Compile a Python or numba function, with its loops, branches and writes in place.
 
-    Arguments may be nested tuples, lists and dicts of arrays; a list of numbers is an array.
-    Each call sees the present values of what `fn` reads from outside. `debug` is as for `function`.
+    A call gives what `fn` gives, or is refused with the line and the reason. On expressions it
+    gives expressions. Arguments may be nested tuples, lists and dicts of arrays, and are never
+    changed; a list of numbers is an array. `debug` is as for `function`.
     """
-    return Jitted(fn, debug)
-
-
-def value_and_grad(
-    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, debug: bool = False
-) -> Jitted:
-    """A compiled function that gives `fn`'s value and its gradient for the arguments `argnums`.
-
-    It suits `scipy.optimize.minimize(..., jac=True)`. `debug` is as for `function`.
-    """
-    positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
 
     @functools.wraps(fn, updated=())
-    def both(*args: Any, **kwargs: Any) -> tuple[Expr, Any]:
-        arguments = list(args)
-        for i in positions:
-            if not -len(args) <= i < len(args):
-                raise located(TypeError, f"argnums has {i}, but there are {len(args)} arguments")
-            # A node of its own, in case the same expression is passed twice or closed over.
-            arguments[i] = tree.map_leaves(_own_node, args[i])
-        value = real_scalar(fn(*arguments, **kwargs))
-        leaves, structure = tree.flatten(tuple(arguments[i] for i in positions))
-        gradients = structure.fill(gradients_for_own(value, leaves))
-        return value, gradients[0] if isinstance(argnums, int) else gradients
+    def on_expressions(*args: Any, **kwargs: Any) -> Any:
+        return traced(fn, *args, **kwargs)
 
-    jitted = Jitted(both, debug)
-    jitted._recipe = (value_and_grad, fn, argnums, debug)
-    return jitted
-
-
-def _own_node(leaf: Any) -> Expr:
-    x = as_expr(leaf)
-    node = copy(x)
-    node.name, node.weak = x.name, x.weak
-    return node
+    return Jitted(on_expressions, (jit, fn, debug), debug)

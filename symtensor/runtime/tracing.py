@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,18 @@ from symtensor.expr import state, tree
 from symtensor.expr.dtypes import without_half
 from symtensor.expr.leaves import as_expr, tensor
 from symtensor.expr.node import Expr, is_weak
+from symtensor.expr.origin import located
+from symtensor.expr.size import formulas_compared
 from symtensor.runtime.function import Function
 from symtensor.runtime.integers import integer_test
-from symtensor.runtime.outside.libraries import Unwatchable, global_draws
+from symtensor.runtime.lengths import Pattern
 from symtensor.runtime.outside.snapshot import Snapshot
 from symtensor.runtime.outside.watching import watch
 from symtensor.runtime.pairing import Pairing
 from symtensor.runtime.programs import Form, Programs
+from symtensor.script.errors import Refused
+from symtensor.script.libraries import Unwatchable, global_draws
+from symtensor.script.state import tracing
 
 #: After watching has failed, this many calls are traced without trying it again.
 _REST = 100
@@ -29,31 +35,50 @@ _REST = 100
 _SLOW_CHECK, _SLOWER = 2e-3, 4
 
 
+class Call(NamedTuple):
+    """The arguments of a call, as the leaves of `(args, kwargs)`, and which of them are data."""
+
+    leaves: Sequence[Any]
+    structure: tree.Structure
+    is_data: Sequence[bool]
+
+    @property
+    def data(self) -> list[Any]:
+        return list(itertools.compress(self.leaves, self.is_data))
+
+
 class Trace:
     """`fn` for one set of argument types. It is right for as long as `is_current()`.
 
-    `leaves` are the arguments, and `traced` says which of them are data. `previous` is the trace
-    that this one replaces.
+    `previous` is the trace that this one replaces. With a `pattern`, some axes have names.
     """
 
     def __init__(
         self,
         fn: Callable[..., Any],
-        leaves: Sequence[Any],
-        structure: tree.Structure,
-        traced: Sequence[bool],
+        call: Call,
         programs: Programs,
         previous: Trace | None,
+        pattern: Pattern | None = None,
     ) -> None:
         #: Keys hold the ids of these, so they must stay alive.
-        self.fixed = [x for x, flag in zip(leaves, traced, strict=True) if not flag]
-        self.fixed += _in_structure(structure)
+        self.fixed = [x for x, flag in zip(call.leaves, call.is_data, strict=True) if not flag]
+        self.fixed += _in_structure(call.structure)
+        self.pattern = pattern
         self._rest: int = max(previous._rest - 1, 0) if previous else 0
         self._programs = programs
         snapshot = None if self._rest else self._watch(fn)
         draws, start = global_draws(), time.thread_time()
-        with state.recording() as shared:
-            self.form = _form(fn, leaves, structure, traced)
+        formulas_compared.by_user = False
+        with state.recording() as shared, tracing() as active:
+            self.form = _form(fn, call, pattern)
+        if pattern and (active.needs_fixed_sizes or formulas_compared.by_user):
+            raise TypeError("the function looks at the values of its sizes")
+        #: By position, the arguments that it writes: where, and whether their order in memory matters.
+        self.written = {
+            i: active.written[x] for i, x in enumerate(self.form.inputs) if x in active.written
+        }
+        self._outside = snapshot.arrays if snapshot else []
         seconds = time.thread_time() - start
         if snapshot is not None:
             for x, array in shared.items():
@@ -68,6 +93,27 @@ class Trace:
         self.function, self.extra = programs.find(self.form)
         #: `function` for arrays in C order, without the checks that this trace's key has settled.
         self.call: Callable[..., Any] = self.function
+
+    def accepts(self, data: Sequence[Any]) -> bool:
+        """Whether the sizes of these arguments are related as the function needs."""
+        try:
+            self.function._signature.arrays([*data, *self.extra], {})
+        except ValueError:
+            return False
+        return True
+
+    def require_separate(self, data: Sequence[Any]) -> None:
+        """Refuse arguments for which working on copies would give another result than Python's."""
+        for i, (origin, is_reshaped) in self.written.items():
+            array, name = data[i], self.form.inputs[i].name
+            others = [*data[:i], *data[i + 1 :], *(find() for find in self._outside)]
+            if any(type(x) is np.ndarray and np.shares_memory(x, array) for x in others):
+                reason = "shares memory with another array that the function reads; pass a .copy()"
+            elif is_reshaped and not array.flags.c_contiguous:
+                reason = "is reshaped, which copies it unless it is in C order; pass a .copy()"
+            else:
+                continue
+            raise located(Refused, f"the argument {name!r} is written, and {reason}", origin)
 
     def _watch(self, fn: Callable[..., Any]) -> Snapshot | None:
         try:
@@ -117,15 +163,16 @@ def argument_labels(fn: Callable[..., Any], structure: tree.Structure) -> list[s
     return [label for name, child in pairs for label in child.names(name)]
 
 
-def _form(
-    fn: Callable[..., Any], leaves: Sequence[Any], structure: tree.Structure, traced: Sequence[bool]
-) -> Form:
+def _form(fn: Callable[..., Any], call: Call, pattern: Pattern | None) -> Form:
+    leaves, structure, is_data = call
     symbolic = list(leaves)
     inputs: list[Expr] = []
     for i, label in enumerate(argument_labels(fn, structure)):
-        if traced[i]:
+        if is_data[i]:
             array = np.asarray(leaves[i])
-            symbolic[i] = tensor(label, array.shape, without_half(array.dtype))
+            symbolic[i] = tensor(
+                label, pattern[len(inputs)] if pattern else array.shape, without_half(array.dtype)
+            )
             symbolic[i].weak = is_weak(leaves[i])
             inputs.append(symbolic[i])
     args, kwargs = structure.fill(symbolic)

@@ -65,3 +65,11 @@ class NonNegative(Op):
         if (value < 0).any():
             raise located(self.error, self.message.format(value[value < 0][0]), node.origin)
         return value
+
+
+class Refusal(NonNegative):
+    """An error that gives `reason` alone, if its operand is negative."""
+
+    @property
+    def message(self) -> str:
+        return literal_text(self.reason)

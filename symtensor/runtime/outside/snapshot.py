@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symtensor.runtime.outside.libraries import Unwatchable
+from symtensor.script.libraries import Unwatchable
 
 MISSING = object()
 #: Tracing again costs less than a second copy of more data than this.
@@ -25,6 +25,8 @@ class Snapshot:
     def __init__(self) -> None:
         self._checks: list[tuple[Callable[[], Any], Any]] = []
         self.size = 0
+        #: A function that finds each array that has been recorded.
+        self.arrays: list[Callable[[], np.ndarray]] = []
 
     def holds(self) -> bool:
         """Whether nothing has changed."""
@@ -68,6 +70,7 @@ class Snapshot:
     def array(self, find: Callable[[], np.ndarray]) -> list[Any]:
         """Record the array that `find` gives, bit for bit. Return the objects in it."""
         array = find()
+        self.arrays.append(find)
         self._count(array.nbytes)
         if array.dtype.hasobject:
             self.expect(partial(_has_layout, find, (array.shape, array.dtype)), True)

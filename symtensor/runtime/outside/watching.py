@@ -34,7 +34,8 @@ from symtensor.expr.size import Size
 from symtensor.expr.tree import Structure
 from symtensor.runtime.function import Function
 from symtensor.runtime.outside.bytecode import ATTRIBUTE, ITEM, SET, STORE, Path, reads_of
-from symtensor.runtime.outside.libraries import (
+from symtensor.runtime.outside.snapshot import MISSING, Snapshot
+from symtensor.script.libraries import (
     Unwatchable,
     global_generator,
     is_library,
@@ -43,7 +44,7 @@ from symtensor.runtime.outside.libraries import (
     module_of,
     require_pure,
 )
-from symtensor.runtime.outside.snapshot import MISSING, Snapshot
+from symtensor.script.numba_functions import is_numba, vectorized
 
 _MOST_OBJECTS = 100_000
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
@@ -230,6 +231,9 @@ class _Watcher:
             self.table(value, None)
         elif package == "symtensor" and hasattr(value, "__wrapped__"):
             self.pending.append(value.__wrapped__)
+        elif numba_function := (value if is_numba(value) else vectorized(value)):
+            self.pending.append(numba_function.py_func)
+            self.snapshot.read(len, numba_function.overloads)
         elif kind is np.ufunc:
             # One from np.frompyfunc calls Python.
             if value.__name__.endswith("(vectorized)"):
@@ -405,7 +409,7 @@ def _package(value: Any) -> str:
 
 
 def _never_changes(value: Any) -> bool:
-    """Whether it is a formula, a logger or the like. A numba function keeps its globals itself."""
+    """Whether it is a formula, a logger or the like, such as one of numba's types."""
     package = _package(value)
     if package == "sympy":
         return type(value).__hash__ is not None

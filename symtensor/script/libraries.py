@@ -42,10 +42,14 @@ def is_library(value: Any) -> bool:
 
 def require_pure(value: Any) -> None:
     """Raise unless calling this function or class of a library depends on its arguments alone."""
-    module = module_of(value)
-    is_pure = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
-    if not is_pure or _IMPURE.fullmatch(value.__name__):
+    if not is_pure(module_of(value), value.__name__):
         raise Unwatchable
+
+
+def is_pure(module: str, name: str) -> bool:
+    """Whether the function of this name in a library depends on its arguments alone."""
+    is_known = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
+    return is_known and not _IMPURE.fullmatch(name)
 
 
 def is_published(function: types.FunctionType) -> bool:

@@ -1,0 +1,1 @@
+"""Plain Python into expressions: loops, branches and writes in place, as people write them."""

@@ -1,0 +1,117 @@
+"""Errors that only a call can find: assertions, raises, and those of Python's own arithmetic."""
+
+from __future__ import annotations
+
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtensor.expr.dtypes import INT64
+from symtensor.expr.leaves import Constant, as_expr
+from symtensor.expr.node import Expr, is_weak
+from symtensor.expr.op import Batch, Sweep
+from symtensor.expr.origin import Origin, building_for, current_origin, located
+from symtensor.expr.primitives.checks import Refusal
+from symtensor.expr.primitives.elementwise import Where
+from symtensor.expr.primitives.markers import Checked, Marker
+from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.shapes import spread, zeros_of
+from symtensor.expr.size import Dim, Requirement
+from symtensor.script.state import tracer
+
+
+class After(Marker):
+    """Its first input, once its second has been computed. That one is 0, unless it raises."""
+
+    def expand(self, *inputs: Expr) -> Expr:
+        x, effects = inputs
+        return Where()(spread(effects == 0, x.shape), x, zeros_of(x))
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[0], self(delta, node.inputs[1]))
+
+    def batch(self, node: Expr, batch: Batch) -> Expr:
+        effects = batch.inputs[1]
+        return self(batch.all_batched()[0], effects.sum() if batch.batched[1] else effects)
+
+
+def after(effects: Expr, value: Any) -> Expr:
+    """`value`, which cannot be had without the checks and prints of `effects`."""
+    result = After()(as_expr(value), effects)
+    result.weak = is_weak(value)
+    return result
+
+
+def happen(effect: Expr) -> None:
+    """Make the function's results wait for an int64 Scalar that is 0."""
+    place = tracer().effects
+    place.set(effect if isinstance(place.value.op, Constant) else place.value + effect)
+
+
+def require(holds: Any, error: type[Exception], message: str) -> None:
+    """Raise unless `holds`: in each call, or now if that is known."""
+    if isinstance(holds, Expr):
+        happen(Refusal(message, _portable(error))(cast(holds, INT64) - 1))
+    elif not holds:
+        raise raised(located(error, message), message)
+
+
+def assume(size: Dim, least: int, message: str) -> None:
+    """Refuse the calls in which a size is less than `least`."""
+    place = tracer().effects
+    place.set(Checked((Requirement(size, ">=", least, message, current_origin()),))(place.value))
+
+
+def _portable(error: type[Exception]) -> type[Exception]:
+    """Emitted source can name only the classes that everybody has."""
+    known = (
+        x
+        for x in error.__mro__
+        if x in (getattr(builtins, x.__name__, None), np.linalg.LinAlgError)
+    )
+    return next(known)
+
+
+def raised(error: Any, message: str | None = None) -> Any:
+    """An exception that the user's program raises, marked as such."""
+    error = error() if isinstance(error, type) else error
+    if isinstance(error, Exception):
+        text = str(error) if message is None else message
+        vars(error)["_symtensor_raised"] = text, current_origin()
+    return error
+
+
+def is_programs_own(error: BaseException) -> bool:
+    """Whether Python would raise it too, if it came to that line."""
+    return "_symtensor_raised" in vars(error) or isinstance(error, IndexError | ZeroDivisionError)
+
+
+def raise_if(condition: Expr, error: Exception) -> None:
+    """Raise `error` in the calls where `condition` holds."""
+    message, origin = vars(error).get("_symtensor_raised", (str(error).split(" (at ")[0], None))
+    with building_for(origin or _origin_of(error)):
+        require(~condition, type(error), message)
+
+
+def _origin_of(error: BaseException) -> Origin:
+    origin, traceback = current_origin(), error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code.co_filename == origin.file:
+            origin = Origin(origin.file, traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return origin
+
+
+@dataclass(eq=False)
+class Pending:
+    """A variable that only the steps of a loop set, which may have had none."""
+
+    value: Any
+    is_set: Any
+
+    def checked(self) -> Any:
+        """The value, for code that reads it."""
+        require(self.is_set, UnboundLocalError, "a loop had no step that would set this variable")
+        return self.value

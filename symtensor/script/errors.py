@@ -1,0 +1,40 @@
+"""Refusals: what Python can do and a graph cannot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from symtensor.expr.origin import Origin, current_origin, located
+
+
+class Refused(TypeError):
+    """Python that cannot be compiled as it is written."""
+
+
+class Mismatch(Refused):
+    """Two paths leave values that no one variable can hold. A loop's first step often does."""
+
+
+class Unbounded(Refused):
+    """Tracing would not end, so there is no point in trying it another way."""
+
+
+def refusal(reason: str) -> Refused:
+    """An error that gives the reason and the user's line."""
+    return located(Refused, reason)
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands where no value can be given. It is an error only once it is read."""
+
+    reason: str
+    origin: Origin = field(default_factory=current_origin, compare=False)
+
+    def error(self) -> Mismatch:
+        """What reading it raises."""
+        return located(Mismatch, self.reason.replace("{at}", str(self.origin)))
+
+
+class UnrollingWarning(UserWarning):
+    """A long loop over a range or an array has been traced step by step."""

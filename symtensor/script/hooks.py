@@ -1,0 +1,172 @@
+"""Everything that a rewritten function calls, and the way into one from expressions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from symtensor.expr.leaves import Constant
+from symtensor.expr.node import Expr
+from symtensor.expr.origin import located
+from symtensor.script import protocols as protocols
+from symtensor.script.access import Attributes as Attributes, Items as Items, Key as Key
+from symtensor.script.arrays import Array, held as held, is_symbolic
+from symtensor.script.branches import (
+    Block,
+    both as both,
+    branch,
+    break_ as break_,
+    choose as choose,
+    continue_ as continue_,
+    either as either,
+    if_ as if_,
+    negated as negated,
+    return_ as return_,
+    truth as truth,
+    unless_jumped as unless_jumped,
+)
+from symtensor.script.calls import call as call
+from symtensor.script.checks import raised as raised
+from symtensor.script.errors import refusal
+from symtensor.script.folds import FOLDS, Producer
+from symtensor.script.loops import each as each, for_ as for_, while_ as while_
+from symtensor.script.operators import (
+    binary as binary,
+    compare as compare,
+    unary as unary,
+    updated as updated,
+)
+from symtensor.script.sequences import combined, iterate as iterate, unpacked as unpacked
+from symtensor.script.state import (
+    Entry,
+    Frame,
+    Place,
+    Variable,
+    made as made,
+    tracer,
+    tracing,
+)
+from symtensor.script.text import formatted as formatted, joined as joined
+
+
+def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str]) -> Any:
+    """Run the body of a function. `cells` closes over its variables; others own the `shared` ones."""
+    with tracing() as active:
+        variables: dict[str, Place] = {}
+        for label, cell in zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True):
+            if id(cell) not in active.places:
+                active.places[id(cell)] = Variable(label, cell, 0 if label in shared else None)
+            variables[label] = active.places[id(cell)]
+        for label in global_names:
+            variables[label] = active.place(Entry, body.__globals__, label, body.__globals__)
+        for label in (*shared, *global_names):
+            variables[label].touch()
+        frame = Frame(
+            body.__code__.co_qualname.split(".<locals>.")[-2].rpartition(".")[2], variables
+        )
+        active.frames.append(frame)
+        try:
+            body()
+        finally:
+            active.frames.pop()
+        return frame.result.value
+
+
+def name(value: Any, label: str) -> None:
+    """Let the emitted source call a value as the user does."""
+    if isinstance(value, Array) and value.store is value.buffer and value.buffer.label == "array":
+        value.buffer.label, value = label, value.buffer.value
+    if isinstance(value, Expr) and value.alias is None and label[0] != "_":
+        value.alias = None if value.name or isinstance(value.op, Constant) else label
+
+
+def known(value: Any, what: str) -> Any:
+    """A value that Python itself has to look at."""
+    if is_symbolic(value):
+        raise refusal(f"{what} is not known yet; write it with `if` statements")
+    return value
+
+
+def combine(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of `zip` or the like, whose result a loop runs over."""
+    return combined(function, *args, **kwargs) or call(function, *args, **kwargs)
+
+
+def when(test: Any, then: Block) -> None:
+    """An `if` of a comprehension."""
+    branch(test, then, None)
+
+
+def listed(produce: Producer) -> list[Any]:
+    """A list comprehension."""
+    items = made([])
+    produce(lambda element: call(items.append, element()))
+    return items
+
+
+def reduce(produce: Producer, function: Any, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function(generator(), ...)`, where `produce` runs the loops of that generator."""
+    if function is list:
+        return listed(produce)
+    if id(function) not in FOLDS:
+        return call(function, generator(), *args, **kwargs)
+    if kwargs.get("key") is not None:
+        kwargs["key"] = functools.partial(call, kwargs["key"])
+    return FOLDS[id(function)](produce, *args, **kwargs)
+
+
+def decorator(function: Any) -> Callable[[Any], Any]:
+    """A decorator of an inner function."""
+    return functools.partial(call, function)
+
+
+def assert_(test: Any, message: Callable[[], Any]) -> None:
+    """An `assert` statement."""
+
+    def fail() -> None:
+        text = str(formatted(message()))
+        raise raised(located(AssertionError, text), text)
+
+    branch(negated(test), fail, None)
+
+
+@contextlib.contextmanager
+def trying(handled: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
+    """The body of a `try`. Its handlers cannot run for an error that only a call will find."""
+    active = tracer()
+    effects, checks = active.effects.value, active.index_checks
+    yield
+    if active.effects.value is not effects or (
+        active.index_checks > checks and issubclass(IndexError, handled())
+    ):
+        raise refusal(
+            "`except` cannot catch an error that depends on data; test for its cause with `if`"
+        )
+
+
+def caught() -> None:
+    """The start of a handler, which must not take a failure to trace for the program's own error."""
+    error = sys.exception()
+    if (
+        "_symtensor_raised" not in vars(error)
+        and not isinstance(error, IndexError)
+        and str(error).endswith(")")
+        and " (at " in str(error)
+    ):
+        raise error
+
+
+@contextlib.contextmanager
+def finishing() -> Iterator[None]:
+    """A `finally` block, which runs whatever jump has been made."""
+    frames = tracer().frames
+    places = [*frames[-1].flags, frames[-1].result] if frames else []
+    values = [place.value for place in places]
+    if frames:
+        frames[-1].clear()
+    yield
+    for place, value in zip(places, values, strict=True):
+        place.set(value)
