@@ -311,7 +311,9 @@ from symtensor.runtime.derivatives import (
 from symtensor.runtime.function import emit as emit, function as function
 from symtensor.runtime.jit import jit as jit
 from symtensor.runtime.saving import load as load, save as save
-from symtensor.solve.ode import odeint as odeint
+from symtensor.solve.fixed_points import fixed_point as fixed_point
+from symtensor.solve.ode import odeint as odeint, odeint_event as odeint_event
+from symtensor.solve.roots import root as root
 from symtensor.special.exponentials import (
     log_softmax as log_softmax,
     logaddexp as logaddexp,

@@ -60,6 +60,12 @@ JACOBIAN_BYTES, FEWEST_DIRECTIONS = 2**26, 4
 #: If the length of a loop with a history is not known, it takes no more than this many.
 DIRECTIONS_AT_ANY_LENGTH = 16
 
+# Loops that record their steps.
+
+#: The first room for the records of a loop of unknown length: so many elements, but at least so
+#: many steps. Memory that is never touched costs nothing, while too little costs a second run.
+RECORDED_ELEMENTS, RECORDED_STEPS = 2**21, 64
+
 # The passes.
 
 #: A product with fewer multiplications than this is as fast inside its loop as outside.

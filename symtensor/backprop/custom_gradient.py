@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,19 @@ from symtensor.backprop.linear_parts import apply_rule
 from symtensor.backprop.masks import Gradient
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import Backpropagation
+from symtensor.backprop.with_rule import WithRule
 from symtensor.expr import tree
 from symtensor.expr.dtypes import is_inexact
-from symtensor.expr.graph import Compound, toposort
-from symtensor.expr.leaves import Constant, Variable, as_expr
-from symtensor.expr.node import Expr, Node, describe, is_weak
-from symtensor.expr.op import Batch, Sweep
+from symtensor.expr.leaves import Variable, as_expr
+from symtensor.expr.node import Expr, describe, is_weak
+from symtensor.expr.op import Sweep
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import concatenate, ravel
-from symtensor.expr.primitives.markers import Marker, resize, stop_gradient
+from symtensor.expr.primitives.markers import resize, stop_gradient
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import filled, reshaped, slice_axis
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.size import Computed, Dim, Symbol, computed_in, leaves_of, of_atom, substitute
-from symtensor.loop.mapping import vmap
+from symtensor.expr.size import Dim
 
 
 def custom_gradient(fn: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Callable[..., Any]:
@@ -70,7 +68,8 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Call
         own = zip(smooth, _unpacked(result, smooth), strict=True)
         seen = Rewriter({y: part for y, part in own if subgraph.holds(y) and y not in held})
         roots = seen.run(list(gradients.values()), subgraph.holds)
-        node = _with_rule(packed, (delta, result), roots, [*gradients, *held], subgraph)
+        given = [*gradients, *held]
+        node = CustomGradient.around(packed, (delta, result), roots, given, subgraph)
         results = iter(_unpacked(node, smooth))
         return layout.fill(next(results) if _is_smooth(y) else y for y in values)
 
@@ -147,107 +146,20 @@ def _fitted(name: str, gradient: Any, x: Expr) -> Expr:
     return cast(resize(gradient, x.shape, context), x.dtype)
 
 
-@dataclass(frozen=True, eq=False)
-class _Rule:
-    """Gradients as a closed graph, so that passes may rebuild the node that the rule belongs to.
+class CustomGradient(WithRule):
+    """Its gradient goes to its first input, and through the rule to the inputs after that.
 
-    `params` stand for the node's delta, the node itself, then its inputs after the first. The
-    gradients are for the first of those inputs. `symbols` are the named sizes in the graph.
+    The rule takes the node's delta and the node, and gives gradients for the first of those inputs.
     """
-
-    params: tuple[Expr, ...]
-    gradients: tuple[Expr, ...]
-    symbols: tuple[Symbol, ...]
-
-
-def _with_rule(
-    value: Expr,
-    params: tuple[Expr, Expr],
-    gradients: list[Expr],
-    held: list[Expr],
-    subgraph: Subgraph,
-) -> Expr:
-    """`value` under a node whose other inputs are all that `gradients` need from outside."""
-    sources = {x: x.inputs[0] for x in held}
-    sources.update((x, x) for x in computed_in(dim for y in (value, *held) for dim in y.shape))
-
-    def is_inside(node: Node) -> bool:
-        is_constant = isinstance(node, Expr) and isinstance(node.op, Constant)
-        return node not in sources and (subgraph.holds(node) or is_constant)
-
-    inside = toposort(gradients, is_inside)
-    for x in (*gradients, *(dep for node in inside for dep in node.deps)):
-        if isinstance(x, Expr) and not is_inside(x):
-            sources.setdefault(x, x)
-    symbols = tuple(dict.fromkeys(_symbols([*inside, *_inner_nodes(inside)])))
-    rule = _Rule((*params, *sources), tuple(gradients), symbols)
-    return CustomGradient(rule, tuple(map(of_atom, symbols)))(value, *sources.values())
-
-
-def _inner_nodes(nodes: Sequence[Node]) -> list[Node]:
-    bodies = [body for node in nodes if isinstance(node, Compound) for body in node.bodies]
-    found = [node for body in bodies for node in body.nodes]
-    return [*found, *_inner_nodes(found)] if found else []
-
-
-def _symbols(nodes: Sequence[Node]) -> list[Symbol]:
-    dims = [dim for x in nodes if isinstance(x, Expr) for dim in (*x.shape, *x.op.sizes())]
-    return [leaf for dim in dims for leaf in leaves_of(dim) if isinstance(leaf, Symbol)]
-
-
-@dataclass(frozen=True)
-class CustomGradient(Marker):
-    """Its first input, whose gradient also goes through `rule` to the inputs after that.
-
-    `dims` are what the rule's named sizes have become. Each of `mapped` says, for one vmap from
-    the outermost in, which of the other inputs have its axis.
-    """
-
-    rule: _Rule
-    dims: tuple[Dim, ...]
-    mapped: tuple[tuple[bool, ...], ...] = ()
-    size_fields = ("dims",)
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
-
-    def batch(self, node: Expr, batch: Batch) -> Expr:
-        op = replace(self, mapped=(tuple(batch.batched[1:]), *self.mapped))
-        return op(batch.all_batched()[0], *batch.inputs[1:])
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         assert isinstance(sweep, Backpropagation)
         value, *others = node.inputs
         incoming = Gradient(delta, sweep.mask)
         sweep.push(value, incoming)
-        gradients = apply_rule(lambda delta: self._pull([delta, node, *others], 0), incoming)
-        for x, gradient in zip(others, gradients, strict=False):
+
+        def pull(delta: Expr) -> list[Expr]:
+            return self.over_rows(self.rule_on, [delta, node], others, range(len(others)))
+
+        for x, gradient in zip(others, apply_rule(pull, incoming), strict=False):
             sweep.push(x, gradient)
-
-    def _pull(self, arguments: list[Expr], depth: int) -> list[Expr]:
-        if depth == len(self.mapped):
-            return _Instance(self, arguments).run(self.rule.gradients)
-        flags = self.mapped[depth]
-        axes = [0 if flag else None for flag in (True, True, *flags)]
-        rows = vmap(lambda row: self._pull(row, depth + 1), [axes])(arguments)
-        return [x if flag else x.sum(0) for x, flag in zip(rows, flags, strict=False)]
-
-
-class _Instance(Rewriter):
-    """A rule's graph on a node's operands."""
-
-    def __init__(self, op: CustomGradient, arguments: list[Expr]) -> None:
-        super().__init__(dict(zip(op.rule.params, arguments, strict=True)))
-        self.dims = dict(zip(op.rule.symbols, op.dims, strict=True))
-
-    def size(self, dim: Dim) -> Dim:
-        def value_of(leaf: Symbol | Computed) -> Dim:
-            return self.dims.get(leaf, of_atom(leaf)) if isinstance(leaf, Symbol) else of_atom(leaf)
-
-        return super().size(substitute(dim, value_of))
-
-    def reaches_into(self, node: Compound) -> bool:
-        return True
-
-    def expr(self, node: Expr) -> Expr:
-        return self.copy(node) if node.deps or node.op.size_fields else node

@@ -223,6 +223,8 @@ class Repeat:
     body: list[Statement]
     title: str
     origin: Origin
+    #: If given, the body allocates by this size, and ends by breaking or else enlarging it.
+    room: Local | None = None
 
 
 @dataclass(eq=False)

@@ -12,10 +12,12 @@ from symtensor.codegen.ir import (
     Load,
     Local,
     Parallel,
+    Repeat,
     Statement,
     Store,
     View,
     mentioned,
+    reads,
     touched,
     walk,
     writes,
@@ -33,6 +35,8 @@ class Stage:
     allocations: list[Buffer] = field(default_factory=list)
     #: Where the driver finds the locals that those sizes use.
     sizes: dict[Local, View] = field(default_factory=dict)
+    #: One of those locals. The driver runs the stage again if it leaves this larger.
+    room: Local | None = None
 
     @property
     def parallel(self) -> Parallel | None:
@@ -47,6 +51,10 @@ def cut_into_stages(block: list[Statement]) -> list[Stage]:
     lanes_live_until = -1
     for position, statement in enumerate(block):
         current = stages[-1]
+        if isinstance(statement, Repeat) and statement.room is not None:
+            stages += [_repeated(statement), Stage()]
+            length = 0
+            continue
         is_full = length > costs.LONGEST_STAGE and position > lanes_live_until
         starts_anew = isinstance(statement, Parallel) or is_full
         if isinstance(statement, Assign) and str in map(type, statement.target.shape):
@@ -66,6 +74,15 @@ def cut_into_stages(block: list[Statement]) -> list[Stage]:
     return stages
 
 
+def _repeated(loop: Repeat) -> Stage:
+    """The driver repeats it, since what a kernel allocates does not outlive that kernel."""
+    *body, _, enlarging = loop.body
+    assigned = {x for s in walk(body) for x in writes(s)}
+    early = [s for s in body if isinstance(s, Allocate) and assigned.isdisjoint(reads(s))]
+    work = [s for s in body if s not in early]
+    return Stage([*work, enlarging], [s.buffer for s in early], room=loop.room)
+
+
 def _hand_over_locals(stages: list[Stage]) -> None:
     """Locals that outlive their stage wait in one buffer for each dtype."""
     kept: dict[DType, Buffer] = {}
@@ -83,6 +100,8 @@ def _hand_over_locals(stages: list[Stage]) -> None:
 
     for stage in stages:
         counts = [buffer.shape for buffer in stage.allocations]
+        if stage.room is not None:
+            counts.append((stage.room.dim,))
         if stage.parallel is not None:
             counts.append((stage.parallel.stop,))
         stage.sizes = {x: hand_over(x) for x in mentioned(counts) if isinstance(x, Local)}
@@ -90,6 +109,8 @@ def _hand_over_locals(stages: list[Stage]) -> None:
         loads: list[Statement] = [Assign(local, Load(hand_over(local))) for local in needed]
         writer.update((x, stage) for statement in walk(stage.body) for x in writes(statement))
         stage.body[:0] = loads
+        if stage.room is not None:
+            hand_over(stage.room)
     for stage, locals_ in saves.items():
         stage.body += [Store(view, local) for local, view in locals_.items()]
 
@@ -98,7 +119,10 @@ def assign_slots(stages: list[Stage]) -> dict[Buffer, int]:
     """A slot of workspace for each scratch buffer. Those whose lives do not overlap share one."""
     lives: dict[Buffer, list[int]] = {}
     # Workers are at different places in a parallel stage, so all of it is one moment.
-    moments = [m for s in stages for m in ([s.body] if s.parallel else [[x] for x in s.body])]
+    # So is a stage that may run again.
+    moments = [
+        m for s in stages for m in ([s.body] if s.parallel or s.room else [[x] for x in s.body])
+    ]
     for time, statements in enumerate(moments):
         for x in touched(statements):
             if isinstance(x, Buffer) and x.role == "scratch":

@@ -170,7 +170,7 @@ class Compound(Node):
     def needs(self, used: frozenset[int]) -> list[Node]:
         """Those of its deps that the `used` results need."""
         if used not in self._needs:
-            shapes = (dim for index in used for dim in self.types[index].shape)
+            shapes = (dim for index in used for dim in self.results[index].shape)
             found = {*self.needed_for(used), *computed_in(shapes)}
             self._needs[used] = [dep for dep in self.deps if dep in found]
         return self._needs[used]

@@ -17,6 +17,7 @@ from symtensor.expr.size import Computed, Dim, Size, computed_in
 from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.needs import used_by_every_run
+from symtensor.loop.recording import Recording
 
 
 class _Ragged(Exception):
@@ -129,6 +130,8 @@ class _Batcher(Rewriter):
             return self._loop(node, sources)
         if isinstance(node, Cond):
             return self._cond(node, sources)
+        if isinstance(node, Recording):
+            raise _Ragged
         assert isinstance(node, While)
         return self._each_row(node, sources)
 

@@ -116,7 +116,7 @@ class While(Compound):
     ) -> None:
         self.inits, self.test, self.step, self.limit = tuple(inits), test, step, limit
         types = [x.type for x in inits]
-        assert types == [x.type for x in step.results]
+        assert types == [x.type for x in step.results[: len(inits)]]
         operands = [*inits, *([] if limit is None else [limit])]
         super().__init__(operands, [test, step], [*types, Type(INT64, ())])
         self.name = name
@@ -134,15 +134,18 @@ class While(Compound):
                 inherit(new, old)
             bodies.append(Body(params, mapper.body(body, params)))
         limit = None if self.limit is None else mapper.operand(self.limit)
-        return While(self.name, inits, bodies[0], bodies[1], limit)
+        return type(self)(self.name, inits, bodies[0], bodies[1], limit)
+
+    def others_for(self, used: Set[int]) -> dict[int, Expr]:
+        """For those of the `used` results that follow the number of steps, what the step gives."""
+        return {}
 
     def needed_for(self, used: Set[int]) -> set[Node]:
         tested = needed_in(self.test.binder, self.test.results)
         params = self.step.params[1:]
         ends = (x for i, x in enumerate(params) if i in used or self.test.params[i + 1] in tested)
-        needed = needed_in(
-            self.step.binder, ends, dict(zip(params, self.step.results, strict=True))
-        )
+        nexts = dict(zip(params, self.step.results, strict=False))
+        needed = needed_in(self.step.binder, [*ends, *self.others_for(used).values()], nexts)
         given = [init for param, init in zip(params, self.inits, strict=True) if param in needed]
         sizes = computed_in(dim for x in given for dim in x.shape)
         return needed.union(tested, given, sizes, self.operands[len(params) :])
@@ -156,12 +159,14 @@ class While(Compound):
             return Body(params, prune(results, body.binder))
 
         test = part(self.test, self.test.results)
-        step = part(self.step, [self.step.results[i] for i in order])
+        others = self.others_for(used)
+        step = part(self.step, [*(self.step.results[i] for i in order), *others.values()])
         if self.test.gives(test.results) and self.step.gives(step.results):
             return None
         with building_for(self.origin):
-            smaller = While(self.name, [self.inits[i] for i in order], test, step, self.limit)
-        return dict(zip([*order, count], smaller.results, strict=True))
+            kind = type(self) if others else While
+            smaller = kind(self.name, [self.inits[i] for i in order], test, step, self.limit)
+        return dict(zip([*order, count, *others], smaller.results, strict=True))
 
     def evaluate(self, evaluator: Evaluator) -> Sequence[Any]:
         state, steps = [evaluator.value(init) for init in self.inits], np.int64(0)

@@ -16,6 +16,7 @@ from symtensor.expr.primitives.shapes import Broadcast, Reshape, SliceUpdate
 from symtensor.expr.primitives.windows import OverlapAdd
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, Loop
+from symtensor.loop.recording import Recording
 
 
 class Handover(NamedTuple):
@@ -61,10 +62,11 @@ def handovers(node: Node) -> list[Handover]:
     """How the results of `node` could take over the memory of older arrays, the best way first."""
     if is_update(node):
         return [Handover((base_of(node.inputs[0]),), (0,))]
-    if not isinstance(node, Cond | Loop | While):
+    # A Recording may run twice, so it must leave its first values as they are.
+    if not isinstance(node, Cond | Loop | While) or isinstance(node, Recording):
         return []
     if node not in _known:
-        _known[node] = _of_cond(node) if isinstance(node, Cond) else _of_loop(node)
+        _known[node] = _of_cond(node) if isinstance(node, Cond) else handovers_of_loop(node)
     return _known[node]
 
 
@@ -99,7 +101,8 @@ def _of_one_type(arrays: Iterable[Expr]) -> bool:
     return len({x.type for x in arrays}) == 1
 
 
-def _of_loop(loop: Loop | While) -> list[Handover]:
+def handovers_of_loop(loop: Loop | While) -> list[Handover]:
+    """The carries that each step passes on to the next with some elements changed."""
     carries = carries_of(loop)
     # What is stacked for each step lives in its history.
     stacked = set(loop.outputs if isinstance(loop, Loop) else ())

@@ -87,8 +87,10 @@ class _Writer:
         self.constants: list[np.ndarray] = []
 
     def module(self, compiled: bool) -> Module:
-        kernels, calls = [], []
+        kernels: list[str] = []
+        calls: list[str] = []
         for stage in self.stages:
+            first = len(calls)
             for local, view in stage.sizes.items():
                 size = self.printer.argument(ir.Load(view))
                 calls.append(f"{self.printer.name(local)} = int({size})")
@@ -97,6 +99,10 @@ class _Writer:
                 definition, call = self._kernel(stage)
                 kernels += ["", "", *definition]
                 calls += call
+            if stage.room is not None:
+                needed = self.printer.argument(ir.Load(stage.sizes[stage.room]))
+                calls += [f"if {needed} <= {self.printer.name(stage.room)}:", "    break"]
+                calls[first:] = ["while True:", *indented(calls[first:])]
         body = [*self._constants(), *self._workspaces(), *kernels, "", "", *self._driver(calls)]
         support = f"symtensor.codegen.cpu.support.{_SUPPORT[compiled]}"
         lines = [

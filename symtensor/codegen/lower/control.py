@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from symtensor import costs
 from symtensor.codegen.ir import (
     Assign,
     Break,
@@ -24,10 +25,11 @@ from symtensor.codegen.lower.scope import Destination, Scope
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, region
 from symtensor.expr.node import Expr
-from symtensor.expr.size import Dim, computed_in
+from symtensor.expr.size import Dim, computed_in, floor_divide, maximum, minimum
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Loop
-from symtensor.loop.writes import Handover, base_of, carries_of, handovers
+from symtensor.loop.recording import Recording
+from symtensor.loop.writes import Handover, base_of, carries_of, handovers_of_loop
 
 
 def lower_compound(scope: Scope, plan: Plan, node: Compound) -> None:
@@ -35,8 +37,10 @@ def lower_compound(scope: Scope, plan: Plan, node: Compound) -> None:
     granted = plan.ownership.granted.get(node, [])
     if isinstance(node, Loop):
         _lower_loop(scope, node, granted)
+    elif isinstance(node, Recording):
+        _lower_recording(scope, node)
     elif isinstance(node, While):
-        _lower_while(scope, node, granted)
+        _lower_while(scope, node, granted, {})
     else:
         assert isinstance(node, Cond)
         _lower_cond(scope, node, granted)
@@ -61,7 +65,9 @@ def _positions(ways: Sequence[Handover]) -> set[int]:
 def _loans(loop: Loop | While) -> list[Handover]:
     """The carries that steps may write in place."""
     params = [carry.param for carry in carries_of(loop)]
-    ways = (way.positions for way in handovers(loop) if not is_tile(params[way.positions[0]]))
+    ways = (
+        way.positions for way in handovers_of_loop(loop) if not is_tile(params[way.positions[0]])
+    )
     return [Handover(tuple(params[i] for i in positions), positions) for positions in ways]
 
 
@@ -256,13 +262,48 @@ def _recorded_carries(scope: Scope, loop: Loop, stacked: dict[Expr, Expr]) -> se
     return recorded
 
 
-def _lower_while(scope: Scope, loop: While, granted: Sequence[Handover]) -> None:
+def _lower_recording(scope: Scope, loop: Recording) -> None:
+    """The records get room by a guess. If there turn out to be more, the loop runs again."""
+    shapes = [scope.shape(x.shape) for x in loop.records]
+    width = maximum(scope.dim(sum(x.size for x in loop.records)), 1)
+    guess = maximum(floor_divide(costs.RECORDED_ELEMENTS, width), costs.RECORDED_STEPS)
+    room = scope.assign("room", Index(guess), is_named=True)
+    start, count = len(scope.block), len(loop.inits)
+    # The records that find no room all go to one spare row.
+    stacks = [
+        views.whole(scope.buffer(f"{hint(x)}_record", x.dtype, (room.dim + 1, *shape)))
+        for x, shape in zip(loop.records, shapes, strict=True)
+    ]
+    rows, row = scope.assign("rows", Index(0), is_named=True), Local("row", INT64, is_named=True)
+    scope.block.append(Assign(row, Index(0)))
+
+    def end_step(step: Scope) -> None:
+        more = [Assign(rows, Index(rows.dim + 1)), Assign(row, Index(minimum(rows.dim, room.dim)))]
+        step.block.append(If(step.tile(loop.is_kept), [*more]))
+
+    places = (_fixed(views.indexed(stack, [row.dim])) for stack in stacks)
+    _lower_while(scope, loop, [], dict(enumerate(places, count + 1)), end_step)
+    fits = If(values.elementwise("less_equal", rows, room), [Break()])
+    attempt = [*scope.block[start:], fits, Assign(room, rows)]
+    scope.block[start:] = [Repeat(attempt, "until the records fit", loop.origin, room)]
+    scope.define(loop.results[count + 1], rows)
+    for result, stack in zip(loop.results[count + 2 :], stacks, strict=True):
+        _deliver(scope, result, views.rows(stack, 0, rows.dim))
+
+
+def _lower_while(
+    scope: Scope,
+    loop: While,
+    granted: Sequence[Handover],
+    records: dict[int, Destination],
+    end_step: Callable[[Scope], None] = lambda _: None,
+) -> None:
     state = _State(scope, loop, granted)
 
     def plan_for(lent: Sequence[Handover]) -> Plan:
         others = (item for item in enumerate(state.carries) if item[0] not in _positions(lent))
         placed = {carry.param: i for i, carry in others if not is_tile(carry.param)}
-        return Plan(loop.step.results, loop.step.binder, list(placed.values()), placed, lent)
+        return Plan(loop.step.results, loop.step.binder, [*placed.values(), *records], placed, lent)
 
     plan, lent = _plan_with_loans(_loans(loop), plan_for)
     for way in lent:
@@ -285,12 +326,13 @@ def _lower_while(scope: Scope, loop: While, granted: Sequence[Handover]) -> None
         is_spent = values.elementwise("greater_equal", steps, scope.tile(loop.limit))
         test.fail_if(is_spent, scope.failure(RuntimeError, loop.failure, [steps], loop.origin))
     step = enter(loop.step)
-    lower_region(step, plan, state.places, lower_compound)
+    lower_region(step, plan, state.places | records, lower_compound)
+    end_step(step)
     state.advance(step)
     step.block.append(Assign(steps, Index(steps.dim + 1)))
     scope.block.append(Repeat([*test.block, *step.block], loop.name, loop.origin))
     state.finish()
-    scope.define(loop.results[-1], steps)
+    scope.define(loop.results[len(loop.inits)], steps)
 
 
 def _lower_cond(scope: Scope, node: Cond, granted: Sequence[Handover]) -> None:

@@ -190,6 +190,6 @@ def _handle_failure(scope: Scope, x: Expr, failed: Local, result: View) -> None:
     assert isinstance(x.op, Factorisation)
     if x.op.raises:
         message = literal_text(x.op.failure)
-        scope.fail_if(failed, scope.failure(np.linalg.LinAlgError, message, [], x.origin))
+        scope.fail_if(failed, scope.failure(x.op.error, message, [], x.origin))
         return
     scope.block.append(If(failed, [filling(result, values.literal(np.nan, x.dtype), x.origin)]))

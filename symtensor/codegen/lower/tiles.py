@@ -167,7 +167,7 @@ def _factorisation(scope: Scope, x: Expr) -> Value:
         return values.select(failed, values.literal(np.nan, x.dtype), result)
     if (failed.function, x.inputs[0]) not in scope.tested:
         scope.tested.add((failed.function, x.inputs[0]))
-        error = scope.failure(np.linalg.LinAlgError, literal_text(op.failure), [], x.origin)
+        error = scope.failure(op.error, literal_text(op.failure), [], x.origin)
         scope.fail_if(failed, error)
     return result
 

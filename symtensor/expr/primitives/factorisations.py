@@ -45,6 +45,7 @@ class Factorisation(Op):
     """An op that fails for some matrices. Unless `raises`, their results are NaN instead."""
 
     raises: bool = True
+    error: type[Exception] = np.linalg.LinAlgError
     failure: ClassVar[str]
 
     @property
@@ -64,7 +65,7 @@ class Factorisation(Op):
                 result[at] = self.one(*(value[at] for value in values))
             except np.linalg.LinAlgError:
                 if self.raises:
-                    raise located(np.linalg.LinAlgError, self.failure, node.origin) from None
+                    raise located(self.error, self.failure, node.origin) from None
                 result[at] = np.nan
         return result
 
@@ -153,10 +154,12 @@ class MatrixCheck(Cholesky):
         return self.reason
 
 
-def failing_where(is_invalid: Expr, reason: str, x: Expr) -> Expr:
+def failing_where(
+    is_invalid: Expr, reason: str, x: Expr, error: type[Exception] = np.linalg.LinAlgError
+) -> Expr:
     """`x`, or a failed factorisation for each place in its stack at which `is_invalid` holds."""
     sign = where(is_invalid, -1, 1).astype(np.finfo(x.dtype).dtype)
-    one = MatrixCheck(reason)(sign[..., None, None])
+    one = MatrixCheck(reason, error=error)(sign[..., None, None])
     return x * reshaped(one, is_invalid.shape + (1,) * (x.ndim - is_invalid.ndim))
 
 

@@ -17,6 +17,7 @@ from symtensor.expr.rewrite import Rewriter, edit, in_every_region, instantiate
 from symtensor.expr.size import computed_in
 from symtensor.loop.control import Cond, While, branch_token
 from symtensor.loop.loop import Carry, Feed, Loop, Step
+from symtensor.loop.recording import Recording
 from symtensor.loop.writes import results_of
 
 
@@ -55,7 +56,8 @@ def _families(nodes: list[Node], binder: Binder | None) -> list[list[list[Compou
         )
         if isinstance(node, Compound):
             depth[node] = depth[node] + Counter([type(node)])
-            if node not in measuring and (binder or not isinstance(node, Cond)):
+            may_fuse = node not in measuring and not isinstance(node, Recording)
+            if may_fuse and (binder or not isinstance(node, Cond)):
                 batch = batches.setdefault((type(node), depth[node][type(node)]), {})
                 batch.setdefault((_identity(node), node.origin), []).append(node)
     found = [[group for group in batch.values() if len(group) > 1] for batch in batches.values()]
@@ -79,7 +81,9 @@ def _share_equal_results(roots: Sequence[Expr], binder: Binder | None) -> Sequen
         if isinstance(node, Compound) or (is_plain and not node.has_effect):
             for result in results_of(node):
                 kept = first.setdefault(numbers[result], result)
-                if kept is not result and kept.shape == result.shape:
+                # The length of a record is another result of its loop, which is shared with it.
+                fits = kept.shape == result.shape or isinstance(node, Recording)
+                if kept is not result and fits:
                     edits[result] = kept
     return edit(roots, edits, binder) if edits else roots
 
