@@ -8,7 +8,7 @@ from typing import Any
 
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
 from symtensor.backprop.masks import Gradient, total
-from symtensor.backprop.perishing import Readings, perishable_in
+from symtensor.backprop.overwritten import Readings, perishable_in
 from symtensor.backprop.saving import Recovery, saved_values
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import (
@@ -19,6 +19,7 @@ from symtensor.backprop.sweep import (
 )
 from symtensor.backprop.tapes import read
 from symtensor.expr import size as sizes
+from symtensor.expr.graph import Compound
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
@@ -28,6 +29,7 @@ from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.deferring import defer_failures
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.passes.checkpointing import in_chunks
+from symtensor.loop.passes.merging import merge_loops
 
 
 @reverse_compound.register(Loop)
@@ -90,10 +92,18 @@ def _with_perishable(loop: Loop, bp: Backpropagation) -> tuple[Loop, set[Node]]:
     """An equal loop in which all reads of perishable arrays can be saved, and those arrays."""
     carried = [] if loop.header.has_checkpoints else [carry.param for carry in loop.carries]
     perishable = perishable_in(loop.body, carried, bp.perishable)
-    if not perishable or bp.perishable or not loop.can_fail:
+    if not perishable or bp.perishable:
         return loop, perishable
+    results, binder = loop.body.results, loop.body.binder
+    # The variants that an earlier derivative made would each need a gradient of the whole array.
+    users = (x for x in loop.body.nodes if not perishable.isdisjoint(x.deps))
+    kinds = [(type(x), x.origin) for x in users if isinstance(x, Compound)]
+    if len(set(kinds)) < len(kinds):
+        results = tuple(merge_loops(results, binder))
     # A read that only a branch needs could fail if it were saved in every step.
-    results = defer_failures(loop.body.results, loop.body.binder)
+    results = tuple(defer_failures(results, binder))
+    if loop.body.gives(results):
+        return loop, perishable
     carries = [carry._replace(next=new) for carry, new in zip(loop.carries, results, strict=False)]
     loop = loop.variant(carries, outputs=results[len(carries) :])
     return loop, perishable_in(loop.body, carried, bp.perishable)

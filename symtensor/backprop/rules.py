@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.backprop.masks import Gradient, Mask, exact_or_zeros, mask_array
-from symtensor.backprop.perishing import Readings, perishable_in
+from symtensor.backprop.overwritten import Readings, perishable_in
 from symtensor.backprop.registry import register_gradient
 from symtensor.backprop.reversal import reverse_loop
 from symtensor.backprop.saving import Recovery

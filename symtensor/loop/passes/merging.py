@@ -21,9 +21,9 @@ from symtensor.loop.recording import Recording
 from symtensor.loop.writes import results_of
 
 
-def merge_loops(roots: Sequence[Expr]) -> list[Expr]:
+def merge_loops(roots: Sequence[Expr], binder: Binder | None = None) -> list[Expr]:
     """Compute equal results of compounds once, and fuse independent variants of one loop."""
-    return in_every_region(roots, _merge_region)
+    return in_every_region(roots, _merge_region, binder)
 
 
 def _merge_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
@@ -74,17 +74,16 @@ def _share_equal_results(roots: Sequence[Expr], binder: Binder | None) -> Sequen
     nodes = region(roots, binder)
     numbers = Numbering()
     numbers.add(nodes)
-    first: dict[int, Expr] = {}
+    first: dict[tuple[Any, ...], Expr] = {}
     edits: dict[Expr, Expr] = {}
     for node in nodes:
-        is_plain = isinstance(node, Expr) and node.deps and not isinstance(node.op, Result | Label)
-        if isinstance(node, Compound) or (is_plain and not node.has_effect):
-            for result in results_of(node):
-                kept = first.setdefault(numbers[result], result)
+        if isinstance(node, Compound) or (node.deps and not node.has_effect):
+            for x in results_of(node):
+                labels = (x.name, x.note) if isinstance(x.op, Label) else ()
+                kept = first.setdefault((numbers[x], *labels), x)
                 # The length of a record is another result of its loop, which is shared with it.
-                fits = kept.shape == result.shape or isinstance(node, Recording)
-                if kept is not result and fits:
-                    edits[result] = kept
+                if kept is not x and (kept.shape == x.shape or isinstance(node, Recording)):
+                    edits[x] = kept
     return edit(roots, edits, binder) if edits else roots
 
 
