@@ -173,7 +173,8 @@ def lower_gather(scope: Scope, plan: Plan, x: Expr) -> None:
 def lower_check(scope: Scope, plan: Plan, x: Expr) -> None:
     kernel = _Builder(scope, plan, x.shape)
     failure = partial(scope.failure, origin=x.origin)
-    test, value = values.checked(x, kernel.element(x.inputs[0], kernel.index), scope.dim, failure)
+    index, assign = kernel.element(x.inputs[0], kernel.index), partial(kernel.assign, hint(x))
+    test, value = values.checked(x, index, scope.dim, failure, assign)
     kernel.body.append(test)
     kernel.store(scope.place(x), kernel.index, value, note=x.note)
     kernel.finish(x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtensor.codegen.ir import Call, Index, Load, Value
 from symtensor.codegen.lower import values, views
+from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import (
     FACTORISATIONS,
     POINTWISE,
@@ -41,7 +42,8 @@ def lower_tile(scope: Scope, x: Expr) -> None:
         value = Index(scope.dim(op.size))
     elif isinstance(op, CheckedIndex | NonNegative):
         failure = partial(scope.failure, origin=x.origin)
-        test, value = values.checked(x, scope.tile(x.inputs[0]), scope.dim, failure)
+        assign = partial(scope.assign, hint(x))
+        test, value = values.checked(x, scope.tile(x.inputs[0]), scope.dim, failure, assign)
         scope.block.append(test)
     elif isinstance(op, Reduce):
         axes = _tile_axes(x.inputs[0], op.axes)

@@ -101,6 +101,7 @@ def checked(
     value: Value,
     size_of: Callable[[Dim], Dim],
     failure: Callable[[type[Exception], str, Sequence[Value]], Fail],
+    assign: Callable[[Value], Value],
 ) -> tuple[Statement, Value]:
     """The test that a checking node makes of one integer, and its result if that passes."""
     wide = converted(value, INT64)
@@ -110,11 +111,7 @@ def checked(
     assert isinstance(x.op, CheckedIndex)
     size = size_of(x.op.size)
     # An unsigned index that turns negative as an int64 is far too large.
-    lowest = Index(0 if value.dtype.kind == "u" else -size)
-    too_low, too_high = (
-        elementwise("less", wide, lowest),
-        elementwise("greater_equal", wide, Index(size)),
-    )
+    index = select(is_negative, Index(size), wide) if value.dtype.kind == "u" else wide
+    position = assign(Call("position_in", (index, Index(size)), INT64))
     error = failure(IndexError, x.op.message, [wide, Index(size)])
-    wrapped = select(is_negative, elementwise("add", wide, Index(size)), wide)
-    return If(elementwise("bitwise_or", too_low, too_high), [error]), wrapped
+    return If(elementwise("equal", position, literal(-1, INT64)), [error]), position

@@ -9,6 +9,7 @@ from .fft.transforms import fourier_rows
 from .host.calls import call_host
 from .host.driver import Workspaces
 from .host.processors import thread_count
+from .jit.intrinsics import position_in
 from .jit.kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
 from .linalg.absorbing import absorb_zeros
 from .linalg.decompositions import eigh_stack, qr_stack, svd_stack

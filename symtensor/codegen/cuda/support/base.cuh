@@ -25,6 +25,11 @@ DEVICE int64 quotient(int64 a, int64 b) { return floor_divide(a, b); }
 
 DEVICE int64 wrap(int64 index, int64 size) { return index < 0 ? index + size : index; }
 
+// An index, counted from the end if it is negative, or -1 if it is out of bounds.
+DEVICE int64 position_in(int64 index, int64 size) {
+    return index < -size || index >= size ? -1 : wrap(index, size);
+}
+
 // Teams of threads that share a piece of work. `sync` is for code that suits several teams.
 struct Thread {
     static DEVICE int rank() { return 0; }

@@ -1,4 +1,4 @@
-"""What a compiled kernel calls to stop, to fail and to get more memory."""
+"""What a compiled kernel calls to stop, to check an index, to fail and to get more memory."""
 
 from typing import Any
 
@@ -90,6 +90,28 @@ def stop_requested(typing_context: Any, status: types.Type) -> Any:
         return stop
 
     return types.boolean(status), build
+
+
+@intrinsic
+def position_in(typing_context: Any, index: types.Type, size: types.Type) -> Any:
+    """Return `index`, counted from the end if it is negative, or -1 if it is out of bounds."""
+    if not all(isinstance(kind, types.Integer) for kind in (index, size)):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given, length = arguments
+        before = builder.block
+        # The usual index costs one comparison, as LLVM sees that it cannot be -1.
+        with builder.if_then(builder.icmp_unsigned(">=", given, length), likely=False):
+            wrapped = builder.add(given, length)
+            is_inside = builder.icmp_unsigned("<", wrapped, length)
+            unusual, after = builder.select(is_inside, wrapped, WORD(-1)), builder.block
+        position = builder.phi(WORD)
+        position.add_incoming(given, before)
+        position.add_incoming(unusual, after)
+        return position
+
+    return types.int64(types.int64, types.int64), build
 
 
 @intrinsic

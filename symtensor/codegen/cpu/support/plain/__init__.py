@@ -10,7 +10,17 @@ from ..host.processors import thread_count
 from .decompositions import eigh_stack, qr_stack, svd_stack
 from .fourier import fourier_rows
 from .host_calls import call_host
-from .kernels import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
+from .kernels import (
+    STOPPED,
+    Read,
+    Write,
+    fail,
+    kernel,
+    own_part,
+    position_in,
+    reserve,
+    stop_requested,
+)
 from .maths import (
     absolute,
     add,

@@ -44,6 +44,11 @@ def fail(status: Status, site: int, *details: int) -> int:
     return site
 
 
+def position_in(index: int, size: int) -> np.int64:
+    """Return `index`, counted from the end if it is negative, or -1 if it is out of bounds."""
+    return np.int64(index % size if -size <= index < size else -1)
+
+
 def stop_requested(status: Status) -> bool:
     """Say whether the kernel should return STOPPED now."""
     return bool(status[FLAG] == STOP)
