@@ -5,10 +5,11 @@ from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import size_value
 from symtensor.expr.pickling import reduce_node
 from symtensor.expr.primitives.complex_parts import complex_elementwise
-from symtensor.expr.primitives.indexing import At, getitem
+from symtensor.expr.primitives.indexing import getitem
 from symtensor.expr.primitives.markers import labelled
 from symtensor.expr.printing import formula
 from symtensor.interop.typesetting import for_notebook
+from symtensor.numpy.updating import At
 
 vars(hooks).update(
     {name: getattr(api, name) for name in vars(api)["__all__"]},

@@ -189,7 +189,7 @@ class Expr(Node):
 
     @property
     def at(self) -> Any:
-        """`x.at[index].set(v)` and `.add(v)` give updated copies."""
+        """`x.at[index].set(v)`, `.add`, `.multiply`, `.min` and `.max` give updated copies."""
         return hooks.at(self)
 
     def named(self, name: str) -> Expr:

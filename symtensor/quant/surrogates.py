@@ -7,25 +7,11 @@ from typing import Any
 from symtensor.expr.dtypes import is_inexact
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe, is_weak
-from symtensor.expr.op import Sweep
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.elementwise import where
-from symtensor.expr.primitives.markers import Marker, resize, stop_gradient
+from symtensor.expr.primitives.markers import StraightThrough, resize, stop_gradient
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import inexact
-
-
-class StraightThrough(Marker):
-    """Its first input, whose gradient goes to the second instead.
-
-    `x + stop_gradient(value - x)` would round, and turn infinities into NaN.
-    """
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
-
-    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        sweep.push_gradient_to(node.inputs[1], delta)
 
 
 def straight_through(x: Any, value: Any) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import as_operand, broadcast_together, stretch, to_dtype
 from symtensor.expr.primitives.shapes import Slice, SliceUpdate, replaced, reshaped, transposed
 from symtensor.expr.size import Dim, Size
+
+#: Updates an array with values at indices, all given as a Scatter takes them.
+Scattering = Callable[..., Expr]
 
 
 def _bound(value: Any) -> Dim | None:
@@ -88,7 +92,7 @@ def _axes_used(item: Any) -> int:
     return 0 if item is None or item is Ellipsis else 1
 
 
-class _Selection:
+class Selection:
     """An index, taken apart into a slice of every axis followed by a gather on some."""
 
     def __init__(self, x: Expr, index: Any) -> None:
@@ -211,8 +215,10 @@ class _Selection:
             picked = Gather()(transposed(picked, self.gather_order), *self.indices)
         return transposed(reshaped(picked, self.index_shape + self.others), self.result_order)
 
-    def write(self, value: Any, accumulate: bool) -> Expr:
-        update = self._fitted(value)
+    def write(self, value: Any, accumulate: bool, scatter: Scattering | None = None) -> Expr:
+        """A copy with `value` written or added. `scatter` may stand in for the Scatter."""
+        scatter = scatter or Scatter(accumulate)
+        update = self.fitted(value)
         window = self.slice
         if not self.indices:
             update = reshaped(update, window.shape)
@@ -223,14 +229,15 @@ class _Selection:
         update = transposed(update, _inverse(self.result_order))
         update = reshaped(update, self.index_shape + target.shape[len(self.indices) :])
         if direct := self._direct_indices():
-            return Scatter(accumulate)(self.x, update, *direct)
-        written = Scatter(accumulate)(target, update, *self.indices)
+            return scatter(self.x, update, *direct)
+        written = scatter(target, update, *self.indices)
         written = transposed(written, _inverse(self.gather_order))
         if self.is_whole:
             return written
         return SliceUpdate(window.starts, window.steps, accumulate=False)(self.x, written)
 
-    def _fitted(self, value: Any) -> Expr:
+    def fitted(self, value: Any) -> Expr:
+        """`value` in the dtype of the array, and the shape of what is selected."""
         operand = as_operand(value)
         source = as_expr(operand)
         ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -253,27 +260,9 @@ def _inverse(order: list[int]) -> list[int]:
 
 def getitem(x: Expr, index: Any) -> Expr:
     """`x[index]`."""
-    return _Selection(x, index).read()
+    return Selection(x, index).read()
 
 
 def along_axis(ndim: int, axis: int, index: Any) -> tuple[Any, ...]:
     """The index that applies `index` to one axis and keeps the others whole."""
     return replaced((slice(None),) * ndim, axis, index)
-
-
-class At:
-    """What `x.at` is: index it, then call `set` or `add`."""
-
-    def __init__(self, x: Expr, index: Any = ...) -> None:
-        self._x, self._index = x, index
-
-    def __getitem__(self, index: Any) -> At:
-        return At(self._x, index)
-
-    def set(self, value: Any) -> Expr:
-        """A copy with `value` at the index. With a repeated index, the last value is kept."""
-        return _Selection(self._x, self._index).write(value, accumulate=False)
-
-    def add(self, value: Any) -> Expr:
-        """A copy with `value` added at the index. Repeated indices accumulate."""
-        return _Selection(self._x, self._index).write(value, accumulate=True)

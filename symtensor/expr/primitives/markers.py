@@ -37,6 +37,19 @@ class StopGradient(Marker):
         pass
 
 
+class StraightThrough(Marker):
+    """Its first input, whose gradient goes to the second instead.
+
+    `x + stop_gradient(value - x)` would round, and turn infinities into NaN.
+    """
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[1], delta)
+
+
 class Pin(Marker):
     """Keeps the users of its first input inside a body, as its second is that body's parameter."""
 
