@@ -33,6 +33,8 @@ GPU_LIKELY_LENGTH = 100_000
 #: A costly value is saved if it has at most this many elements, or at most this many times as
 #: many as the carries. A larger one is recomputed, as its history would dominate the memory.
 SAVED_ELEMENTS, SAVED_GROWTH = 64, 4
+#: What is computed from slices of a carry is saved in its place, up to this many times its size.
+SAVED_INSTEAD = 1.1
 #: With at most this much state, the processor waits for each operation of a step in turn.
 LATENCY_BOUND_STATE = 8
 #: In such a step, loading a saved value is faster than redoing this many operations in a row.
@@ -102,6 +104,9 @@ TILE_ROWS = 16
 TILE_FACTORISATION = 8
 #: A tile times a matrix stays in registers while no side of the matrix is longer than this.
 TILE_PRODUCT_SIDE = 128
+#: A join of at most this many pieces, or an update, is pointwise work if one piece is at least this
+#: share of it. Each piece costs something at every element, but none is stored.
+MOST_OVERLAID_PIECES, OVERLAID_SHARE = 3, 0.7
 #: Work of at most this cost is cheaper to redo in each kernel that needs it than to store.
 REDO_COST = 3
 #: The most work in one fused expression, which bounds how deeply it nests.

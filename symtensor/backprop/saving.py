@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symtensor import costs
+from symtensor.expr.extents import is_large
 from symtensor.expr.graph import Body, Compound, downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import SLOW, Elementwise, Where, is_call
@@ -19,6 +20,7 @@ from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.size import Shape, computed_in, estimate
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import risky_nodes, surely_needed
+from symtensor.loop.passes.motion import has_outer_shape
 
 _SELECTIONS = Marker | Broadcast | Reshape | Slice | Transpose | Concatenate | Gather | Where
 
@@ -68,7 +70,35 @@ def saved_values(loop: Loop, results: list[Expr]) -> set[Node]:
     body = loop.body
     # Saved, what only an untaken branch needs would be computed at every step, and might fail.
     risky = risky_nodes(body.nodes, surely_needed(body.results, body.nodes))
-    return _worth_saving(loop) - _compared_extremes(loop, results) - risky
+    barred = _compared_extremes(loop, results) | risky
+    saved = _worth_saving(loop) - barred
+    return saved | _instead_of_carries(loop, results, saved, barred)
+
+
+def _instead_of_carries(
+    loop: Loop, results: list[Expr], saved: set[Node], barred: set[Node]
+) -> set[Node]:
+    """What `results` compute from slices of a large carry, where that is no more than the carry.
+
+    The backward step of a stencil then reads one number for each cell, and not its neighbours.
+    """
+    body = loop.body
+    arrays = [carry for carry in loop.carries if is_large(carry.param)]
+    if not arrays:
+        return set()
+    forward, stops = set(body.nodes), saved | set(body.params)
+    nodes = toposort(results, lambda x: body.holds(x) and x not in stops)
+    used = {*results, *(dep for x in nodes if x not in forward for dep in x.deps)} & forward
+    found: set[Node] = set()
+    for param, _, new in arrays:
+        reached = downstream(nodes, [param, new])
+        values = [x for x in used & reached if isinstance(x, Expr)]
+        is_sliced = any(isinstance(x, Expr) and isinstance(x.op, Slice) for x in reached & forward)
+        can_save = all(x not in barred | stops and has_outer_shape(x, loop) for x in values)
+        size = sum(estimate(x.size) for x in values)
+        if is_sliced and can_save and size <= costs.SAVED_INSTEAD * estimate(param.size):
+            found.update(values)
+    return found
 
 
 def _compared_extremes(loop: Loop, results: list[Expr]) -> set[Node]:

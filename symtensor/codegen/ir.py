@@ -33,6 +33,8 @@ class Buffer:
     role: str = "scratch"
     note: str | None = None
     contents: np.ndarray | None = None
+    #: The loop whose steps it holds, for the error if there is no memory for it.
+    keeper: str | None = None
 
     @property
     def size(self) -> Dim:
@@ -104,12 +106,17 @@ class Lanes:
     width: str
     stride: Dim
     count: Dim | None
+    #: For a load, how many of the first lanes it may have to skip. Then `count` may be negative.
+    skip: Dim | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Load:
+    """A read. If any of its `guards` is negative, it gives 0 and touches no memory."""
+
     view: View
     lanes: Lanes | None = None
+    guards: tuple[Dim, ...] = ()
 
     @property
     def dtype(self) -> DType:

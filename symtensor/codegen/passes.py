@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symtensor.codegen.cpu import rows as cpu_rows
 from symtensor.codegen.cuda import rows as cuda_rows
 from symtensor.codegen.lower.conv.lowering import keep_convolutions
+from symtensor.codegen.lower.overlays import with_overlays
 from symtensor.codegen.lower.prepare import prepare
 from symtensor.expr.graph import Compound, all_nodes, toposort
 from symtensor.expr.node import Expr
@@ -66,6 +67,7 @@ def passes_for(target: str) -> list[Pass]:
         # What has left an inner loop may also have left an outer one, which might not run.
         Pass("defer_failures", defer_failures),
         Pass("prepare", prepare, needs_bodies=False, tidies=False),
+        Pass("overlay", with_overlays, needs_bodies=False),
     ]
 
 

@@ -70,6 +70,13 @@ def handovers(node: Node) -> list[Handover]:
     return _known[node]
 
 
+def replaced_carries(loop: Loop | While) -> list[Expr]:
+    """The carried arrays of which a step passes on no later version, so that it may use them up."""
+    step = loop.bodies[-1]
+    kept = {x for result in step.results if result.shape for x in _origins(result, step)}
+    return [c.param for c in carries_of(loop) if c.param.shape and c.param not in kept]
+
+
 def _origins(x: Expr, body: Body) -> list[Expr]:
     """The arrays of which `x` may be a later version, as far back as the start of `body`."""
     found, pending = [], [base_of(x)]

@@ -93,7 +93,6 @@ def _driver(model: Model) -> Any:
 def _raiser(failures: list[tuple[type[Exception], str]]) -> Any:
     details = ", ".join(f"detail_{i}" for i in _DETAILS)
     outcomes = dict(enumerate(failures, 1))
-    outcomes[status.OUT_OF_MEMORY] = (MemoryError, "cannot allocate memory inside a kernel")
     namespace: dict[str, Any] = {"__name__": __name__}
     lines = [f"def raise_failure(outcome, {details}):"]
     for outcome, (kind, template) in outcomes.items():
@@ -125,6 +124,8 @@ class _Translation(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if ast.unparse(node.func) == "thread_count":
             return ast.Constant(1)
+        if ast.unparse(node.func) == "empty_for":
+            return ast.Call(ast.parse("np.empty", mode="eval").body, node.args[:2], [])
         if isinstance(node.func, ast.Attribute) and node.func.attr == "ravel":
             return node.func.value  # a launcher takes arrays of any rank
         return self.generic_visit(node)
@@ -136,7 +137,7 @@ class _Translation(ast.NodeTransformer):
         names = node.targets[0].elts  # type: ignore[attr-defined]
         sharers: dict[tuple[str, str], dict[str, str]] = {}
         for name, request in zip(names, node.value.args, strict=True):
-            slot, count, dtype = map(ast.unparse, request.elts)  # type: ignore[attr-defined]
+            slot, count, dtype = map(ast.unparse, request.elts[:3])  # type: ignore[attr-defined]
             sharers.setdefault((slot, dtype), {})[name.id] = count
         lines = [
             f"{' = '.join(counts)} = np.empty(max(0, {', '.join(counts.values())}), {dtype})"

@@ -212,14 +212,18 @@ class _Writer:
     def _allocations(self, buffers: list[ir.Buffer]) -> list[str]:
         printer, lines, requests = self.printer, [], {}
         for buffer in buffers:
+            keeper = [repr(buffer.keeper)] if buffer.keeper and buffer not in self.growing else []
             if buffer.role == "output":
                 shape, dtype = printer.argument(buffer.shape), printer.dtype(buffer.dtype)
-                lines.append(f"{printer.name(buffer)} = np.empty({shape}, {dtype})")
+                empty = printer.support("empty_for") if keeper else "np.empty"
+                lines.append(
+                    f"{printer.name(buffer)} = {empty}({', '.join([shape, dtype, *keeper])})"
+                )
             elif buffer in self.slots:
                 size = 0 if buffer in self.growing else buffer.size
                 if buffer in self.private:
                     size = (size // _PADDING + 2) * _PADDING * of_atom(THREADS)
-                request = (self.slots[buffer], size, buffer.dtype)
+                request = (self.slots[buffer], size, buffer.dtype, *keeper)
                 requests[printer.name(buffer)] = printer.argument(request)
         if requests:
             closing = ",) = work.buffers(" if len(requests) == 1 else ") = work.buffers("

@@ -25,6 +25,7 @@ from symtensor.expr.size import (
     Size,
     Symbol,
     computed_in,
+    literal_text as unformatted,
     of_atom,
     spell,
 )
@@ -132,8 +133,16 @@ class Printer:
         if isinstance(value, ir.Index):
             return self._size(value.dim)
         if isinstance(value, ir.Load):
-            return self._access("load", value.view, value.lanes, None), ATOM
+            return self._load(value), ATOM
         return self._call(value)
+
+    def _load(self, load: ir.Load) -> str:
+        view, lanes = load.view, load.lanes
+        if lanes is not None and lanes.skip is not None:
+            return self.call("load_between", ir.Address(view), lanes.width, lanes.skip, lanes.count)
+        text = self._access("load", view, lanes, None)
+        tests = " and ".join(f"{self.dim(guard)} >= 0" for guard in load.guards)
+        return f"({text} if {tests} else {self.dtype(load.dtype)}(0))" if tests else text
 
     def _access(self, verb: str, view: ir.View, lanes: ir.Lanes | None, value: str | None) -> str:
         if lanes is not None:
@@ -223,9 +232,14 @@ class Printer:
                 self.call("call_host", "status", len(self.tables.hosts) - 1, *arrays)
             )
         if isinstance(s, ir.Allocate):
-            return [f"{self.name(s.buffer)} = {self.call('reserve', s.buffer, s.buffer.size)}"]
+            return [f"{self.name(s.buffer)} = {self._reserve(s.buffer)}"]
         assert isinstance(s, ir.Break), s
         return ["break"]
+
+    def _reserve(self, buffer: ir.Buffer) -> str:
+        message = f"cannot allocate memory for {buffer.keeper or buffer.name}"
+        self.tables.failures.append((MemoryError, unformatted(message)))
+        return self.call("reserve", buffer, buffer.size, len(self.tables.failures))
 
     def _product(self, s: ir.Product) -> list[str]:
         matrices = ((ir.Address(view), *view.strides) for view in (s.out, s.a, s.b))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from symtensor import costs
@@ -30,7 +31,17 @@ from symtensor.codegen.lower import values
 from symtensor.codegen.op_counts import likely_cost
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.primitives.reductions import identity
-from symtensor.expr.size import Computed, Dim, Size, Symbol, estimate, of_atom, substitute
+from symtensor.expr.size import (
+    Computed,
+    Dim,
+    Size,
+    Symbol,
+    estimate,
+    maximum,
+    minimum,
+    of_atom,
+    substitute,
+)
 
 #: The widths that a machine's lanes divide, by the name of the support code's constant.
 WIDEST = {"LANES32": 16, "LANES64": 8}
@@ -63,11 +74,12 @@ def _map_parts(item: Any, change: Any) -> Any:
 
 
 def map_positions(kernel: Kernel, change: Any) -> None:
-    """Apply `change` to every offset and index of a kernel."""
+    """Apply `change` to every offset, guard and index of a kernel."""
 
     def part(item: Any) -> Any:
         if isinstance(item, Load):
-            return Load(replace(item.view, offset=change(item.view.offset)))
+            view = replace(item.view, offset=change(item.view.offset))
+            return Load(view, guards=tuple(map(change, item.guards)))
         return Index(change(item.dim)) if isinstance(item, Index) else item
 
     for statement in [*kernel.body, *kernel.outputs]:
@@ -91,6 +103,26 @@ def _positions(kernel: Kernel) -> list[Dim]:
 
     map_positions(kernel, record)
     return found
+
+
+def _accesses(kernel: Kernel) -> list[Load | Index]:
+    found: list[Any] = [Load(output.view) for output in kernel.outputs]
+
+    def record(item: Any) -> Any:
+        found.append(item)
+        return item
+
+    for statement in [*kernel.body, *kernel.outputs]:
+        if isinstance(statement, Assign | Output):
+            _map_parts(statement.value, record)
+    return [item for item in found if not isinstance(item, Call)]
+
+
+def _suits_lanes(load: Load, axis: Local) -> bool:
+    """Whether the guards of a load leave one run of neighbouring elements along `axis`."""
+    moves = {_stride(guard, axis) for guard in load.guards}
+    stride = _stride(load.view.offset, axis)
+    return not moves or (moves <= {-1, 0, 1} and stride == 1) or (moves == {0} and stride == 0)
 
 
 def merge_axes(kernel: Kernel) -> None:
@@ -131,7 +163,12 @@ class _Nest:
         kernel, width = self.kernel, WIDEST[self.width]
         if any(isinstance(statement, If) for statement in kernel.body):
             return None
-        positions = _positions(kernel)
+        accesses = _accesses(kernel)
+        loads = [item for item in accesses if isinstance(item, Load)]
+        # An overlay compares positions, which costs no more in lanes whichever way they run.
+        is_guarded = any(load.guards for load in loads)
+        positions = [load.view.offset for load in loads]
+        positions += (item.dim for item in accesses if isinstance(item, Index) and not is_guarded)
         # An offset that is itself loaded must be the same in all lanes.
         loaded = [x for p in positions for x in mentioned(p) if x not in dict(kernel.axes)]
         barred = self._axes_in(loaded) | {axis for axis, _ in kernel.axes[: kernel.ordered]}
@@ -143,7 +180,8 @@ class _Nest:
             close -= sum(_stride(out.view.offset, axis) in _CLOSE_STRIDES for out in kernel.outputs)
             size = max(estimate(extent), 1)
             each = (work + 2 + (apart - close) * width + 2 * close) * math.ceil(size / width) / size
-            if axis not in barred and each < least:
+            is_allowed = axis not in barred and all(_suits_lanes(load, axis) for load in loads)
+            if is_allowed and each < least:
                 best, least = axis, each
         return best
 
@@ -163,10 +201,23 @@ class _Nest:
         stride = 0 if self.lane is None else _stride(offset, self.lane)
         return None if stride == 0 else Lanes(self.width, stride, self.count)
 
+    def _load_in_lanes(self, load: Load) -> Load:
+        lanes = self._lanes(load.view.offset)
+        if lanes is None or self.lane is None or not load.guards:
+            return replace(load, lanes=lanes)
+        width = WIDEST[self.width]
+        skips, counts = [], [] if lanes.count is None else [lanes.count]
+        for guard in load.guards:
+            move = _stride(guard, self.lane)
+            skips += [-guard] if move == 1 else []
+            counts += [] if move == 1 else [(guard + 1) * (width if move == 0 else 1)]
+        count, skip = reduce(minimum, counts or [width]), reduce(maximum, skips or [0])
+        return Load(load.view, Lanes(self.width, 1, count, skip))
+
     def _in_lanes(self, value: Value) -> Value:
         def part(item: Any) -> Any:
             if isinstance(item, Load):
-                return Load(item.view, self._lanes(item.view.offset))
+                return self._load_in_lanes(item)
             if isinstance(item, Call):
                 shapes = (getattr(argument, "shape", ()) for argument in item.arguments)
                 return replace(item, shape=next(filter(None, shapes), ()))

@@ -50,11 +50,12 @@ class DriverPrinter:
 
     def _allocation(self, buffer: ir.Buffer) -> list[str]:
         name, dtype = self.name(buffer), repr(buffer.dtype.name)
+        rest = f"{dtype}, {buffer.keeper!r}" if buffer.keeper else dtype
         if buffer.role == "output":
-            return [f"{name} = work.output({self.text(buffer.shape)}, {dtype})"]
+            return [f"{name} = work.output({self.text(buffer.shape)}, {rest})"]
         if buffer not in self.slots:
             return []
-        return [f"{name} = work.buffer({self.slots[buffer]}, {self.text(buffer.size)}, {dtype})"]
+        return [f"{name} = work.buffer({self.slots[buffer]}, {self.text(buffer.size)}, {rest})"]
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol | Computed):

@@ -132,6 +132,9 @@ class Expressions:
             return literal_text(np.int64(value.dim)) if is_fixed else self.size(value.dim, True)
         if isinstance(value, ir.Load):
             view = value.view
+            if value.guards:
+                tests = " && ".join(f"{self.dim(guard, True)} >= 0" for guard in value.guards)
+                return f"({tests} ? {self.element(view)} : {type_name(value.dtype)}(0))", ATOM
             if not view.shape:
                 return self.element(view), ATOM
             function = _template("load", view.shape)

@@ -25,11 +25,15 @@ from symtensor.codegen.lower.scope import Destination, Scope
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, region
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.markers import is_unset
 from symtensor.expr.size import Dim, computed_in, floor_divide, maximum, minimum
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Loop
 from symtensor.loop.recording import Recording
-from symtensor.loop.writes import Handover, base_of, carries_of, handovers_of_loop
+from symtensor.loop.writes import Handover, base_of, carries_of, handovers_of_loop, replaced_carries
+
+#: The emitted source need not say what a buffer of fewer elements is for.
+_SURE_TO_FIT = 2**20
 
 
 def lower_compound(scope: Scope, plan: Plan, node: Compound) -> None:
@@ -192,6 +196,7 @@ def _spelled(length: Dim) -> str:
 
 def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     count, length = len(loop.carries), scope.dim(loop.length)
+    scope.next_loop = f"{loop.name!r} (at {loop.origin})"
     index = Local(loop.index.name or "t", INT64)
     inner = Scope(scope, loop.body.binder, (loop.name, index))
     inner.tiles[loop.index] = index
@@ -208,7 +213,7 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
         placed = [i for i in in_memory if i not in _positions(lent)]
         overwritable = {loop.carries[i].param: i for i in placed if i not in recorded}
         placed += range(count, len(results))
-        return Plan(results, loop.body.binder, placed, overwritable, lent)
+        return Plan(results, loop.body.binder, placed, overwritable, lent, replaced_carries(loop))
 
     plan, lent = _plan_with_loans(_loans(loop), plan_for)
     state, histories = _State(scope, loop, granted), {}
@@ -226,8 +231,13 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
             state.places[i] = _fixed(views.indexed(history, [index.dim + after]))
     for position, i in enumerate(outputs, count):
         state.places[position] = _fixed(views.indexed(scope.place(loop.results[i]), [index.dim]))
+    tapes = (state.now[c.param] for c in loop.carries if is_unset(c.init) and c.param in state.now)
+    for view in [*histories.values(), *(scope.place(loop.results[i]) for i in outputs), *tapes]:
+        if not isinstance(size := view.buffer.size, int) or size >= _SURE_TO_FIT:
+            view.buffer.keeper = view.buffer.keeper or f"the steps of {scope.next_loop}"
     state.enter(inner, [carry.param for carry in loop.carries])
     lower_region(inner, plan, state.places, lower_compound)
+    scope.next_loop = "a loop"
     state.advance(inner)
 
     if not loop.carries and not loop.has_effect and scope.outer is None:

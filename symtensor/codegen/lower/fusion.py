@@ -67,6 +67,7 @@ class Plan:
     `placed` are the positions of the results that must end up in memory which the caller has
     chosen. `carries` maps parameters to the results that may be written over them. `lent`
     is memory that the region may write, and in which it is to leave some more of its results.
+    It may also write over the `spare` parameters.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Plan:
         placed: Sequence[int],
         carries: Mapping[Expr, int],
         lent: Sequence[Handover] = (),
+        spare: Sequence[Expr] = (),
     ) -> None:
         self.results = results
         self.nodes = region(results, binder)
@@ -92,7 +94,7 @@ class Plan:
         self.roots = self._choose_roots()
         #: Views that are copied, as their array is written before they are used.
         self.copied: set[Expr] = set()
-        self.ownership = Ownership(self, lent)
+        self.ownership = Ownership(self, lent, [x for x in spare if x in carries])
         self.steps: list[Node | Group] = []
         self._group_of: dict[Any, list[Group]] = {}
         self._schedule(copies)
@@ -284,8 +286,11 @@ class Plan:
             return False
         writer = min(self._group_of.get(x, [x]), key=self._position.__getitem__)
         is_aligned = x in self.roots and without_ones(x.shape) == without_ones(param.shape)
-        reads_itself = any(reader is writer for reader, _ in self._readers(param))
-        return self._is_done_with(param, writer) and (is_aligned or not reads_itself)
+        later = (y for y in self.ownership.overwritten if self.ownership.first_version(y) is param)
+        versions = [param, *later]
+        reads_itself = any(reader is writer for y in versions for reader, _ in self._readers(y))
+        is_done = all(self._is_done_with(y, writer) for y in versions)
+        return is_done and (is_aligned or not reads_itself)
 
 
 def _keeps_layout(x: Expr) -> bool:

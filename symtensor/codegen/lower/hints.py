@@ -18,6 +18,7 @@ _NOUNS = {
     "negative": "negated",
     "matmul": "product",
     "where": "chosen",
+    "overlay": "padded",
     "sum": "total",
     "prod": "product",
     "max": "peak",

@@ -18,6 +18,7 @@ from symtensor.codegen.ir import (
     Statement,
     Value,
     View,
+    mentioned,
 )
 from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.fusion import Group, Plan
@@ -30,6 +31,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.gathering import Scatter
 from symtensor.expr.primitives.markers import Marker, is_unset
+from symtensor.expr.primitives.overlays import Overlay, Shifted, margins
 from symtensor.expr.primitives.promotion import is_zero
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
@@ -60,17 +62,26 @@ class _Builder:
         """The position in a shape that is the kernel's, up to axes of size 1."""
         return _fitted([axis.dim for axis, _ in self.axes], self.scope.shape(shape))
 
-    def element(self, x: Expr, index: Sequence[Dim]) -> Value:
-        """`x[index]`, computed here unless it is in a register or in memory."""
+    def element(self, x: Expr, index: Sequence[Dim], guards: Shape = ()) -> Value:
+        """`x[index]`, computed here unless it is in a register or in memory.
+
+        If any of the `guards` is negative, the index may be out of range, and any value will do.
+        """
         labelled = x
         while is_index_map(x) and x.size != 1 and not self._is_given(x):
-            x, index = x.inputs[0], self._source_index(x, index)
+            if isinstance(x.op, Shifted):
+                index, more = x.op.source(x.inputs[0], index)
+                x, guards = x.inputs[0], (*guards, *more)
+            else:
+                x, index = x.inputs[0], self._source_index(x, index)
             labelled = labelled if labelled.name or labelled.note else x
         if x.size == 1:
             return self.scope.tile(x)
-        key = (x.serial, *index)
+        axes = set(mentioned(index))
+        guards = tuple(g for g in dict.fromkeys(guards) if axes.issuperset(mentioned(g)))
+        key = (x.serial, *index, guards)
         if key not in self._known:
-            self._known[key] = self._computed(x, index, labelled)
+            self._known[key] = self._computed(x, index, guards, labelled)
         return self._known[key]
 
     def _is_given(self, x: Expr) -> bool:
@@ -78,16 +89,20 @@ class _Builder:
         owner = self.scope.owner(x)
         return x in owner.copied or (x in owner.tiles and not isinstance(x.op, Broadcast))
 
-    def _computed(self, x: Expr, index: Sequence[Dim], labelled: Expr) -> Value:
+    def _computed(self, x: Expr, index: Sequence[Dim], guards: Shape, labelled: Expr) -> Value:
         is_inline = x in self.own or (self.plan.is_virtual(x) and kind_of(x) is Kind.POINTWISE)
         if isinstance(x.op, Iota) and (is_inline or x not in self.scope.owner(x).views):
             return Index(index[0])
         if is_inline:
-            operands = [self.element(y, index) for y in x.inputs]
+            operands = [self.element(y, index, guards) for y in x.inputs]
             with building_for(x.origin):
-                value = values.pointwise(x, operands, self.scope.rounding)
+                if isinstance(x.op, Overlay):
+                    inside = margins(x.op.starts, x.op.extents, x.shape, index)
+                    value = values.select(values.none_negative(inside), *operands)
+                else:
+                    value = values.pointwise(x, operands, self.scope.rounding)
             return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
-        load = Load(views.indexed(self.scope.view(x), index))
+        load = Load(views.indexed(self.scope.view(x), index), guards=guards)
         if labelled is x:
             return self.assign(self.scope.hint(x).removesuffix("_history"), load)
         return self.assign(hint(labelled), load, bool(labelled.name), labelled.note)

@@ -14,6 +14,7 @@ from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.factorisations import Cholesky, DetSign, LogAbsDet, Solve
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker
+from symtensor.expr.primitives.overlays import Overlay, Shifted
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import Cast, uniform_value
 from symtensor.expr.primitives.reductions import Reduce
@@ -77,7 +78,7 @@ def is_index_map(x: Expr) -> bool:
     """Whether a position in `x` gives a position in its input without division or data."""
     if isinstance(x.op, Reshape):
         return is_relabelling(x)
-    is_view = isinstance(x.op, Broadcast | Transpose | Slice | Windows | Marker)
+    is_view = isinstance(x.op, Broadcast | Transpose | Slice | Shifted | Windows | Marker)
     return is_view and not x.op.is_opaque
 
 
@@ -98,7 +99,7 @@ def kind_of(x: Node) -> Kind:
         return Kind.VIEW
     if is_tile(x) and all(map(is_tile, x.inputs)) and _works_on_tiles(x):
         return Kind.TILE
-    if isinstance(op, POINTWISE | Iota):
+    if isinstance(op, POINTWISE | Iota | Overlay):
         return Kind.POINTWISE
     if isinstance(op, Reduce):
         return Kind.REDUCE

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 class Ownership:
     """The writes in place of one plan.
 
-    The region owns what it computes, and the sources of the `lent` handovers. Its results at their
-    positions must then end up in the memory of those sources.
+    The region owns what it computes, the `spare` arrays, and the sources of the `lent` handovers.
+    Its results at the positions of those must then end up in the memory of their sources.
     """
 
-    def __init__(self, plan: Plan, lent: Sequence[Handover]) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, lent: Sequence[Handover], spare: Sequence[Expr]) -> None:
+        self._plan, self._spare = plan, set(spare)
         #: For each array that is in lent memory, the number of that handover.
         self._loan = {x: i for i, handover in enumerate(lent) for x in handover.sources}
         #: The other names that outer regions have for each array.
@@ -50,7 +50,7 @@ class Ownership:
         plan = self._plan
         if is_tile(x) or x in plan.claims or x.has_effect:
             return False
-        if x in self._loan:
+        if x in self._loan or x in self._spare:
             return True
         if x not in plan.kinds or plan.is_virtual(x):
             return False

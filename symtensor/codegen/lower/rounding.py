@@ -18,6 +18,7 @@ from symtensor.expr.primitives.convolution import Convolution
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.fourier import Fourier, FourierOfPairs
 from symtensor.expr.primitives.gathering import Gather, Scatter
+from symtensor.expr.primitives.overlays import Overlay
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import Cast, uniform_value
 from symtensor.expr.primitives.reductions import Reduce
@@ -34,7 +35,7 @@ _SMOOTH_FUNCTIONS = {
 }
 _SMOOTH_OPS = (
     *(Where, Cast, Reshape, Concatenate, SliceUpdate, Gather, Scatter, OverlapAdd),
-    *(Matmul, Convolution, Fourier, FourierOfPairs),
+    *(Matmul, Convolution, Fourier, FourierOfPairs, Overlay),
 )
 #: These do no addition, so a product that they use has nothing to fuse with.
 _WITHOUT_ADDITION = {"multiply", "sqrt", "floor", "ceil", "trunc", "rint", "sign"}

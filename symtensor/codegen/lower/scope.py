@@ -32,6 +32,7 @@ from symtensor.expr.node import Binder, Expr
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker, is_unset
+from symtensor.expr.primitives.overlays import Shifted
 from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import (
@@ -92,6 +93,8 @@ class Scope:
         self.rounding: Rounding = outer.rounding if outer else rounding or Rounding(set(), set())
         #: The name and index of the loop whose body this is, if it is one.
         self.step = step
+        #: What errors call the loop that is being lowered into this block.
+        self.next_loop = "a loop"
         self.block: list[Statement] = []
         self.tiles: dict[Expr, Value] = {}
         self.views: dict[Expr, View] = {}
@@ -213,6 +216,13 @@ class Scope:
             # Libraries refuse matrices whose rows overlap. Kernels read windows without this copy.
             view = views.windows(source, op.sliding, shape)
             return self.packed(x, view) if op.sliding.may_overlap(op.taps) else view
+        if isinstance(op, Shifted):
+            (axes, index), view = grid(shape), self.allocate(hint(x), x.dtype, x.shape)
+            shifted, guards = op.source(x.inputs[0], index)
+            load = Load(views.indexed(source, shifted), guards=guards)
+            output = Output(views.indexed(view, index), load)
+            self.block.append(Kernel(axes, [], [output], view.buffer.name, x.origin))
+            return view
         if isinstance(op, Marker):
             return View(source.buffer, source.offset, shape, source.strides)
         if isinstance(op, Gather):
@@ -273,7 +283,8 @@ class Scope:
         for local in mentioned(shape) if self.outer is not None else ():
             if isinstance(local, Local) and ("size", local) not in self.tested:
                 self.tested.add(("size", local))
-                error = self.failure(MemoryError, "cannot keep {0} steps of a loop", [local], None)
+                message = f"cannot keep {{0}} steps of {literal_text(self.next_loop)}"
+                error = self.failure(MemoryError, message, [local], None)
                 self.fail_if(values.elementwise("greater", local, Index(_MOST_STEPS)), error)
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Dim]) -> View:

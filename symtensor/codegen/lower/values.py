@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,12 @@ def elementwise(function: str, *operands: Value) -> Call:
 def select(condition: Value, if_true: Value, if_false: Value) -> Call:
     operands = (condition, if_true, if_false)
     return Call("where", operands, if_true.dtype, joint_shape(operands))
+
+
+def none_negative(dims: Iterable[Dim]) -> Value:
+    """Whether some sizes, of which there is at least one, are all at least 0."""
+    tests = (elementwise("greater_equal", Index(dim), Index(0)) for dim in dims)
+    return functools.reduce(functools.partial(elementwise, "bitwise_and"), tests)
 
 
 def converted(value: Value, dtype: DType) -> Value:

@@ -62,11 +62,15 @@ class Workspace:
         self.library = Library(cupy, self.buffer)
         self.launches = 0
 
-    def output(self, shape: tuple[int, ...], dtype: str) -> Any:
-        """An array for the caller to keep."""
-        return self._cupy.empty(shape, dtype)
+    def output(self, shape: tuple[int, ...], dtype: str, purpose: str = "a result") -> Any:
+        """A new array. `purpose` is for the error if there is no memory for it."""
+        try:
+            return self._cupy.empty(shape, dtype)
+        except MemoryError as error:
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            raise MemoryError(f"cannot allocate {size:,} bytes for {purpose}") from error
 
-    def buffer(self, slot: int, count: int, dtype: str) -> Any:
+    def buffer(self, slot: int, count: int, dtype: str, purpose: str = "workspace") -> Any:
         """A flat array of at least `count` elements, in the memory of a slot."""
         view = self._views.get((slot, dtype))
         if view is None or view.size < count:
@@ -74,7 +78,7 @@ class Workspace:
             if slot not in self._slots or self._slots[slot].size < words:
                 self._views = {key: x for key, x in self._views.items() if key[0] != slot}
                 self._slots.pop(slot, None)
-                self._slots[slot] = self._cupy.empty(words, np.int64)
+                self._slots[slot] = self.output((words,), "int64", purpose)
             view = self._views[slot, dtype] = self._slots[slot].view(dtype)
         return view
 

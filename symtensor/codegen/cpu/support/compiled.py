@@ -7,7 +7,7 @@ from symtensor.namespace import publish
 
 from .fft.transforms import fourier_rows
 from .host.calls import call_host
-from .host.driver import Workspaces
+from .host.driver import Workspaces, empty_for
 from .host.processors import thread_count
 from .jit.intrinsics import position_in
 from .jit.kernel import STOPPED, Read, Write, fail, kernel, own_part, reserve, stop_requested
@@ -74,7 +74,7 @@ from .tiles.linalg import (
     solve,
     solve_triangular,
 )
-from .tiles.memory import first_lanes, load, load_lanes, store, store_lanes
+from .tiles.memory import first_lanes, load, load_between, load_lanes, store, store_lanes
 from .tiles.products import times_matrix
 from .tiles.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from .tiles.registers import LANES32, LANES64

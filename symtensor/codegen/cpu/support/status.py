@@ -18,8 +18,7 @@ CHECK_SIGNALS = 2
 
 # What a kernel returns, other than 0 for success and a positive site for a failure.
 STOPPED = -1
-OUT_OF_MEMORY = -2
-RAISED = -3
+RAISED = -2
 
 
 def new_status() -> Status:

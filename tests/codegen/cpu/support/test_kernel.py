@@ -39,10 +39,10 @@ SOURCE = """
     @kernel
     def grow(spare: Write[float64], sizes: Read[int64], out: Write[float64]):
         new = spare
-        old = reserve(spare, len(spare) + 1)
+        old = reserve(spare, len(spare) + 1, 1)
         old[0] = 0.0
         for i in range(len(sizes)):
-            new = reserve(new, sizes[i])
+            new = reserve(new, sizes[i], 1)
             for j in range(sizes[i]):
                 new[j] = old[0] + j + 1
             out[i] = old[0] + new[sizes[i] - 1]
@@ -102,13 +102,13 @@ def test_reserving_too_much_is_a_memory_error(kernels, size):
         """
         @kernel
         def greedy(status: Write[int64], spare: Write[float64], n: int):
-            larger = reserve(spare, n)
+            larger = reserve(spare, n, 1)
             larger[0] = 1.0
             return len(larger)
         """,
         kernels["kernel"].__module__.partition("support.")[2],
     )
-    with pytest.raises(MemoryError), names["Workspaces"]().borrow() as work:
+    with pytest.raises(MemoryError), names["Workspaces"]([(MemoryError, "")]).borrow() as work:
         work.run(names["greedy"], 0, np.empty(1), size)
 
 
@@ -243,7 +243,7 @@ def test_the_support_names_compile_without_the_rest_of_numba(tmp_path):
 
         @kernel
         def g(x: Write[float64], n: int):
-            return len(reserve(x, n))
+            return len(reserve(x, n, 1))
 
         print(g(np.empty(1), 9), "numba.np.arraymath" in sys.modules)
     """

@@ -1,19 +1,20 @@
 """What an emitted driver uses to get scratch memory, run its kernels and raise their failures."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..status import FIRST_DETAIL, MAX_DETAILS, OUT_OF_MEMORY, STOPPED, new_status
+from ..status import FIRST_DETAIL, MAX_DETAILS, STOPPED, new_status
 from .interrupts import call_interruptibly
 from .processors import thread_count
 from .table import Host, HostTable
 
 Failure = tuple[type[BaseException], str]
-Request = tuple[int, int, DTypeLike]
+Request = tuple[int, int, DTypeLike] | tuple[int, int, DTypeLike, str]
 Buffers = tuple[NDArray[Any], ...]
 
 # Costs count operations, of which a core does between one and fifty in a nanosecond.
@@ -34,11 +35,17 @@ def _spread() -> Callable[..., int]:
     return spread
 
 
-def _allocate(slot: int, size: int) -> NDArray[np.uint8]:
+def empty_for(shape: tuple[int, ...], dtype: DTypeLike, purpose: str) -> NDArray[Any]:
+    """Return `np.empty(shape, dtype)`, or raise a MemoryError that gives its `purpose`."""
     try:
-        memory = np.empty(size + _PAGE, np.uint8)
+        return np.empty(shape, dtype)
     except (ValueError, OverflowError, MemoryError):
-        raise MemoryError(f"cannot allocate {size:,} bytes of workspace") from None
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        raise MemoryError(f"cannot allocate {size:,} bytes for {purpose}") from None
+
+
+def _allocate(slot: int, size: int, purpose: str) -> NDArray[np.uint8]:
+    memory = empty_for((size + _PAGE,), np.uint8, purpose)
     # Buffers that are walked in step would share cache sets if all began at one page offset.
     start = (slot * _STAGGER - memory.ctypes.data) % _PAGE
     return memory[start : start + size]
@@ -73,35 +80,36 @@ class Work:
     def buffers(self, *layout: Request) -> Buffers:
         """Return a flat, 64-byte-aligned array for each (slot, count, dtype).
 
+        A fourth item says what the array is for, in case there is no memory for it.
         Arrays of one slot share memory. Their contents are whatever an earlier call left.
         """
         return self._layouts.get(layout) or self._lay_out(layout)
 
     def _lay_out(self, layout: tuple[Request, ...]) -> Buffers:
-        sizes = [int(count) * np.dtype(dtype).itemsize for _, count, dtype in layout]
-        needed: dict[int, int] = {}
-        for (slot, count, _), size in zip(layout, sizes, strict=True):
+        sizes = [int(count) * np.dtype(dtype).itemsize for _, count, dtype, *_ in layout]
+        needed: dict[int, tuple[int, list[str]]] = {}
+        for (slot, count, _, *purpose), size in zip(layout, sizes, strict=True):
             if count < 0:
                 raise ValueError(f"a buffer cannot have {count} elements")
-            needed[slot] = max(needed.get(slot, 0), size)
-        for slot, size in needed.items():
+            needed[slot] = max(needed.get(slot, (0, [])), (size, purpose))
+        for slot, (size, purpose) in needed.items():
             if slot not in self._slots or self._slots[slot].size < size:
-                self._grow(slot, size)
+                self._grow(slot, size, *purpose)
         views = tuple(
             self._slots[slot][:size].view(dtype)
-            for (slot, _, dtype), size in zip(layout, sizes, strict=True)
+            for (slot, _, dtype, *_), size in zip(layout, sizes, strict=True)
         )
         if len(self._layouts) >= _KEPT_LAYOUTS:
             self._layouts.clear()
         self._layouts[layout] = views
         return views
 
-    def _grow(self, slot: int, size: int) -> None:
+    def _grow(self, slot: int, size: int, purpose: str = "workspace") -> None:
         # Let go of the old memory first, so that the two are never held at once.
         self._layouts.clear()
         if slot in self._slots:
             self._size -= self._slots.pop(slot).size
-        self._slots[slot] = _allocate(slot, size)
+        self._slots[slot] = _allocate(slot, size, purpose)
         self._size += size
 
     def run(self, kernel: Callable[..., int], cost: float, *arguments: Any) -> None:
@@ -140,8 +148,6 @@ class Work:
             self.run(kernel, 0, parts * index // ranges, parts * (index + 1) // ranges, *arguments)
 
     def _raise(self, outcome: int) -> NoReturn:
-        if outcome == OUT_OF_MEMORY:
-            raise MemoryError("cannot allocate memory inside a kernel")
         if outcome == STOPPED:
             self._hosts.raise_error()
             raise RuntimeError("a kernel stopped, though nothing had asked it to")

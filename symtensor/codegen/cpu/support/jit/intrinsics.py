@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..status import CHECK_SIGNALS, FIRST_DETAIL, FLAG, MAX_DETAILS, OUT_OF_MEMORY
+from ..status import CHECK_SIGNALS, FIRST_DETAIL, FLAG, MAX_DETAILS
 
 WORD = ir.IntType(64)
 _INT = ir.IntType(32)
@@ -133,13 +133,16 @@ def fail(typing_context: Any, status: types.Type, site: types.Type, *details: ty
 
 
 @intrinsic
-def reserve(typing_context: Any, buffer: types.Type, count: types.Type) -> Any:
-    """Return `buffer` if it has `count` elements, else a larger one with unspecified contents."""
+def reserve(typing_context: Any, buffer: types.Type, count: types.Type, site: types.Type) -> Any:
+    """Return `buffer` if it has `count` elements, else a larger one with unspecified contents.
+
+    If there is no memory for that, the kernel ends with the failure `site`.
+    """
     if not isinstance(buffer, types.Array) or not isinstance(count, types.Integer):
         return None
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        old, wanted = arguments
+        old, wanted, outcome = arguments
         length = buffer_field(context, builder, buffer, old, "nitems")
         with builder.if_else(builder.icmp_signed("<=", wanted, length)) as (fits, grows):
             with fits:
@@ -148,14 +151,14 @@ def reserve(typing_context: Any, buffer: types.Type, count: types.Type) -> Any:
             with grows:
                 doubled = builder.add(length, length)
                 larger = builder.select(builder.icmp_signed(">", wanted, doubled), wanted, doubled)
-                new = _allocate(context, builder, buffer, larger)
+                new = _allocate(context, builder, buffer, larger, outcome)
                 made_in = builder.block
         result = builder.phi(old.type)
         result.add_incoming(old, kept_in)
         result.add_incoming(new, made_in)
         return result
 
-    return buffer(buffer, types.int64), build
+    return buffer(buffer, types.int64, types.int64), build
 
 
 @intrinsic
@@ -176,12 +179,12 @@ def own_part(typing_context: Any, buffer: types.Type, index: types.Type, parts: 
     return buffer(buffer, types.int64, types.int64), build
 
 
-def _allocate(context: Any, builder: Any, kind: types.Array, length: Any) -> Any:
+def _allocate(context: Any, builder: Any, kind: types.Array, length: Any, outcome: Any) -> Any:
     item_size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
     too_long = builder.icmp_signed(">", length, WORD(_LARGEST_ALLOCATION // item_size))
     size = builder.select(too_long, WORD(_LARGEST_ALLOCATION), builder.mul(length, WORD(item_size)))
     owner = context.nrt.meminfo_alloc_aligned_unchecked(builder, size, 64)
     with builder.if_then(cgutils.is_null(builder, owner), likely=False):
-        context.call_conv.return_value(builder, WORD(OUT_OF_MEMORY))
+        context.call_conv.return_value(builder, outcome)
     data = context.nrt.meminfo_data(builder, owner)
     return make_buffer(context, builder, kind, data, length, owner)

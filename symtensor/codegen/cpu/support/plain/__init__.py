@@ -5,7 +5,7 @@ from numpy import bool_, float32, float64, int8, int16, int32, int64, uint8, uin
 
 from symtensor.namespace import publish
 
-from ..host.driver import Workspaces
+from ..host.driver import Workspaces, empty_for
 from ..host.processors import thread_count
 from .decompositions import eigh_stack, qr_stack, svd_stack
 from .fourier import fourier_rows
@@ -88,6 +88,7 @@ from .tiles import (
     is_indefinite,
     is_singular,
     load,
+    load_between,
     load_lanes,
     logabsdet,
     reduce_max,

@@ -60,7 +60,7 @@ def own_part(buffer: NDArray[Any], index: int, parts: int) -> NDArray[Any]:
     return buffer[index * length : (index + 1) * length]
 
 
-def reserve(buffer: NDArray[Any], count: int) -> NDArray[Any]:
+def reserve(buffer: NDArray[Any], count: int, site: int) -> NDArray[Any]:
     """Return `buffer` if it has `count` elements, else a larger one with unspecified contents."""
     if count <= buffer.size:
         return buffer

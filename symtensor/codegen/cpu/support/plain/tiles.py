@@ -66,6 +66,15 @@ def load_lanes(
     return tile
 
 
+def load_between(buffer: Array, offset: int, lanes: int, first: int, end: int) -> Array:
+    """Read the lanes from `first` up to `end`, if there are any; the others are 0."""
+    first, end = max(int(first), 0), min(int(end), lanes)
+    tile = np.zeros(lanes, buffer.dtype)
+    if first < end:
+        tile[first:end] = load(buffer, offset + first, (end - first,))
+    return tile
+
+
 def store_lanes(
     buffer: Array, offset: int, tile: Array, count: int | None = None, stride: int = 1
 ) -> None:

@@ -205,12 +205,26 @@ def _lane_mask(builder: ir.IRBuilder, lanes: int, count: ir.Value, layout: Layou
 
 
 def _masked_pieces(
-    builder: ir.IRBuilder, start: ir.Value, dtype: np.dtype, lanes: int, count: ir.Value
+    builder: ir.IRBuilder,
+    start: ir.Value,
+    dtype: np.dtype,
+    lanes: int,
+    count: ir.Value,
+    skip: ir.Value | None = None,
 ) -> Iterator[tuple[ir.Value, ir.Value]]:
     """Yield a pointer and a mask for each register of a contiguous rank-1 tile."""
     layout = layout_of((lanes,), lanes_of(dtype))
     kind = register_type(dtype, layout.width).as_pointer()
-    for position, mask in enumerate(_lane_mask(builder, lanes, count, layout).registers):
+    if skip is None:
+        masks = _lane_mask(builder, lanes, count, layout).registers
+    else:
+        # Masks compare 32 bits, which a very negative number would not fit.
+        ends = (
+            builder.select(builder.icmp_signed("<", x, _I64(0)), _I64(0), x) for x in (count, skip)
+        )
+        kept, skipped = (_lane_mask(builder, lanes, x, layout).registers for x in ends)
+        masks = [builder.and_(a, builder.not_(b)) for a, b in zip(kept, skipped, strict=True)]
+    for position, mask in enumerate(masks):
         yield builder.bitcast(builder.gep(start, [_I64(position * layout.width)]), kind), mask
 
 
@@ -268,6 +282,7 @@ def _read_some(
     lanes: int,
     count: ir.Value,
     stride: Stride,
+    skip: ir.Value | None = None,
 ) -> View:
     if _is_close(stride, dtype, lanes):
         reach = builder.sub(builder.mul(count, _I64(stride)), _I64(stride - 1))
@@ -277,11 +292,41 @@ def _read_some(
         tile = joined(np.stack, [scalar_view(dtype, builder.load(at)) for at in addresses])
         return _keep_first(builder, tile, count, constant_view(dtype, 0))
     registers = []
-    for pointer, mask in _masked_pieces(builder, start, dtype, lanes, count):
+    for pointer, mask in _masked_pieces(builder, start, dtype, lanes, count, skip):
         zeros = ir.Constant(register_type(dtype, width_of(mask)), None)
         arguments = [pointer, _I32(dtype.itemsize), mask, zeros]
         registers.append(_call_masked(builder, "load", dtype, width_of(mask), arguments))
     return View(dtype, registers, layout_of((lanes,), lanes_of(dtype)).slots)
+
+
+def _read_run(
+    builder: ir.IRBuilder,
+    start: ir.Value,
+    dtype: np.dtype,
+    lanes: int,
+    count: ir.Value,
+    stride: Stride,
+    skip: ir.Value | None = None,
+) -> View:
+    """Read the lanes below `count`. Only of contiguous ones can the first `skip` be left out."""
+    layout = layout_of((lanes,), lanes_of(dtype))
+    # Even with AVX-512 a branch beats a mask, which keeps a store from forwarding to a load.
+    is_full = builder.icmp_signed(">=", count, _I64(lanes))
+    if skip is not None:
+        is_full = builder.and_(is_full, builder.icmp_signed("<=", skip, _I64(0)))
+    with builder.if_else(is_full, likely=True) as (when_full, otherwise):
+        with when_full:
+            whole = arranged(builder, _read_all(builder, start, dtype, lanes, stride), layout)
+            whole_block = builder.block
+        with otherwise:
+            tile = _read_some(builder, start, dtype, lanes, count, stride, skip)
+            some = arranged(builder, tile, layout)
+            some_block = builder.block
+    registers = [builder.phi(register.type) for register in whole]
+    for phi, from_whole, from_some in zip(registers, whole, some, strict=True):
+        phi.add_incoming(from_whole, whole_block)
+        phi.add_incoming(from_some, some_block)
+    return View(dtype, registers, layout.slots)
 
 
 def _write_some(
@@ -330,23 +375,24 @@ def load_lanes(
         step = stride_of(builder, stride, by)
         if n is None or size == 1:
             return _read_all(builder, start, dtype, size, step)
-        active = index_of(builder, n)
-        layout = layout_of((size,), lanes_of(stored))
-        # Even with AVX-512 a branch beats a mask, which keeps a store from forwarding to a load.
-        is_full = builder.icmp_signed(">=", active, _I64(size))
-        with builder.if_else(is_full, likely=True) as (when_full, otherwise):
-            with when_full:
-                whole = arranged(builder, _read_all(builder, start, stored, size, step), layout)
-                whole_block = builder.block
-            with otherwise:
-                tile = _read_some(builder, start, stored, size, active, step)
-                some = arranged(builder, tile, layout)
-                some_block = builder.block
-        registers = [builder.phi(register.type) for register in whole]
-        for phi, from_whole, from_some in zip(registers, whole, some, strict=True):
-            phi.add_incoming(from_whole, whole_block)
-            phi.add_incoming(from_some, some_block)
-        return converted(builder, View(stored, registers, layout.slots), dtype)
+        tile = _read_run(builder, start, stored, size, index_of(builder, n), step)
+        return converted(builder, tile, dtype)
+
+    return type_of(dtype, (size,)), emit
+
+
+@Builtin
+def load_between(
+    buffer: types.Type, offset: types.Type, lanes: types.Type, first: types.Type, end: types.Type
+) -> Plan:
+    """Read the lanes from `first` up to `end`, if there are any; the others are 0."""
+    dtype, size = buffer_dtype(buffer, offset, first, end), literal_int(lanes)
+    stored = _stored_dtype(dtype)
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, at: View, _: View, *ends: View) -> View:
+        start = builder.gep(data, [index_of(builder, at)])
+        skip, count = (index_of(builder, x) for x in ends)
+        return converted(builder, _read_run(builder, start, stored, size, count, 1, skip), dtype)
 
     return type_of(dtype, (size,)), emit
 
