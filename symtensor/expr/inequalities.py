@@ -34,6 +34,16 @@ _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "floor_divide": sizes.floor_divide,
 }
 
+#: For each comparison, the signs of the difference of its operands at which it holds.
+_SIGNS = {
+    "less": (-1,),
+    "less_equal": (-1, 0),
+    "equal": (0,),
+    "not_equal": (-1, 1),
+    "greater_equal": (0, 1),
+    "greater": (1,),
+}
+
 _lengths: ContextVar[Mapping[Expr, Dim]] = ContextVar("lengths", default=MappingProxyType({}))
 
 #: The coefficients of a polynomial that is at least 0.
@@ -129,12 +139,28 @@ def resolved(dim: Dim, counter: Expr) -> Dim:
     return of_sum(full) if involves(full) else dim
 
 
-def is_position(index: Expr, size: Dim) -> bool:
-    """Whether `0 <= index < size` is certain, for a Scalar."""
-    if index.shape or index.dtype != INT64:
-        return False
-    value = polynomial(index)
-    return is_proved(value, 0) and is_proved(size - 1, value)
+def cases_of(test: Expr, outcome: bool, depth: int = 0) -> list[list[Dim]]:
+    """Lists of what is at least 0, of which one holds if the bool Scalar `test` has `outcome`."""
+    while isinstance(test.op, Pin | Label):
+        test = test.inputs[0]
+    name = test.op.function if isinstance(test.op, Elementwise) and depth < _MOST_CASES else ""
+    if name == "invert":
+        return cases_of(test.inputs[0], not outcome, depth + 1)
+    if name in ("bitwise_and", "bitwise_or"):
+        left, right = (cases_of(x, outcome, depth + 1) for x in test.inputs)
+        return in_both(left, right) if outcome == (name == "bitwise_and") else left + right
+    if name not in _SIGNS or test.inputs[0].dtype != INT64:
+        return [[]]
+    gap = polynomial(test.inputs[0]) - polynomial(test.inputs[1])
+    by_sign = {-1: [-1 - gap], 0: [gap, -gap], 1: [gap - 1]}
+    return [by_sign[sign] for sign in by_sign if (sign in _SIGNS[name]) == outcome]
+
+
+def in_both(left: list[list[Dim]], right: list[list[Dim]]) -> list[list[Dim]]:
+    """The cases in which one of `left` and one of `right` hold, or the former if they are many."""
+    return (
+        [a + b for a in left for b in right] if len(left) * len(right) <= _MOST_ROWS // 4 else left
+    )
 
 
 def is_proved(larger: Dim, smaller: Dim) -> bool:

@@ -4,6 +4,8 @@ The indices are drawn so that steps often depend on each other, wrap around or l
 `python -m tests.fuzz.nests FIRST LAST [BACKEND]` checks a range of seeds.
 """
 
+import functools
+import operator
 import sys
 
 import numpy as np
@@ -22,6 +24,7 @@ class Drawing:
         self.rng = rng = np.random.default_rng(seed)
         self.names = [*self.pick(["a", "ab", "ac", "g", "gh", "ag", "abg"]), *self.pick(["x", "w"])]
         self.wildness = self.pick([0, 0, 0.05, 0.2])
+        self.edges = self.pick([0, 0, 0.4])
         self.program = [self.loop({}) for _ in range(rng.integers(1, 3))]
 
     def pick(self, options):
@@ -62,6 +65,8 @@ class Drawing:
                 for n in (1, self.pick([0, 1]))
             ]
             return "if", test, *sides
+        if depth < 2 and self.chance(self.edges / 2):
+            return self.at_an_edge(counters, depth)
         if self.chance(0.15):
             return "total", self.pick([1.0, 0.5]), self.value(counters, 2)
         name = self.pick([name for name in self.names if name in WRITTEN])
@@ -74,6 +79,17 @@ class Drawing:
             target, source = ((*p[:row], cut, *p[row + 1 :]) for p in places)
             return self.pick(["set", "add"]), (name, target), ("sin", ("read", (name, source)))
         return self.pick(["set", "set", "add"]), self.place(name, counters), self.value(counters, 2)
+
+    def at_an_edge(self, counters, depth):
+        """A branch on a counter, in which indices go one further than they otherwise would."""
+        counter = self.pick(list(counters))
+        ends = [(None, 0, None, 0), (None, 0, counters[counter], -1)]
+        tests = [(self.pick(["gt", "ne", "ge"]), ends[0]), (self.pick(["lt", "ne", "le"]), ends[1])]
+        margins, self.margins = self.margins, (1, 1)
+        inside = self.statement(counters, depth + 1)
+        self.margins = margins
+        test = "inside", counter, self.pick([tests, tests, tests[:1], tests[1:]])
+        return "if", test, [inside], [self.statement(counters, depth + 1)]
 
     def place(self, name, counters):
         return name, tuple(self.index(size, counters) for size in ARRAYS[name])
@@ -93,6 +109,11 @@ class Drawing:
         counter, (before, after) = self.pick([fitting[-1], self.pick(fitting)]), self.margins
         if self.chance(0.1):
             return counter, -1, size, -1
+        if self.chance(self.edges):
+            way = self.pick(["%", "%", "min", "max", "wraps"])
+            offset = {"%": self.pick([-2, -1, 1, 3]), "min": self.pick([1, 1, 2])}.get(way, -1)
+            index = counter, 1, None, offset
+            return index if way == "wraps" else (way, index, size)
         return counter, 1, None, self.pick([0, 0, -before, -min(before, 1), after])
 
     def value(self, counters, depth):
@@ -113,6 +134,11 @@ class Run:
     def index(self, item, at):
         if isinstance(item, slice):
             return item
+        if len(item) == 3:
+            way, index, size = item[0], self.index(item[1], at), self.sizes[item[2]]
+            if way == "%":
+                return np.remainder(index, size)
+            return np.minimum(index, size - 1) if way == "min" else np.maximum(index, 0)
         counter, factor, size, offset = item
         start = offset + (self.sizes[size] if size else 0)
         return factor * at[counter] + start if counter else start
@@ -127,6 +153,13 @@ class Run:
             return state["total"]
         values = [self.value(part, state, at) for part in parts]
         return np.sin(values[0]) if kind == "sin" else 0.6 * values[0] - 0.3 * values[1]
+
+    def test(self, item, state, at):
+        if item[0] != "inside":
+            return self.value(item, state, at).real > 0
+        counter = at[item[1]]
+        tests = (getattr(operator, name)(counter, self.index(end, at)) for name, end in item[2])
+        return functools.reduce(operator.and_, tests)
 
     def block(self, statements, state, at):
         for kind, *parts in statements:
@@ -149,7 +182,7 @@ class Run:
         return array
 
     def run_if(self, state, at, test, if_true, if_false):
-        return self.block(if_true if self.value(test, state, at).real > 0 else if_false, state, at)
+        return self.block(if_true if self.test(test, state, at) else if_false, state, at)
 
     def run_for(self, state, at, name, first, last, step, body):
         steps = range(self.index(first, at), self.index(last, at))
@@ -177,7 +210,7 @@ class Build(Run):
     def run_if(self, state, at, test, *sides):
         part, run = self.changing(state, sides, at)
         branches = [lambda side=side: run(side, part, at) for side in sides]
-        return {**state, **st.cond(self.value(test, state, at) > 0, *branches)}
+        return {**state, **st.cond(self.test(test, state, at), *branches)}
 
     def run_for(self, state, at, name, first, last, step, body):
         first, last = self.index(first, at), self.index(last, at)

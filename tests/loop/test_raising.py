@@ -44,6 +44,27 @@ def test_a_stencil_with_a_branch_has_no_loops_and_no_checks():
     st.check_grad(result.sum(), grid, {grid: g})
 
 
+@pytest.mark.parametrize("edge", ["wrap", "edge", "constant"])
+def test_the_edges_of_a_stencil_need_no_loop_either(edge):
+    def neighbour(i, j):
+        if edge == "wrap":
+            return grid[i - 1, (j + 1) % m]
+        if edge == "edge":
+            return grid[st.maximum(i - 1, 0), st.minimum(j + 1, m - 1)]
+        return st.cond((i == 0) | (j == m - 1), lambda: 0.0, lambda: grid[i - 1, j + 1])
+
+    def row(i, out):
+        return st.fori_loop(0, m, lambda j, out: out.at[i, j].multiply(neighbour(i, j)), out)
+
+    result = st.fori_loop(0, n, row, grid)
+    assert not st.loops(result) and not checks(result)
+    f = st.function([grid], result, backend="python")
+    for shape in [(4, 11), (1, 1), (2, 1)]:
+        g = np.random.default_rng(0).normal(size=shape)
+        np.testing.assert_array_equal(f(g), g * np.pad(g, 1, edge)[:-2, 2:])
+    assert f(np.ones((3, 0))).shape == (3, 0)
+
+
 def test_a_recurrence_carries_only_what_it_reads_again():
     result = st.fori_loop(2, n, lambda t, a: a.at[t].add(a[t - 1] + a[t - 2]), x)
     assert carried_ranks(result) == [[0, 0]]

@@ -195,11 +195,12 @@ class Accesses(Rewriter):
 
     def _fed(self, node: Expr, source: Expr) -> Expr | None:
         part = Part.of(source).seen_by(node)
-        if part is None or self._steps.axis_of(part.window) is None:
+        if part is None:
             return None
         key = source.serial, part.window
         if key not in self.feeds:
-            sequence = self._steps.sequence(source, part.window)
+            if (sequence := self._steps.sequence(source, part.window)) is None:
+                return None
             name = node.name or node.alias or source.name or source.alias
             self.feeds[key] = Step.of(self._steps.loop).feed(sequence, name)
         return part.arranged(self.feeds[key].param)

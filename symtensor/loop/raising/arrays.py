@@ -94,7 +94,9 @@ class Array:
             elif steps.is_still(window):
                 invariants[param] = steps.read(self.init, window)
             else:
-                feeds.append(Feed(param, steps.sequence(self.init, window)))
+                sequence = steps.sequence(self.init, window)
+                assert sequence is not None
+                feeds.append(Feed(param, sequence))
         lines = {write.window: self._delay_line(write, delays[write.window]) for write in writes}
         carries = [carry for line in lines.values() for carry in line]
         # With few steps, a read may be fed although it lies on the line of a longer delay.

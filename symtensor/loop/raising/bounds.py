@@ -7,16 +7,19 @@ leaves any out, a loop of nothing but the checks runs, and raises what the origi
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
-from symtensor.expr.graph import Compound
+from symtensor.expr.graph import Body, Compound
 from symtensor.expr.inequalities import (
+    cases_of,
     counting,
     expanded,
-    is_position,
+    in_both,
     is_proved,
+    may_hold,
     polynomial,
     resolved,
 )
@@ -28,6 +31,7 @@ from symtensor.expr.primitives.shapes import slice_axis
 from symtensor.expr.rewrite import Rewriter, size_of_scalar
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.confine import confine
+from symtensor.loop.control import Cond
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.needs import surely_needed
 from symtensor.loop.raising.windows import Steps
@@ -102,6 +106,9 @@ class _Unchecking(Rewriter):
         super().__init__({})
         self.counter, self.dropped = counter, set(dropped)
         self.sizes: dict[Dim, Dim] = {}
+        #: What the tests of the branches around say, here and in each side of a branch.
+        self.cases: list[list[Dim]] = [[]]
+        self.sides: dict[Body, list[list[Dim]]] = {}
 
     def size(self, dim: Dim) -> Dim:
         dim = super().size(dim)
@@ -112,11 +119,42 @@ class _Unchecking(Rewriter):
     def expr(self, node: Expr) -> Expr:
         if isinstance(node.op, CheckedIndex):
             index = self.operand(node.inputs[0])
-            if node in self.dropped or is_position(index, self.size(node.op.size)):
+            if node in self.dropped:
                 return index
+            if (position := self._position(index, self.size(node.op.size))) is not None:
+                return position
         if any(self.size(dim) != dim for dim in node.op.sizes()):
             return self.copy(node)
         return super().expr(node)
+
+    def _position(self, index: Expr, size: Dim) -> Expr | None:
+        """What the check of `index` gives, if it cannot fail. That is in range in any branch."""
+        if index.shape or index.dtype != INT64:
+            return None
+        value, size = polynomial(index), expanded(size)
+
+        def lies_between(low: Dim, end: Dim, cases: Sequence[list[Dim]] = ([],)) -> bool:
+            outside = low - 1 - value, value - end
+            return not any(may_hold([*case, way]) for case in cases for way in outside)
+
+        if lies_between(0, size):
+            return index
+        if lies_between(-size, size):
+            return size_value(sizes.wrap(value, size))
+        if any(self.cases) and lies_between(0, 2 * size) and lies_between(0, size, self.cases):
+            return size_value(sizes.wrap(value - size, size))
+        return None
+
+    def compound(self, node: Compound) -> Sequence[Expr]:
+        if isinstance(node, Cond):
+            for body, outcome in zip(node.bodies, (True, False), strict=True):
+                own = cases_of(self.operand(node.predicate), outcome)
+                self.sides[body] = in_both(self.cases, own)
+        return super().compound(node)
+
+    def run_body(self, body: Body) -> list[Expr]:
+        self.cases = self.sides.pop(body, self.cases)
+        return super().run_body(body)
 
     def reaches_into(self, node: Compound) -> bool:
         return True

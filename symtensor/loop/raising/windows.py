@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from symtensor.expr import size as sizes
-from symtensor.expr.inequalities import expanded, is_proved, may_hold
+from symtensor.expr.inequalities import expanded, is_proved, may_hold, polynomial
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.checks import CheckedIndex
+from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.shapes import (
+    Concatenate,
     Slice,
     SliceUpdate,
     replaced,
@@ -20,7 +22,7 @@ from symtensor.expr.primitives.shapes import (
     transposed,
     without_ones,
 )
-from symtensor.expr.size import Computed, Dim, computed_in, of_atom
+from symtensor.expr.size import Computed, Derived, Dim, Size, computed_in, of_atom
 from symtensor.loop.confine import only_if
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import has_steps
@@ -80,10 +82,13 @@ class Steps:
 
     def axis_of(self, window: Slice) -> int | None:
         """The axis along which `window` visits one new position a step, if that is all it does."""
+        axis = self._moving_axis(window)
+        return axis if axis is not None and self.speed(window.starts[axis]) else None
+
+    def _moving_axis(self, window: Slice) -> int | None:
         moving = [axis for axis, start in enumerate(window.starts) if self._varies([start])]
-        if len(moving) != 1 or self._varies(window.shape) or window.shape[moving[0]] != 1:
-            return None
-        return moving[0] if self.speed(window.starts[moving[0]]) else None
+        is_one = len(moving) == 1 and window.shape[moving[0]] == 1
+        return moving[0] if is_one and not self._varies(window.shape) else None
 
     def meet(self, a: Slice, b: Slice) -> bool:
         """Whether two windows may share an element in the same step."""
@@ -94,24 +99,63 @@ class Steps:
         order = self.counter - 1 - self._earlier
         return may_hold([order, *_overlap(self.at(a, self._earlier), b)])
 
-    def _swept(self, window: Slice) -> tuple[Slice, list[int]]:
-        """All that a moving window visits, and the order of axes that puts the steps first."""
+    def _swept(self, window: Slice) -> Slice:
+        """All that a window visits, which moves by a fixed amount."""
         axis = self.axis_of(window)
         assert axis is not None
         speed = self.speed(window.starts[axis])
         assert speed is not None
-        swept = narrowed(self.at(window, 0), axis, 0, speed, self.loop.length)
-        return swept, [axis, *(other for other in range(len(window.shape)) if other != axis)]
+        return narrowed(self.at(window, 0), axis, 0, speed, self.loop.length)
 
-    def sequence(self, x: Expr, window: Slice) -> Expr:
-        """What a moving window reads of `x` in all steps."""
-        swept, order = self._swept(window)
-        shape = (self.loop.length, *without_ones(window.shape))
-        return reshaped(transposed(swept(x), order), shape)
+    def sequence(self, x: Expr, window: Slice) -> Expr | None:
+        """What a window reads of `x` in all steps, if that is a slice or a join of two."""
+        if (axis := self._moving_axis(window)) is None:
+            return None
+        if self.axis_of(window) is not None:
+            runs = [self._swept(window)]
+        else:
+            runs = [
+                Slice(
+                    replaced(window.starts, axis, at), window.steps, replaced(window.shape, axis, n)
+                )
+                for at, n in self._runs(window.starts[axis])
+            ]
+        order, rest = _leading(axis, x.ndim), without_ones(window.shape)
+        pieces = [reshaped(transposed(run(x), order), (run.shape[axis], *rest)) for run in runs]
+        return Concatenate(0)(*pieces) if len(pieces) > 1 else next(iter(pieces), None)
+
+    def _runs(self, position: Dim) -> list[tuple[Dim, Dim]]:
+        """The start and length of two runs of consecutive places that `position` takes, or none."""
+        atom, length = position.atom if isinstance(position, Size) else None, self.loop.length
+        if isinstance(atom, Computed) and is_call(atom.value, "remainder"):
+            function, (moving, fixed) = "wrap", map(polynomial, atom.value.inputs)
+        elif isinstance(atom, Derived):
+            function, moving, fixed = atom.function, atom.left, atom.right
+            if function != "wrap" and self._varies([fixed]):
+                moving, fixed = fixed, moving
+        else:
+            return []
+        if self.speed(moving) != 1 or self._varies([fixed]):
+            return []
+        first = self.position_at(moving, 0)
+        if function == "wrap" and is_proved(fixed - 1, self.counter):
+            start = first - sizes.floor_divide(first, fixed) * fixed
+            start = sizes.minimum(sizes.maximum(start, 0), sizes.maximum(fixed, 0))
+            count = sizes.minimum(length, sizes.maximum(fixed - start, 0))
+            return [(start, count), (0, length - count)]
+        count = sizes.minimum(length, sizes.maximum(fixed - first + (function == "min"), 0))
+        # The place at which it waits is a run only if that is for one step.
+        if function == "min" and is_proved(1, length - count):
+            return [(first, count), (fixed, length - count)]
+        if function == "max" and is_proved(1, count):
+            return [(fixed, count), (first + count, length - count)]
+        return []
 
     def written(self, x: Expr, window: Slice, values: Expr) -> Expr:
         """`x` after a moving window has written one of `values` in each step."""
-        swept, order = self._swept(window)
+        axis = self.axis_of(window)
+        assert axis is not None
+        swept, order = self._swept(window), _leading(axis, x.ndim)
         values = reshaped(values, tuple(swept.shape[axis] for axis in order))
         return updated(x, swept, transposed(values, map(order.index, range(x.ndim))))
 
@@ -139,6 +183,10 @@ class Steps:
         if not checks:
             return value
         return only_if(has_steps(self.loop), [value], {*checks, picked, value}.__contains__)[0]
+
+
+def _leading(axis: int, ndim: int) -> list[int]:
+    return [axis, *(other for other in range(ndim) if other != axis)]
 
 
 def _overlap(a: Slice, b: Slice) -> Iterator[Dim]:
