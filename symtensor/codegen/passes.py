@@ -13,7 +13,7 @@ from typing import NamedTuple
 from symtensor.codegen.cpu import rows as cpu_rows
 from symtensor.codegen.cuda import rows as cuda_rows
 from symtensor.codegen.lower.conv.lowering import keep_convolutions
-from symtensor.codegen.lower.overlays import with_overlays
+from symtensor.codegen.lower.overlaying import with_overlays
 from symtensor.codegen.lower.prepare import prepare
 from symtensor.expr.graph import Compound, all_nodes, toposort
 from symtensor.expr.node import Expr

@@ -92,14 +92,13 @@ def _driver(model: Model) -> Any:
 
 def _raiser(failures: list[tuple[type[Exception], str]]) -> Any:
     details = ", ".join(f"detail_{i}" for i in _DETAILS)
-    outcomes = dict(enumerate(failures, 1))
     namespace: dict[str, Any] = {"__name__": __name__}
     lines = [f"def raise_failure(outcome, {details}):"]
-    for outcome, (kind, template) in outcomes.items():
+    for outcome, (kind, template) in enumerate(failures, 1):
         namespace[kind.__name__] = njit_parts.FORMATTING[kind]
         lines.append(f"    if outcome == {outcome}:")
         lines.append(f"        raise {kind.__name__}({template!r}, {details})")
-    exec("\n".join(lines), namespace)
+    exec("\n".join([*lines, "    return None"]), namespace)
     return njit_parts.internal(namespace["raise_failure"])
 
 

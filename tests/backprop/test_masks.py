@@ -373,4 +373,6 @@ def test_slices_that_cover_an_array_need_no_mask():
         return st.concatenate([u[:1], inner, u[-1:]]), None
 
     gradient = st.grad((st.scan(step, st.sin(u), length=5)[0] ** 2).sum(), u)
-    assert "where" not in st.emit([u], gradient).split("def ", 1)[1]
+    # What is left chooses by position, at the ends of a shifted slice.
+    source = st.emit([u], gradient).split("def ", 1)[1]
+    assert source.count("where(") == source.count("where(iota") + source.count("where((iota")

@@ -24,6 +24,7 @@ from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.fusion import Group, Plan
 from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import Kind, is_index_map, kind_of
+from symtensor.codegen.lower.overlays import Overlay, Shifted, margins
 from symtensor.codegen.lower.scope import Scope, as_dim, grid
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.leaves import Iota
@@ -31,7 +32,6 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.gathering import Scatter
 from symtensor.expr.primitives.markers import Marker, is_unset
-from symtensor.expr.primitives.overlays import Overlay, Shifted, margins
 from symtensor.expr.primitives.promotion import is_zero
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
@@ -98,7 +98,7 @@ class _Builder:
             with building_for(x.origin):
                 if isinstance(x.op, Overlay):
                     inside = margins(x.op.starts, x.op.extents, x.shape, index)
-                    value = values.select(values.none_negative(inside), *operands)
+                    value: Value = values.select(values.none_negative(inside), *operands)
                 else:
                     value = values.pointwise(x, operands, self.scope.rounding)
             return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)

@@ -6,6 +6,7 @@ import enum
 import math
 
 from symtensor import costs
+from symtensor.codegen.lower.overlays import Overlay, Shifted
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.node import Expr, Node
@@ -14,7 +15,6 @@ from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.factorisations import Cholesky, DetSign, LogAbsDet, Solve
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker
-from symtensor.expr.primitives.overlays import Overlay, Shifted
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import Cast, uniform_value
 from symtensor.expr.primitives.reductions import Reduce

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from symtensor.codegen.lower.kinds import is_index_map, small_exponent
+from symtensor.codegen.lower.overlays import Overlay
 from symtensor.expr.graph import Compound, all_nodes, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import DerivativeOrigin
@@ -18,7 +19,6 @@ from symtensor.expr.primitives.convolution import Convolution
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.fourier import Fourier, FourierOfPairs
 from symtensor.expr.primitives.gathering import Gather, Scatter
-from symtensor.expr.primitives.overlays import Overlay
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import Cast, uniform_value
 from symtensor.expr.primitives.reductions import Reduce

@@ -25,6 +25,7 @@ from symtensor.codegen.ir import (
 from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import is_tile
+from symtensor.codegen.lower.overlays import Shifted
 from symtensor.codegen.lower.rounding import Rounding
 from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.leaves import Constant
@@ -32,7 +33,6 @@ from symtensor.expr.node import Binder, Expr
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker, is_unset
-from symtensor.expr.primitives.overlays import Shifted
 from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from symtensor.expr.primitives.windows import Windows
 from symtensor.expr.size import (

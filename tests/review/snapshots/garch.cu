@@ -259,7 +259,7 @@ dgarch_kernel(
 //     kept_float64 = work.buffer(0, 3, 'float64')
 //     total_sum_parts = work.buffer(1, max(min(2048, ((T) // 512)), 1), 'float64')
 //     total = work.buffer(2, 1, 'float64')
-//     var_history = work.buffer(1, T, 'float64')
+//     var_history = work.buffer(1, T, 'float64', "the steps of 'garch' (at models.py:15)")
 //     total_2 = work.buffer(2, T, 'float64')
 //     total_terms_sum_parts = work.buffer(3, max(min(2048, ((T) // 512)), 1), 'float64')
 //     total_terms = work.buffer(4, 1, 'float64')

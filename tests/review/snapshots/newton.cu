@@ -166,8 +166,8 @@ dwhile_kernel(
 //     kept_int64 = work.buffer(1, 1, 'int64')
 //     work.launch_checked(while_kernel, 1, 1, a, kept_float64, kept_int64)
 //     size = work.fetch(kept_int64, 0)
-//     x_history = work.buffer(2, size, 'float64')
-//     ratio_history = work.buffer(3, size, 'float64')
+//     x_history = work.buffer(2, size, 'float64', "the steps of 'while' (at models.py:42)")
+//     ratio_history = work.buffer(3, size, 'float64', "the steps of 'while' (at models.py:42)")
 //     ratio = work.buffer(4, size, 'float64')
 //     work.launch_checked(
 //         while_kernel_2, 1, 1, kept_int64, kept_float64, x_history, ratio_history)

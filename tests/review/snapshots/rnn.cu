@@ -379,8 +379,8 @@ rnn_kernel_4(const double* __restrict__ total, float* __restrict__ result_0) {
 //     T = xs.shape[0]
 //     result_0 = work.output((), 'float32')
 //     d_w = work.output((16, 16), 'float32')
-//     h_history = work.buffer(0, 16 * T + 16, 'float32')
-//     chosen_history = work.buffer(1, 16 * T, 'float32')
+//     h_history = work.buffer(0, 16 * T + 16, 'float32', "the steps of 'rnn' (at models.py:28)")
+//     chosen_history = work.buffer(1, 16 * T, 'float32', "the steps of 'drnn' (at models.py:28)")
 //     d_w_total = work.buffer(2, 256, 'float64')
 //     total_sum_parts = work.buffer(2, max(min(2048, ((16 * T) // 512)), 1), 'float64')
 //     total = work.buffer(1, 1, 'float64')
