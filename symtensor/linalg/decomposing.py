@@ -19,6 +19,7 @@ from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.products import adjoint
 from symtensor.expr.primitives.reductions import Reduce, inexact
 from symtensor.expr.primitives.shapes import slice_axis
+from symtensor.expr.primitives.unsymmetric import Eig, from_pairs
 from symtensor.expr.size import minimum
 from symtensor.linalg.solving import square_matrices
 
@@ -78,6 +79,14 @@ def _phases(columns: Expr) -> Expr:
     if is_complex(columns):
         return leading.conj() / abs(leading)
     return where(leading < 0, -1, 1).astype(columns.dtype)
+
+
+def eigvals(a: Any) -> Expr:
+    """The eigenvalues of a general matrix, in NumPy's order, but complex even if all are real.
+
+    The derivative of a defective eigenvalue is NaN, and so are second derivatives if any repeats.
+    """
+    return from_pairs(Eig(vectors=False).parts(square_matrices(inexact(a), "eigvals"))[0])
 
 
 def eigvalsh(a: Any, UPLO: str = "L") -> Expr:

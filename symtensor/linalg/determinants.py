@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from symtensor.expr.dtypes import BOOL
+from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.leaves import Iota
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
@@ -14,7 +15,7 @@ from symtensor.expr.primitives.factorisations import DetSign, LogAbsDet, identit
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import exp, log, sign
-from symtensor.expr.primitives.products import adjoint
+from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.primitives.shapes import reshaped, spread
 from symtensor.expr.size import count
@@ -59,20 +60,41 @@ class Cofactors(Precomputed):
     """The derivatives of the determinant."""
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        # A determinant is linear in each row. So sum(delta * cofactors) is a sum of determinants,
-        # each of `a` with one row taken from delta, and their gradients are cofactors again.
         a = node.inputs[0]
+        sweep.push_gradient_to(a, _cofactors_change(a.conj(), delta))
+
+
+class CofactorsChange(Precomputed):
+    """The derivative of the cofactors in the direction that is the third input."""
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        a, _, direction = node.inputs
+        sweep.push_gradient_to(direction, _cofactors_change(a.conj(), delta))
+        if not sweep.wants(a):
+            return
+        # A determinant is linear in each row. So its derivative is a sum of determinants, each of
+        # `a` with one row taken from the direction, and their gradients are cofactors again.
         is_taken = eye(a.shape[-1], dtype=BOOL)[:, :, None]
-        mixed = where(is_taken, delta[..., None, :, :], adjoint(a).mT[..., None, :, :])
-        sweep.push_gradient_to(a, where(is_taken, 0, _cofactors(mixed)).sum(-3))
+        mixed = where(is_taken, direction[..., None, :, :], a[..., None, :, :]).conj()
+        changes = _cofactors_change(mixed, where(is_taken, 0, delta[..., None, :, :]))
+        sweep.push_gradient_to(a, where(is_taken, 0, changes).sum(-3))
+
+
+def _for_each(function: Callable[..., Expr], *stacks: Expr) -> Expr:
+    """A function of single matrices, without its derivatives."""
+    fixed, shape = list(map(stop_gradient, stacks)), stacks[0].shape
+    if shape[-1] == 0 or len(shape) == 2:
+        return function(*fixed) if shape[-1] != 0 else fixed[0]
+    rows = (reshaped(x, (count(shape[:-2]), *shape[-2:])) for x in fixed)
+    return reshaped(vmap(function)(*rows), shape)
 
 
 def _cofactors(a: Expr) -> Expr:
-    fixed = stop_gradient(a)
-    if a.ndim == 2:
-        return Cofactors()(a, _by_elimination(fixed))
-    matrices = reshaped(fixed, (count(a.shape[:-2]), *a.shape[-2:]))
-    return Cofactors()(a, reshaped(vmap(_by_elimination)(matrices), a.shape))
+    return Cofactors()(a, _for_each(_by_elimination, a))
+
+
+def _cofactors_change(a: Expr, direction: Expr) -> Expr:
+    return CofactorsChange()(a, _for_each(_change_by_elimination, a, direction), direction)
 
 
 class _Elimination(NamedTuple):
@@ -109,19 +131,38 @@ def _eliminate_largest(state: _Elimination, _: None) -> tuple[_Elimination, tupl
     return remaining, (pivot, left, right, swaps)
 
 
-def _by_elimination(a: Expr) -> Expr:
-    """The cofactors of one matrix, from elimination with complete pivoting.
-
-    The transposed inverse is a sum of outer products, each divided by its pivot. Times the
-    determinant, each is multiplied by the other pivots instead, which may well be 0.
-    """
+def _diagonalised(a: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+    """By complete pivoting: the diagonal of `lefts @ a @ rights.T`, those two, and their sign."""
     n = a.shape[0]
-    if n == 0:
-        return a
     start = _Elimination(a, identity_like(a), identity_like(a), ones(n, BOOL), ones(n, BOOL))
     _, (pivots, lefts, rights, swaps) = scan(_eliminate_largest, start, length=n, name="cofactors")
-    # Logs, as a running product can overflow on its way to a moderate result.
-    is_own = eye(n, dtype=BOOL)
-    magnitudes = exp(where(is_own, 0, log(abs(pivots))).sum(1))
-    others = where(is_own, 1, sign(pivots)).prod(1) * magnitudes
-    return (lefts.T * where(swaps.sum() % 2 == 0, others, -others)) @ rights
+    return pivots, lefts, rights, where(swaps.sum() % 2 == 0, 1, -1).astype(a.dtype)
+
+
+def _products_without(pivots: Expr, left_out: Callable[[Expr], Expr]) -> Expr:
+    """Products of all the pivots but some. `left_out` sums a vector over those, for each product.
+
+    They go by logs, as a running product can overflow on its way to a moderate result.
+    """
+    is_zero = pivots == 0
+    logs, units = where(is_zero, 0, log(abs(pivots))), where(is_zero, 1, sign(pivots))
+    zeros = cast(is_zero, INT64)
+    magnitudes = exp(cast(logs, FLOAT64).sum() - left_out(cast(logs, FLOAT64)))
+    return where(left_out(zeros) == zeros.sum(), cast(magnitudes, logs.dtype) * units.prod(), 0)
+
+
+def _by_elimination(a: Expr) -> Expr:
+    """The cofactors of one matrix. Those of a diagonal one are products of the other pivots."""
+    pivots, lefts, rights, parity = _diagonalised(a)
+    others = _products_without(pivots, lambda x: x) / where(pivots == 0, 1, sign(pivots))
+    return (lefts.T * (parity * others)) @ rights
+
+
+def _change_by_elimination(a: Expr, direction: Expr) -> Expr:
+    """The derivative of the cofactors of one matrix, from products of all the pivots but two."""
+    pivots, lefts, rights, parity = _diagonalised(a)
+    units, is_own = where(pivots == 0, 1, sign(pivots)), eye(a.shape[0], dtype=BOOL)
+    others = _products_without(pivots, lambda x: x[:, None] + x) / (units[:, None] * units)
+    others, turned = where(is_own, 0, parity * others), lefts @ direction @ rights.T
+    diagonal = others @ where(is_own, turned, 0).sum(1)
+    return lefts.T @ where(is_own, diagonal, -others * turned.T) @ rights

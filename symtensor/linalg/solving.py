@@ -17,7 +17,6 @@ from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.products import adjoint
 from symtensor.expr.primitives.promotion import broadcast_shapes, common_dim, promoted, stretch
 from symtensor.expr.primitives.reductions import inexact
-from symtensor.expr.primitives.shapes import reshaped
 
 
 def square_matrices(a: Any, name: str, error: type[ValueError] = np.linalg.LinAlgError) -> Expr:
@@ -99,18 +98,3 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = Fal
     columns = right_side[:, None] if right_side.ndim == 1 else right_side
     solution = _solve(upper, _solve(lower, columns, "lower"), "upper")
     return solution[..., 0] if right_side.ndim == 1 else solution
-
-
-def solve_discrete_lyapunov(a: Any, q: Any) -> Expr:
-    """`x` such that `a @ x @ a.conj().T - x + q == 0`.
-
-    It solves for all n * n unknowns at once, so it suits matrices of up to a few dozen rows.
-    """
-    x, noise = (square_matrices(m, "solve_discrete_lyapunov", ValueError) for m in (a, q))
-    x, noise = promoted(inexact(x), inexact(noise))
-    n = x.shape[-1]
-    noise = resize(noise, (*noise.shape[:-2], n, n), f"{describe(noise)} must match {describe(x)}")
-    pairs = x[..., :, None, :, None] * adjoint(x).mT[..., None, :, None, :]
-    system = eye(n * n, dtype=x.dtype) - reshaped(pairs, (*x.shape[:-2], n * n, n * n))
-    solution = _solve(system, reshaped(noise, (*noise.shape[:-2], n * n, 1)), None)
-    return reshaped(solution, (*solution.shape[:-2], n, n))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.primitives.shapes import reshaped, slice_axis, spread
 from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.size import Dim, count
+from symtensor.script.entry import traced
 
 
 class Packing:
@@ -42,6 +44,13 @@ class Packing:
 
     def pack(self, returned: Any, what: str, function: str = "f") -> Expr:
         """What a user's function has `returned`, which must match the container, as a vector."""
+        is_vector = isinstance(returned, Expr | np.ndarray) and returned.ndim == 1
+        if (
+            is_vector
+            and self.structure.kind in (list, tuple)
+            and returned.shape == (len(self._types),)
+        ):
+            returned = list(returned)
         leaves = self.structure.leaves_of(returned)
         if leaves is None:
             layout = tree.flatten(returned)[1]
@@ -103,6 +112,16 @@ class Traced:
         leaves, structure = tree.flatten(self.results)
         given = dict(zip(self.params, arguments, strict=True))
         return structure.fill(Rewriter(given).run(leaves, self.holds))
+
+
+def called(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What a user's function gives for expressions, even if it is plain Python.
+
+    One that cannot run on them as it is, for an `if` or a write, is read as `jit` would read it.
+    """
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        return function(*arguments)
+    return traced(function, *arguments)
 
 
 def require_tolerance(name: str, value: Any) -> None:

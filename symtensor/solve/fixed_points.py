@@ -15,7 +15,7 @@ from symtensor.expr.primitives.markers import stop_gradient
 from symtensor.expr.primitives.maths import isfinite, maximum
 from symtensor.loop.branching import while_loop
 from symtensor.solve.convergence import epsilon, excess, largest, settings
-from symtensor.solve.equations import Packing, Traced
+from symtensor.solve.equations import Packing, Traced, called
 from symtensor.solve.implicit import implicit
 
 _USUAL_STEPS = 1_000_000
@@ -36,7 +36,7 @@ def fixed_point(
     packing = Packing(x0, "x0")
     iteration = _Iteration(*settings(tol, max_steps, packing.dtype, _USUAL_STEPS))
     step = Traced.of(
-        lambda x: packing.pack(f(packing.unpack(x, are_named=True)), "a value"),
+        lambda x: packing.pack(called(f, packing.unpack(x, are_named=True)), "a value"),
         unknowns=packing.start.type,
     )
     return packing.unpack(iteration.limit(step, packing.start, "fixed_point", constant(True)))

@@ -15,25 +15,10 @@ from symtensor.expr.leaves import Variable
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
 from symtensor.expr.primitives.factorisations import Solve
-from symtensor.expr.primitives.markers import Marker, labelled, stop_gradient
+from symtensor.expr.primitives.markers import labelled, stop_gradient
 
 #: Given a residual, the vector `x` that it was built from, and `b`: the solution of J.T @ m == b.
 Transposed = Callable[[Expr, Expr, Expr], Expr]
-
-
-class Known(Marker):
-    """Its first input, which is known to equal the second, and has the derivatives of that."""
-
-    def expand(self, *inputs: Expr) -> Expr:
-        return inputs[0]
-
-    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
-        sweep.push_gradient_to(node.inputs[1], delta)
-
-
-def known(value: Expr, formula: Expr) -> Expr:
-    """`formula`, which is never computed, as it has this `value`."""
-    return Known()(stop_gradient(value), formula)
 
 
 def dense_jacobian(y: Expr, x: Expr) -> Expr:

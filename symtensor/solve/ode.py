@@ -13,14 +13,13 @@ from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import concatenate, stack
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.factorisations import failing_where
-from symtensor.expr.primitives.markers import resize
+from symtensor.expr.primitives.markers import known, resize
 from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.expr.primitives.reductions import inexact
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.loop.scan import scan
 from symtensor.solve import stepping
-from symtensor.solve.equations import Packing, require_tolerance
-from symtensor.solve.implicit import known
+from symtensor.solve.equations import Packing, called, require_tolerance
 from symtensor.solve.replaying import replay
 from symtensor.solve.stages import Tolerance
 from symtensor.solve.system import Equations, System
@@ -149,7 +148,7 @@ def _rk4(f: Equations, packing: Packing, times: Expr, steps: int) -> Expr:
             def stage(carry: tuple[Expr, Expr], row: tuple[Expr, Expr]) -> tuple[Any, None]:
                 (slope, total), (node, weight) = carry, row
                 point = packing.unpack(y + cast(node * dt, y.dtype) * slope, are_named=True)
-                slope = packing.pack(f(point, ends[0] + (i + node) * dt), "a slope")
+                slope = packing.pack(called(f, point, ends[0] + (i + node) * dt), "a slope")
                 return (slope, total + cast(weight, y.dtype) * slope), None
 
             rows = _RK4[0].astype(times.dtype), _RK4[1]

@@ -21,13 +21,13 @@ from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import concatenate, zeros
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.gathering import Gather
-from symtensor.expr.primitives.markers import labelled, stop_gradient
+from symtensor.expr.primitives.markers import known, labelled, stop_gradient
 from symtensor.expr.primitives.maths import isfinite
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.loop.branching import cond
 from symtensor.loop.scan import scan
-from symtensor.solve.implicit import implicit, known
+from symtensor.solve.implicit import implicit
 from symtensor.solve.stages import with_row
 from symtensor.solve.stepping import Record
 from symtensor.solve.system import System

@@ -19,7 +19,7 @@ from symtensor.expr.primitives.promotion import cast
 from symtensor.loop.branching import while_loop
 from symtensor.loop.scan import scan
 from symtensor.solve.convergence import epsilon, excess, largest, settings
-from symtensor.solve.equations import Packing, Traced
+from symtensor.solve.equations import Packing, Traced, called
 from symtensor.solve.implicit import dense_jacobian, implicit, solved
 
 _USUAL_STEPS = 500
@@ -56,11 +56,12 @@ def root(
         raise located(ValueError, "root takes a bracket or a solver, not both")
     start = stop_gradient(packing.start)
     residual = Traced.of(
-        lambda x: _residual(f(packing.unpack(x, are_named=True)), packing), unknowns=start.type
+        lambda x: _residual(called(f, packing.unpack(x, are_named=True)), packing),
+        unknowns=start.type,
     )
     reason = f"root has not converged: it is stuck, or has taken max_steps={max_steps} steps"
     if solver is not None:
-        x = packing.pack(solver(f, packing.unpack(start)), "a root", "solver")
+        x = packing.pack(called(solver, f, packing.unpack(start)), "a root", "solver")
         is_found, reason = isfinite(x).all(), "the solver given to root has not converged"
     elif bracket is not None:
         ends = _ends(bracket, packing.unpack(start))

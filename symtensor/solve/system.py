@@ -17,7 +17,7 @@ from symtensor.expr.primitives.markers import StopGradient
 from symtensor.expr.primitives.maths import sign
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import inexact
-from symtensor.solve.equations import Packing, Traced
+from symtensor.solve.equations import Packing, Traced, called
 from symtensor.solve.probes import Probed
 from symtensor.solve.switches import with_switches
 
@@ -35,8 +35,8 @@ class System:
     ) -> None:
         def both(y: Expr, t: Expr) -> list[Expr]:
             state, time = packing.unpack(y, are_named=True), cast(t, time_dtype)
-            slope = packing.pack(f(state, time), "a slope")
-            return [slope] if event is None else [slope, _side_of(event(state, time))]
+            slope = packing.pack(called(f, state, time), "a slope")
+            return [slope] if event is None else [slope, _side_of(called(event, state, time))]
 
         self.start = packing.start
         call = Subgraph()

@@ -5,13 +5,7 @@ import pytest
 
 import symtensor as st
 from tests.helpers import assert_close, evaluate, slope
-
-STARTS, AMOUNTS = np.array([1.0, 4.0, 4.5]), np.array([2.0, 3.0, 5.0])
-
-
-def infused(start, stop, end=12.0):
-    """What is left at `end` of a unit infusion into a tank that drains at the rate 0.1."""
-    return 10 * (np.exp(0.1 * (min(stop, end) - end)) - np.exp(0.1 * (min(start, end) - end)))
+from tests.solve.forcings import AMOUNTS, STARTS, all_doses, by_table, infused, pulse
 
 
 def in_a_loop(t, a):
@@ -22,10 +16,6 @@ def in_a_loop(t, a):
     return st.scan(add, 0.0, (STARTS, AMOUNTS))[0]
 
 
-def all_doses(a):
-    return sum(x * infused(start, start + a) for start, x in zip(STARTS, AMOUNTS, strict=True))
-
-
 def in_branches(t, a):
     return st.cond(t < 8, lambda: 0.0, lambda: st.cond(t < 8 + a, lambda: 1.0, lambda: 0.0))
 
@@ -34,17 +24,9 @@ def by_search(t, a):
     return st.constant(AMOUNTS)[st.while_loop(lambda i: t > 10 * a * (i + 1), lambda i: i + 1, 0)]
 
 
-def by_table(a):
-    return sum(x * infused(10 * a * i, 10 * a * (i + 1)) for i, x in enumerate(AMOUNTS))
-
-
 def at_peaks(a):
     half = np.arccos(1 - a / 100)
     return sum(infused(peak - half, peak + half) for peak in (np.pi / 2, 5 * np.pi / 2))
-
-
-def pulse(a):
-    return infused(8, 8 + a)
 
 
 #: A rate of infusion at `t`, and what is left of it at 12, both as functions of one number.

@@ -1,4 +1,4 @@
-"""The recipes of eigh, svd and qr."""
+"""The recipes of the decompositions, and of the Lyapunov equation."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from symtensor import costs
 from symtensor.codegen.ir import Recipe, Scratch
 from symtensor.expr.dtypes import DType
 from symtensor.expr.primitives.decompositions import Decomposition, Eigh, Qr, Svd
+from symtensor.expr.primitives.unsymmetric import Eig, Lu, LyapunovBySchur
 from symtensor.expr.size import Dim, Shape, minimum
 
 #: The most columns that LAPACK's blocked algorithms take at once.
@@ -57,8 +58,35 @@ def _for_qr(op: Qr, shape: Shape, dtype: DType) -> Recipe:
     return _recipe(op, (m, n), dtype, _BLOCK * n + 1, on_device=m * n + 1)
 
 
+def _pivots(n: Dim) -> Scratch:
+    return Scratch("pivots", np.dtype("int32"), 2 * n + 2)
+
+
+def _for_lu(op: Lu, shape: Shape, dtype: DType) -> Recipe:
+    n, width = shape[0], 1 + op.paired
+    scratch = Scratch("work", dtype, n * n * width), _pivots(n)
+    return Recipe("lu_stack", (op.paired, n), width * width * n * n * n + 100, scratch)
+
+
+def _for_eig(op: Eig, shape: Shape, dtype: DType) -> Recipe:
+    n = shape[0]
+    room = (2 * _BLOCK + 4) * n + 1
+    scratch = (Scratch("work", dtype, 3 * n * n + 2 * n + 2 * room),)
+    return Recipe("eig_stack", (op.paired, n, op.vectors), 50 * n * n * n + 100, scratch, (room,))
+
+
+def _for_lyapunov(op: LyapunovBySchur, shape: Shape, dtype: DType) -> Recipe:
+    n = shape[-1]
+    room = (_BLOCK + 3) * n + 1
+    scratch = Scratch("work", dtype, 5 * (n * n + n) + room), _pivots(n)
+    return Recipe("lyapunov_stack", (n,), 50 * n * n * n + 100, scratch, (room,))
+
+
 RECIPES: dict[type, Callable[[Any, Shape, DType], Recipe]] = {
+    Eig: _for_eig,
     Eigh: _for_eigh,
+    Lu: _for_lu,
+    LyapunovBySchur: _for_lyapunov,
     Svd: _for_svd,
     Qr: _for_qr,
 }

@@ -171,3 +171,18 @@ def copy(a: Any) -> Expr:
 def stop_gradient(x: Any) -> Expr:
     """The same value, with gradient 0."""
     return StopGradient()(as_expr(x))
+
+
+class Known(Marker):
+    """Its first input, which is known to equal the second, and has the derivatives of that."""
+
+    def expand(self, *inputs: Expr) -> Expr:
+        return inputs[0]
+
+    def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
+        sweep.push_gradient_to(node.inputs[1], delta)
+
+
+def known(value: Expr, formula: Expr) -> Expr:
+    """`formula`, which is never computed, as it has this `value`."""
+    return Known()(stop_gradient(value), formula)

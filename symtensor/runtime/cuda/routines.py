@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from symtensor.runtime.cuda import unsymmetric
 from symtensor.runtime.cuda.decompositions import eigh_stack, qr_stack, svd_stack
 from symtensor.runtime.cuda.fourier import fourier_for_one_stream
 
@@ -24,4 +25,5 @@ def routines_for_one_stream() -> dict[str, Callable[..., None]]:
         "fourier_rows": fourier_for_one_stream(),
         "qr_stack": qr_stack,
         "svd_stack": svd_stack,
+        **unsymmetric.ROUTINES,
     }

@@ -22,6 +22,7 @@ from .linalg.factorisations import (
     triangular_solve,
 )
 from .linalg.products import product, serial_product
+from .linalg.unsymmetric import eig_stack, lu_stack, lyapunov_stack
 from .tiles.elementwise import (
     absolute,
     add,

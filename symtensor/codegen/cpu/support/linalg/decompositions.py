@@ -43,7 +43,19 @@ def _copy_if_finite(target: Any, x: Any, count: int) -> bool:
 
 
 @inlined
-def _fill_with_nan(out: Any, count: int) -> None:
+def copy_transposed_if_finite(target: Any, x: Any, m: int, n: int, width: int) -> bool:
+    """Copy an m by n matrix into LAPACK's order, and say whether it is finite."""
+    is_finite = True
+    for i in range(m):
+        for j in range(n):
+            entry = after(x, (i * n + j) * width)
+            is_finite &= _copy_if_finite(after(target, (j * m + i) * width), entry, width)
+    return is_finite
+
+
+@inlined
+def fill_with_nan(out: Any, count: int) -> None:
+    """Mark the result of a problem that has none."""
     for i in range(count):
         out[i] = _NAN
 
@@ -84,7 +96,7 @@ def eigh_stack(
         if is_small and small_eigh(parts, a, n, vectors):
             continue
         if not _lapack_eigh(parts, a, work, integers, n, vectors, 1 + paired, room):
-            _fill_with_nan(parts, length)
+            fill_with_nan(parts, length)
 
 
 @inlined
@@ -123,18 +135,14 @@ def svd_stack(
         if may_be_small and _is_moderate(a, m * n) and small_svd(parts, a, m, n, vectors):
             continue
         if not _lapack_svd(parts, a, work, integers, m, n, vectors, width, room):
-            _fill_with_nan(parts, length)
+            fill_with_nan(parts, length)
 
 
 @inlined
 def _lapack_qr(
     out: Any, x: Any, work: Any, m: int, n: int, vectors: int, width: int, room: int
 ) -> bool:
-    k, is_finite = min(m, n), True
-    for i in range(m):
-        for j in range(n):
-            entry = after(x, (i * n + j) * width)
-            is_finite &= _copy_if_finite(after(work, (j * m + i) * width), entry, width)
+    k, is_finite = min(m, n), copy_transposed_if_finite(work, x, m, n, width)
     factors, rest = after(out, k * n * width), after(work, m * n * width)
     if not is_finite:
         return False
@@ -167,4 +175,4 @@ def qr_stack(
         if not paired and max(m, n) <= LONGEST_SIDE and _is_moderate(a, m * n):
             small_qr(parts, a, m, n, vectors)
         elif not _lapack_qr(parts, a, work, m, n, vectors, width, room):
-            _fill_with_nan(parts, length)
+            fill_with_nan(parts, length)

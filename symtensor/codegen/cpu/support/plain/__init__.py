@@ -106,5 +106,6 @@ from .tiles import (
     updated,
     where,
 )
+from .unsymmetric import eig_stack, lu_stack, lyapunov_stack
 
 publish(globals())

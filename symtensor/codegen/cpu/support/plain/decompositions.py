@@ -11,12 +11,14 @@ from .kernels import Place, shaped
 Array = NDArray[Any]
 
 
-def _matrices(x: Place, count: int, m: int, n: int, paired: bool) -> Array:
+def matrices_at(x: Place, count: int, m: int, n: int, paired: bool) -> Array:
+    """The stack of matrices that starts at a place."""
     reals = shaped(x, count, m, n * (1 + paired))
     return reals.view(np.result_type(reals, np.complex64)) if paired else reals
 
 
-def _write(out: Place, matrices: Array, decompose: Callable[[Array], Sequence[Array]]) -> None:
+def write_parts(out: Place, matrices: Array, decompose: Callable[[Array], Sequence[Array]]) -> None:
+    """Write the parts of each matrix one after another, or NaN if it is not finite."""
     for at, a in enumerate(matrices if matrices.size else ()):
         is_finite = np.isfinite(a).all()
         parts = decompose(a if is_finite else np.zeros_like(a))
@@ -32,7 +34,7 @@ def eigh_stack(out: Place, x: Place, work: Place, integers: Place, *settings: An
         w, v = np.linalg.eigh(a)
         return (w, v.conj().T) if vectors else (w,)
 
-    _write(out, np.tril(_matrices(x, count, n, n, paired)), decompose)
+    write_parts(out, np.tril(matrices_at(x, count, n, n, paired)), decompose)
 
 
 def svd_stack(out: Place, x: Place, work: Place, integers: Place, *settings: Any) -> None:
@@ -43,7 +45,7 @@ def svd_stack(out: Place, x: Place, work: Place, integers: Place, *settings: Any
         u, s, vh = np.linalg.svd(a, full_matrices=False)
         return (s, u, vh) if vectors else (s,)
 
-    _write(out, _matrices(x, count, m, n, paired), decompose)
+    write_parts(out, matrices_at(x, count, m, n, paired), decompose)
 
 
 def qr_stack(out: Place, x: Place, work: Place, *settings: Any) -> None:
@@ -54,4 +56,4 @@ def qr_stack(out: Place, x: Place, work: Place, *settings: Any) -> None:
         (q, r), (_, factors) = np.linalg.qr(a), np.linalg.qr(a, "raw")
         return (r, factors, q.T) if vectors else (r, factors)
 
-    _write(out, _matrices(x, count, m, n, paired), decompose)
+    write_parts(out, matrices_at(x, count, m, n, paired), decompose)
