@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.evaluate import evaluate
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import constant
@@ -104,9 +105,12 @@ class Convolution(Op):
         result = labels.pop(self.result)
         if self.result is not Factor.DATA:
             a = self.sliding.view(a, self._windows(sizes).shape_for(a.shape))
+        if self.result is Factor.FILTER:
+            # A filter's gradient sums over all samples and positions.
+            b = b.astype(accumulating_dtype(node.dtype))
         found = np.einsum(f"{','.join(labels)}->{result}", a, b, optimize=a.size > 2**12)
         if self.result is not Factor.DATA:
-            return found
+            return found.astype(node.dtype, copy=False)
         total = np.zeros(sizes.shape(Factor.DATA), node.dtype)  # type: ignore[arg-type]
         self.sliding.add_into(total, found)
         return total

@@ -14,7 +14,7 @@ from symtensor.runtime.cuda.backend import NVRTC_OPTIONS
 from symtensor.runtime.function import Function
 from tests.codegen import test_long_sums, test_rounding
 from tests.helpers.cuda import emulator
-from tests.helpers.cuda.running import force_placement, on_host
+from tests.helpers.cuda.running import counted, force_placement, on_host
 
 CASES = [
     (test_rounding.test_products_round_before_an_edge, "chosen", "float32", (5,)),
@@ -45,6 +45,18 @@ def test_as_on_the_cpu(cupy, monkeypatch, case):
     monkeypatch.setattr(Function, "__call__", lambda *arguments: on_host(call(*arguments)))
     force_placement(monkeypatch, placement)
     test("cupy", *parameters)
+
+
+@pytest.mark.cuda_host
+def test_cublas_sums_a_long_gradient_in_pieces(emulated, monkeypatch):
+    force_placement(monkeypatch, "driver")
+    model, shape = test_long_sums.MODELS["product"]
+    c, xs = st.tensor("c", shape, "float32"), st.vector("xs", "T", "float32")
+    f = st.function([c, xs], st.grad(model(c, xs), c), backend="cupy")
+    for steps, pieces in [(8192, 1), (20_000, 3)]:
+        assert (
+            counted(f, np.zeros(shape, "float32"), np.ones(steps, "float32"))["library"] == pieces
+        )
 
 
 @pytest.mark.parametrize("shape", [(), (4,), ("n",)])

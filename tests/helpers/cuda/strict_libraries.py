@@ -60,7 +60,8 @@ def gemm(dtype, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
     left, right = _operand(dtype, transa, a, m, k, lda), _operand(dtype, transb, b, k, n, ldb)
     out = _matrix(dtype, c, m, n, ldc)
     assert not np.shares_memory(out, left) and not np.shares_memory(out, right)
-    out[...] = _host_scalar(dtype, alpha) * (left @ right)
+    # How the BLAS of the host rounds depends on its processor, and says nothing of cuBLAS.
+    out[...] = _host_scalar(dtype, alpha) * np.matmul(left, right, dtype="float64")
 
 
 def gemmStridedBatched(
