@@ -7,6 +7,7 @@ import ast
 import copy
 import dis
 import functools
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterable, Iterator
@@ -52,7 +53,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
 def class_of(code: CodeType) -> str | None:
     """The innermost class around a function, which decides how its private names are spelled."""
     parts = code.co_qualname.split(".")
-    pairs = zip(parts, parts[1:], strict=False)
+    pairs = itertools.pairwise(parts)
     return next((a for a, b in reversed(list(pairs)) if "<" not in a and b != "<locals>"), None)
 
 
@@ -69,8 +70,10 @@ def compile_like(node: Definition, code: CodeType, free: Iterable[str] = ()) -> 
         inner = ast.Expr(node)
     owner = class_of(code)
     text = f"def _st_outer({', '.join([*code.co_freevars, *free])}):\n"
+    if owner and owner not in code.co_freevars:
+        text += f" global {owner}\n"
     module: Any = ast.parse(text + (f" class {owner}: pass" if owner else " pass"))
-    (module.body[0].body[0] if owner else module.body[0]).body = [inner]
+    (module.body[0].body[-1] if owner else module.body[0]).body = [inner]
     flags = code.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
         found = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, True)

@@ -1,0 +1,54 @@
+"""Comparing what jit gives with what Python gives, without compiling."""
+
+import contextlib
+import copy
+import functools
+from unittest import mock
+
+import numpy as np
+
+import symtensor as st
+from symtensor.expr import tree
+from symtensor.runtime import programs
+
+
+@contextlib.contextmanager
+def jit_on(backend):
+    """Within this block jit uses another back end. It yields the functions that are built."""
+    built = []
+
+    def function(*args, **kwargs):
+        built.append(st.function(*args, **kwargs, backend=backend))
+        return built[-1]
+
+    with mock.patch.object(programs, "function", function):
+        yield built
+
+
+def in_python(fn, *args):
+    with np.errstate(all="ignore"):
+        return fn(*copy.deepcopy(args))
+
+
+def assert_same(got, expected, rtol=1e-9):
+    (got, layout), (expected, expected_layout) = tree.flatten(got), tree.flatten(expected)
+    assert layout == expected_layout
+    for a, b in zip(got, expected, strict=True):
+        assert np.shape(a) == np.shape(b)
+        np.testing.assert_allclose(a, b, rtol=rtol, atol=1e-12)
+
+
+def slopes(fn, args, position, direction):
+    """Central differences along a direction, for several sizes of step."""
+
+    @functools.cache
+    def at(h):
+        return in_python(fn, *args[:position], args[position] + h * direction, *args[position + 1 :])
+
+    return np.array([(at(h) - at(-h)) / (2 * h) for h in (1e-4, 1e-5, 1e-6, 1e-7)])
+
+
+def assert_slope(fn, args, position, gradient, rng):
+    direction = rng.normal(size=np.shape(args[position]))[()]
+    found, slope = slopes(fn, args, position, direction), np.sum(gradient * direction)
+    assert np.isclose(found, slope, rtol=1e-5, atol=1e-6).any(), (slope, found)
