@@ -58,6 +58,8 @@ _KEEPING = {
     "pop",
 }
 _HASHING = (set, frozenset, hash, id)
+#: These trace the functions that they are given in a way of their own, or never.
+_TAKING_AS_IS = ("custom_op", "jit", "value_and_grad", "grad", "jacobian", "hessian")
 _DRAWS = {"rvs", "sample", "shuffle"}
 #: NumPy's other functions that write their first argument.
 _WRITING = {*WRITERS, "put", "putmask", "place", "put_along_axis"}
@@ -344,7 +346,7 @@ def _call_symtensor(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     args, kwargs = plain((args, kwargs))
     name = getattr(function, "__name__", "")
     tracer().needs_fixed_sizes |= name == "squeeze"
-    if name not in ("custom_op", "jit", "value_and_grad"):
+    if name not in _TAKING_AS_IS:
         args, kwargs = _as_body((args, kwargs))
     return _as_expressions(function(*args, **kwargs))
 

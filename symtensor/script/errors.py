@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
-from symtensor.expr.origin import Origin, current_origin, located
+from symtensor.expr.origin import current_origin, located
 
 
 class Refused(TypeError):
@@ -24,16 +22,18 @@ def refusal(reason: str) -> Refused:
     return located(Refused, reason)
 
 
-@dataclass(frozen=True)
 class Lost:
-    """Stands where no value can be given. It is an error only once it is read."""
+    """Stands where no value can be given. It is an error only once it is read.
 
-    reason: str
-    origin: Origin = field(default_factory=current_origin, compare=False)
+    In `reason`, `{at}` stands for the line that is running now.
+    """
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason.replace("{at}", str(current_origin()))
 
     def error(self) -> Mismatch:
         """What reading it raises."""
-        return located(Mismatch, self.reason.replace("{at}", str(self.origin)))
+        return located(Mismatch, self.reason)
 
 
 class UnrollingWarning(UserWarning):

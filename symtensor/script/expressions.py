@@ -25,7 +25,13 @@ def hook(name: str, *arguments: Any, at: ast.AST | None = None) -> ast.Call:
     """A call of one of the hooks. Arguments that are not syntax are constants."""
     operands = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
     call: Any = ast.Call(ast.Attribute(variable(HOOKS), name, ast.Load()), operands, [])  # type: ignore[arg-type]
-    return ast.copy_location(call, at) if at else call
+    if at is not None and hasattr(at, "lineno"):
+        # Python charges a call of a method to the line of its name.
+        ast.copy_location(call, at)
+        vars(call.func).update(
+            lineno=call.lineno, end_lineno=call.lineno, col_offset=0, end_col_offset=0
+        )
+    return call
 
 
 def variable(name: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:

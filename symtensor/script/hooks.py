@@ -53,7 +53,7 @@ from symtensor.script.text import formatted as formatted, joined as joined
 
 
 def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str]) -> Any:
-    """Run the body of a function. `cells` closes over its variables; others own the `shared` ones."""
+    """Run the body of a function. `cells` closes over its variables, the `shared` ones too."""
     with tracing() as active:
         variables: dict[str, Place] = {}
         for label, cell in zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True):
@@ -133,18 +133,24 @@ def assert_(test: Any, message: Callable[[], Any]) -> None:
     branch(negated(test), fail, None)
 
 
-@contextlib.contextmanager
-def trying(handled: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
+class Trying:
     """The body of a `try`. Its handlers cannot run for an error that only a call will find."""
-    active = tracer()
-    effects, checks = active.effects.value, active.index_checks
-    yield
-    if active.effects.value is not effects or (
-        active.index_checks > checks and issubclass(IndexError, handled())
-    ):
-        raise refusal(
-            "`except` cannot catch an error that depends on data; test for its cause with `if`"
-        )
+
+    def __init__(self, handled: Callable[[], tuple[Any, ...]]) -> None:
+        self.handled = handled
+
+    def __enter__(self) -> None:
+        self.effects, self.index_checks = tracer().effects.value, tracer().index_checks
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        active = tracer()
+        has_indexed = active.index_checks > self.index_checks
+        if active.effects.value is not self.effects or (
+            has_indexed and issubclass(IndexError, self.handled())
+        ):
+            raise refusal(
+                "`except` cannot catch an error that depends on data; test for its cause instead"
+            )
 
 
 def caught() -> None:

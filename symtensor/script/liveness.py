@@ -130,6 +130,7 @@ class Liveness:
         self.at_jump: dict[ast.stmt, Live] = {}
         #: Between the steps of a loop.
         self.between: dict[ast.stmt, Live] = {}
+        self._simple: dict[ast.stmt, tuple[Live, Live]] = {}
         self._block(body, always, Targets(always))
 
     def _block(self, block: Sequence[ast.stmt], live: Live, targets: Targets) -> Live:
@@ -157,9 +158,12 @@ class Liveness:
             # Any part may follow any other.
             throughout = targets._replace(always=targets.always | live | read(node))
             return live.union(*(self._block(block, live, throughout) for block in blocks))
-        is_binding = isinstance(node, ast.Assign) or getattr(node, "value", None) is not None
-        walrus = assigned(x for x in walk([node]) if isinstance(x, ast.NamedExpr))
-        return (live - (assigned([node]) - walrus) if is_binding else live) | read(node)
+        if node not in self._simple:
+            is_binding = getattr(node, "value", None) is not None
+            walrus = assigned(x for x in walk([node]) if isinstance(x, ast.NamedExpr))
+            self._simple[node] = assigned([node]) - walrus if is_binding else _NONE, read(node)
+        bound, used = self._simple[node]
+        return (live - bound) | used
 
     def _loop(self, node: ast.For | ast.While, live: Live, targets: Targets) -> Live:
         at_end = self._block(node.orelse, live, targets)

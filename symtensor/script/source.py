@@ -90,7 +90,7 @@ def _is_source_of(node: Definition, code: CodeType) -> bool:
     # pytest rewrites these.
     asserts = [x for x in ast.walk(node) if isinstance(x, ast.Assert)]
     skipped = {line for x in asserts for line in range(x.lineno, (x.end_lineno or 0) + 1)}
-    if not any("@py" in str(x) for x in _outline(code, set())):
+    if not asserts or not any("@py" in str(x) for x in _outline(code, set())):
         return list(_outline(compiled, set())) == list(_outline(code, set()))
     return set(_outline(compiled, skipped)) == set(_outline(code, skipped))
 

@@ -131,7 +131,8 @@ class _Rewriter(ExpressionRewriter):
         at_jump = frozenset().union(*(self.live.at_jump[x] for x in [*before, *rest]))
         scope = self.scope(assigned(rest), self.live.after[rest[-1]], at_jump)
         out: Block = []
-        out.append(ast.Expr(hook("unless_jumped", self.closure(rest, out), scope)))
+        first = rest[0]
+        out.append(ast.Expr(hook("unless_jumped", self.closure(rest, out), scope, at=first)))
         return [ast.copy_location(x, rest[0]) for x in out]
 
     def visit_If(self, node: ast.If) -> Block:
@@ -141,7 +142,7 @@ class _Rewriter(ExpressionRewriter):
         scope = self.scope(names, self.live.after[node], self.live.at_jump[node])
         out: Block = []
         sides = self.closure(node.body, out), self.closure(node.orelse, out)
-        return [*out, ast.Expr(hook("if_", self.test(node.test), *sides, scope))]
+        return [*out, ast.Expr(hook("if_", self.test(node.test), *sides, scope, at=node))]
 
     def loop(self, node: ast.For | ast.While, name: str, out: Block, *start: Any) -> Block:
         """The call of the hook `name` for a loop, after the definitions in `out`."""
@@ -157,7 +158,7 @@ class _Rewriter(ExpressionRewriter):
         binding = [ast.copy_location(ast.Assign([target], variable("_st_item")), node)] * is_for  # type: ignore[list-item]
         step = self.closure(node.body, out, binding, ["_st_item"] * is_for)
         otherwise = self.closure(node.orelse, out)
-        return [*out, ast.Expr(hook(name, *start, step, (scope, *facts), otherwise, rest))]
+        return [*out, ast.Expr(hook(name, *start, step, (scope, *facts), otherwise, rest, at=node))]
 
     def visit_For(self, node: ast.For) -> Block:
         if self.is_traced:
@@ -212,7 +213,7 @@ class _Rewriter(ExpressionRewriter):
     def visit_AugAssign(self, node: ast.AugAssign) -> Block:
         name, value, target = operator_name(node.op), self.visit(node.value), node.target
         if isinstance(target, ast.Name):
-            new = hook("updated", name, hook("held", variable(target.id)), value)
+            new = hook("updated", name, hook("held", variable(target.id)), value, at=node)
             return [
                 ast.Assign([target], new),
                 ast.Expr(hook("name", variable(target.id), target.id)),
@@ -226,13 +227,13 @@ class _Rewriter(ExpressionRewriter):
         return [
             ast.Assign([variable("_st_owner", ast.Store)], place.value),
             ast.Assign([variable("_st_key", ast.Store)], key),
-            ast.Assign([new], hook("updated", name, old, value)),
+            ast.Assign([new], hook("updated", name, old, value, at=node)),
         ]
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         text = ast.unparse(node.test)
         message = deferred(self.visit(node.msg) if node.msg else ast.Constant(f"assert {text}"))
-        check = ast.Expr(hook("assert_", self.test(node.test), message))
+        check = ast.Expr(hook("assert_", self.test(node.test), message, at=node))
         return ast.If(variable("__debug__"), [check], [])
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
@@ -254,7 +255,7 @@ class _Rewriter(ExpressionRewriter):
             handler.body = [ast.Expr(hook("caught")), *self.block(handler.body)]
         if node.handlers:
             kinds = [x.type or variable("BaseException") for x in node.handlers]
-            watch = hook("trying", deferred(ast.Tuple(kinds, ast.Load())))
+            watch = hook("Trying", deferred(ast.Tuple(kinds, ast.Load())), at=node)
             node.body = [ast.With([ast.withitem(watch)], node.body)]
         if node.finalbody:
             node.finalbody = [

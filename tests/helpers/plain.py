@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 from unittest import mock
 
 import numpy as np
@@ -38,17 +37,18 @@ def assert_same(got, expected, rtol=1e-9):
         np.testing.assert_allclose(a, b, rtol=rtol, atol=1e-12)
 
 
-def slopes(fn, args, position, direction):
-    """Central differences along a direction, for several sizes of step."""
-
-    @functools.cache
-    def at(h):
-        return in_python(fn, *args[:position], args[position] + h * direction, *args[position + 1 :])
-
-    return np.array([(at(h) - at(-h)) / (2 * h) for h in (1e-4, 1e-5, 1e-6, 1e-7)])
-
-
-def assert_slope(fn, args, position, gradient, rng):
+def has_slope(fn, args, position, gradient, rng):
+    """Compare with central differences along a direction. Return False if those never settle."""
     direction = rng.normal(size=np.shape(args[position]))[()]
-    found, slope = slopes(fn, args, position, direction), np.sum(gradient * direction)
-    assert np.isclose(found, slope, rtol=1e-5, atol=1e-6).any(), (slope, found)
+    slope, found = np.sum(gradient * direction), []
+
+    def at(h):
+        moved = args[position] + h * direction
+        return in_python(fn, *args[:position], moved, *args[position + 1 :])
+
+    for h in (1e-6, 1e-5, 1e-7, 1e-8):
+        found.append((at(h) - at(-h)) / (2 * h))
+        if np.isclose(found[-1], slope, rtol=1e-5, atol=1e-6):
+            return True
+    assert not np.isclose(found[0], found[1:], rtol=1e-6).any(), (slope, found)
+    return False

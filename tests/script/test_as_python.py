@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from tests.helpers.plain import assert_same, assert_slope, in_python, jit_on
+from tests.helpers.plain import assert_same, has_slope, in_python, jit_on
 
 pytestmark = pytest.mark.filterwarnings("error::symtensor.script.errors.UnrollingWarning")
 PROGRAMS = []
@@ -29,7 +29,9 @@ def program(fn):
 
 def weighed(*arrays):
     """A number that changes with each element, and with their order."""
-    return sum(np.sum(np.ravel(a) * np.cos(np.arange(np.size(a)) + k)) for k, a in enumerate(arrays))
+    return sum(
+        np.sum(np.ravel(a) * np.cos(np.arange(np.size(a)) + k)) for k, a in enumerate(arrays)
+    )
 
 
 # Views and second names.
@@ -197,7 +199,9 @@ def masks(x, m):
     m[m[:, 0] > 0] = 1
     m[:, x[:6] > 0.3] = x[0]
     chosen = x[x > 0.2]
-    return weighed(x, m) + chosen.mean() * len(chosen) + np.max(chosen) + sum(chosen**2) + chosen.std()
+    return (
+        weighed(x, m) + chosen.mean() * len(chosen) + np.max(chosen) + sum(chosen**2) + chosen.std()
+    )
 
 
 @program
@@ -543,4 +547,4 @@ def test_as_in_python(fn):
         result, gradients = both(*args)
     assert_same(result, in_python(fn, *args))
     for position, gradient in enumerate(gradients):
-        assert_slope(fn, args, position, gradient, rng)
+        assert has_slope(fn, args, position, gradient, rng)
