@@ -188,6 +188,8 @@ UNROLLED_STEPS = 4
 #: One that appends to a list is unrolled up to this many steps, and stacks its items beyond.
 UNROLLED_APPENDS = 16
 #: A loop that computes constants alone runs in Python, if it takes no more steps than this.
-EAGER_STEPS = 20_000
+EAGER_STEPS = 10_000
+#: If a function cannot be traced with real loops, those of up to so many steps are unrolled.
+UNROLLED_AS_LAST_RESORT = 1000
 #: Shapes whose varying axis is this short get code of their own, after so many calls.
 SHORT_AXIS, CALLS_BEFORE_FIXING = 32, 200

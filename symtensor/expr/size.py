@@ -330,8 +330,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class _FormulasCompared(threading.local):
-    #: Whether a user's code has been told that two sizes differ, when only their formulas do.
-    by_user = False
+    #: How often a user's code has been told that two sizes differ, when only their formulas do.
+    by_user = 0
 
 
 formulas_compared = _FormulasCompared()
@@ -351,7 +351,7 @@ class SizeComparison:
         return left != self.right if self.differ else left == self.right
 
     def __bool__(self) -> bool:
-        formulas_compared.by_user |= not is_ours(sys._getframe(1))
+        formulas_compared.by_user += not is_ours(sys._getframe(1))
         return self.differ
 
     def __invert__(self) -> SizeComparison:

@@ -106,7 +106,7 @@ def _of_function(
     if not all(isinstance(i, int) for i in positions):
         raise located(
             TypeError,
-            f"a function is differentiated for the positions of its arguments, not for {argnums!r:.60}; "
+            f"a function's derivative is for the positions of arguments, not {argnums!r:.60}; "
             "write st.grad(f, argnums=0), or st.grad(f(x), x)",
         )
     if isinstance(fn, Function):

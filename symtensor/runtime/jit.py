@@ -190,7 +190,7 @@ class Jitted:
         return general
 
     def _general(self, call: Call, key: tuple[Any, Pattern], lengths: Lengths) -> Trace | None:
-        """The trace for a pattern of shapes, unless the function needs to know this call's sizes."""
+        """The trace for a pattern of shapes, unless the function needs this call's sizes."""
         trace = self._traces.get(key)
         if trace is None or not trace.is_current():
             try:

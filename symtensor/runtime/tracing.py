@@ -69,12 +69,12 @@ class Trace:
         self._programs = programs
         snapshot = None if self._rest else self._watch(fn)
         draws, start = global_draws(), time.thread_time()
-        formulas_compared.by_user = False
+        compared = formulas_compared.by_user
         with state.recording() as shared, tracing() as active:
             self.form = _form(fn, call, pattern)
-        if pattern and (active.needs_fixed_sizes or formulas_compared.by_user):
+        if pattern and (active.needs_fixed_sizes or formulas_compared.by_user > compared):
             raise TypeError("the function looks at the values of its sizes")
-        #: By position, the arguments that it writes: where, and whether their order in memory matters.
+        #: By position, the arguments that it writes: where, and whether their layout matters.
         self.written = {
             i: active.written[x] for i, x in enumerate(self.form.inputs) if x in active.written
         }

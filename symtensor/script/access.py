@@ -67,7 +67,8 @@ def _read_only(x: Expr) -> Array:
 
 def _unknown_key(owner: Any) -> Exception:
     return refusal(
-        f"this {type(owner).__name__} is indexed by a value that is not known yet; keep its items in an array"
+        f"this {type(owner).__name__} is indexed by a value that is not known yet; "
+        "keep its items in an array"
     )
 
 
@@ -99,11 +100,12 @@ class Items:
         if type(owner).__name__ == "At":
             return owner[plain_index(index)]
         if isinstance(owner, tuple | list | range | collections.deque) and len(owner):
-            if all(is_number(held(x)) for x in owner):
-                return Rows.of(owner).get(index)
-            raise refusal(
-                "a list of arrays or objects is indexed by a value that is not known yet; stack it with np.stack"
+            items = list(map(held, owner))
+            is_grid = all(
+                type(x) in (tuple, list) and all(type(y) in (int, float) for y in x) for x in items
             )
+            if all(map(is_number, items)) or (is_grid and len(set(map(len, items))) == 1):
+                return Rows.of(items).get(index)
         raise _unknown_key(owner)
 
     def _known(self, owner: Any, index: Any) -> Any:

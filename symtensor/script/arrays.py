@@ -354,7 +354,7 @@ def mapped(value: Any, function: Any) -> Any:
     if isinstance(value, dict):
         return dict(zip(value, new, strict=True))
     if hasattr(value, "_fields"):
-        return tuple.__new__(type(value), new)
+        return tuple.__new__(type(value), new)  # type: ignore[type-var]
     return tuple(new) if isinstance(value, tuple) else new
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +37,9 @@ _MOST_SPECULATED = 24
 class Scope(NamedTuple):
     """The variables that a statement assigns, and those of them that are live after it."""
 
-    assigned: Sequence[str] = ()
-    after: Sequence[str] = ()
-    at_jump: Sequence[str] = ()
+    assigned: Collection[str] = ()
+    after: Collection[str] = ()
+    at_jump: Collection[str] = ()
 
 
 def truth(value: Any) -> Any:

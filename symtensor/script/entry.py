@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import functools
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+from symtensor import costs
 from symtensor.expr.origin import Origin, located
-from symtensor.script.errors import Refused, Unbounded
+from symtensor.script.errors import Refused, Unbounded, UnrollingWarning
 from symtensor.script.hooks import call
 from symtensor.script.isolation import isolated
-from symtensor.script.state import is_tracing
+from symtensor.script.loops import QUIET_STEPS
+from symtensor.script.state import is_tracing, tracer, tracing
 from symtensor.script.users import is_rewritten
 
 
 def traced(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `fn` returns, as expressions. It works on copies of the arguments."""
-    owner = fn.__self__ if isinstance(fn, types.MethodType) else fn
     try:
-        result = isolated(functools.partial(call, fn), args, kwargs, owner)
+        result = _with_fallback(fn, args, kwargs)
     except RecursionError as error:
         reason = "this function calls itself too deeply; write the recursion as a loop"
         raise located(Unbounded, reason, _origin(fn)) from error
@@ -31,6 +33,30 @@ def traced(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             _origin(fn),
         )
     return result
+
+
+def _with_fallback(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Code after a loop may need numbers that the loop has hidden. Then short loops unroll."""
+    owner = fn.__self__ if isinstance(fn, types.MethodType) else fn
+    attempt = functools.partial(isolated, functools.partial(call, fn), args, kwargs, owner)
+    is_outermost = not is_tracing() or not tracer().regions
+    with tracing() as active:
+        try:
+            return attempt()
+        except TypeError as error:
+            is_short = active.steps is not None and active.steps <= costs.UNROLLED_AS_LAST_RESORT
+            if not (is_outermost and is_short) or isinstance(error, Unbounded):
+                raise
+            active.is_eager = True
+            try:
+                result = attempt()
+            except Exception:
+                raise error from None
+            finally:
+                active.is_eager = False
+            if (active.steps or 0) > QUIET_STEPS:
+                warnings.warn(f"the loops are unrolled, as {error}", UnrollingWarning, stacklevel=2)
+            return result
 
 
 def is_inner(fn: Any) -> bool:

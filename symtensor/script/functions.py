@@ -212,11 +212,3 @@ ON_SYMBOLS: dict[int, Callable[..., Any]] = {
         id(f): (lambda x, f=f: f(stand_in(x))) for f in (np.isscalar, np.iscomplexobj, np.isrealobj)
     },  # type: ignore[misc]
 }
-
-
-def known_as_in_numba(function: Any, args: tuple[Any, ...]) -> Any:
-    """A function of `math` on known numbers, which gives NaN or infinity where Python raises."""
-    try:
-        return function(*args)
-    except (ValueError, OverflowError):
-        return ON_SYMBOLS[id(function)](*args)

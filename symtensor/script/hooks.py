@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ from symtensor.script.branches import (
     unless_jumped as unless_jumped,
 )
 from symtensor.script.calls import call as call
-from symtensor.script.checks import raised as raised
+from symtensor.script.checks import is_programs_own, raised as raised
 from symtensor.script.errors import refusal
 from symtensor.script.folds import FOLDS, Producer
 from symtensor.script.loops import each as each, for_ as for_, while_ as while_
@@ -50,6 +51,9 @@ from symtensor.script.state import (
     tracing,
 )
 from symtensor.script.text import formatted as formatted, joined as joined
+
+#: How symtensor's own errors end.
+_LOCATED = re.compile(r" \(at .*:\d+\)$")
 
 
 def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str]) -> Any:
@@ -154,14 +158,9 @@ class Trying:
 
 
 def caught() -> None:
-    """The start of a handler, which must not take a failure to trace for the program's own error."""
+    """The start of a handler, which must not swallow a failure to trace."""
     error = sys.exception()
-    if (
-        "_symtensor_raised" not in vars(error)
-        and not isinstance(error, IndexError)
-        and str(error).endswith(")")
-        and " (at " in str(error)
-    ):
+    if error is not None and not is_programs_own(error) and _LOCATED.search(str(error)):
         raise error
 
 

@@ -38,8 +38,8 @@ def isolated(
 ) -> Any:
     """What `function` returns, as expressions, when it works on copies of its arguments.
 
-    `owner` is treated as one of those. A function that `is_body` is being traced by symtensor, once,
-    just as it would be outside jit: what it does to Python's objects stays done.
+    `owner` is treated as one of those. A function that `is_body` is traced by symtensor once, just
+    as it would be outside jit, so what it does to Python's objects stays done.
     """
     with tracing() as active:
         saved = active.effects, active.barrier, active.given, active.calls

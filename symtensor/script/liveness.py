@@ -159,7 +159,7 @@ class Liveness:
             throughout = targets._replace(always=targets.always | live | read(node))
             return live.union(*(self._block(block, live, throughout) for block in blocks))
         if node not in self._simple:
-            is_binding = getattr(node, "value", None) is not None
+            is_binding = not isinstance(node, ast.AnnAssign) or node.value is not None
             walrus = assigned(x for x in walk([node]) if isinstance(x, ast.NamedExpr))
             self._simple[node] = assigned([node]) - walrus if is_binding else _NONE, read(node)
         bound, used = self._simple[node]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 from symtensor import costs
@@ -19,17 +19,17 @@ from symtensor.loop.loop import Loop
 from symtensor.loop.raising.rewrite import raised
 from symtensor.script import counting
 from symtensor.script.branches import Block, Scope, branch, negated, unless_jumped
-from symtensor.script.carrying import Carried
+from symtensor.script.carries import Carried
 from symtensor.script.checks import assume, is_programs_own, raise_if
 from symtensor.script.errors import Mismatch, Unbounded, UnrollingWarning
 from symtensor.script.merging import Slot
 from symtensor.script.sequences import iterate, steps_of, unpacked
-from symtensor.script.state import Frame, Place, tracer
+from symtensor.script.state import Frame, Place, tracer, tracing
 
 #: So many first steps are traced on their own, if they leave other types than they find.
 _MOST_PEELED = 2
 #: A loop that was not meant to unroll may do so for this many steps without a warning.
-_QUIET_STEPS = 100
+QUIET_STEPS = 100
 #: Unrolling stops once it has built this many nodes.
 _MOST_NODES = 400_000
 
@@ -88,14 +88,16 @@ class _Loop:
                 break
             steps += 1
             is_endless = (
-                self.length is None and self.going.value is not True and steps > 10 * _QUIET_STEPS
+                self.length is None and self.going.value is not True and steps > 10 * QUIET_STEPS
             )
             if steps % 64 == 0 and (is_endless or constant(0).serial - first > _MOST_NODES):
                 why = f": {reason}" if reason else "; loop over a range or an array instead"
                 raise located(Unbounded, f"this loop is too long to unroll{why}")
-        if reason is not None and steps > _QUIET_STEPS and constant(0).serial - first > steps:
+        is_meant = reason is None and (tracer().is_eager or isinstance(items, Sized))
+        if not is_meant and steps > QUIET_STEPS and constant(0).serial - first > steps:
             file, line = current_origin()
-            message = f"this loop is unrolled into {steps} steps, as {reason}"
+            why = reason or "it runs over an iterator; loop over a range or an array instead"
+            message = f"this loop is unrolled into {steps} steps, as {why}"
             warnings.warn_explicit(message, UnrollingWarning, file, line)
 
     def run(
@@ -173,7 +175,9 @@ class _Loop:
         ):
             return False
         node = carried.build()
-        if is_known and _is_constant(node) and _work(node) <= costs.EAGER_STEPS:
+        work = _work(node)
+        is_constant = is_known and bool(node.types) and _is_constant(node)
+        if is_constant and work <= costs.EAGER_STEPS:
             was, active.is_eager = active.is_eager, True
             try:
                 self.unroll(rest)
@@ -182,6 +186,7 @@ class _Loop:
             return True
         if is_known and isinstance(node, Loop) and _is_tiny(node):
             return False
+        active.steps = max(active.steps or 0, 0 if is_constant else work)
         carried.commit(raised(node) if isinstance(node, Loop) and node.carries else node.results)
         return True
 
@@ -242,7 +247,7 @@ def for_(
 ) -> None:
     """A `for` statement."""
     steps = steps_of(iterable)
-    loop = _Loop(body, Facts(*facts), steps and steps.length, None)
+    loop = _Loop(body, Facts(*facts), None if steps is None else steps.length, None)
     if steps is None:
         loop.unroll(iterate(iterable))
     else:
@@ -259,12 +264,12 @@ def while_(test: Block, body: Callable[[], Any], facts: Any, otherwise: Block, s
 
 def each(iterable: Any, pattern: Any, body: Callable[..., Any]) -> None:
     """A `for` of a comprehension. `body` takes the variables in its target."""
-    active = tracer()
-    active.frames.append(Frame(active.frames[-1].name if active.frames else "loop", {}))
-    try:
-        for_(iterable, lambda item: body(*_flat(unpacked(item, pattern), pattern)), (), None, ())
-    finally:
-        active.frames.pop()
+    with tracing() as active:
+        active.frames.append(Frame(active.frames[-1].name if active.frames else "loop", {}))
+        try:
+            for_(iterable, lambda x: body(*_flat(unpacked(x, pattern), pattern)), (), None, ())
+        finally:
+            active.frames.pop()
 
 
 def _flat(value: Any, pattern: Any) -> list[Any]:

@@ -35,9 +35,9 @@ from symtensor.script.scalars import as_python
 from symtensor.script.selections import Selection
 from symtensor.script.state import tracer
 
-#: Integers among the arguments of these are sizes. The number is that of the arguments before.
+#: Integers among these arguments of these functions are sizes.
 _SIZED = {
-    **dict.fromkeys(("zeros", "ones", "empty", "eye", "identity", "arange", "tri"), slice(None)),
+    **dict.fromkeys(("zeros", "ones", "eye", "identity", "arange", "tri"), slice(None)),
     **dict.fromkeys(("reshape", "broadcast_to", "tile", "repeat"), slice(1, None)),
     **{"full": slice(1), "linspace": slice(2, 3)},
 }
@@ -47,9 +47,19 @@ _READ_ONLY = ("diagonal", "broadcast_to", "sliding_window_view")
 #: These give views that no window describes, so their results are twins of their arguments.
 _SHARING = (
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "rot90", "diag", "einsum"),
-    *("broadcast_arrays", "real", "imag", "conj", "conjugate", "atleast_3d", "ascontiguousarray"),
+    *("broadcast_arrays", "real", "imag", "conj", "conjugate", "atleast_3d"),
 )
-_COPYING = ("copy", "array", "zeros", "ones", "empty", "full", "eye", "identity", "flatten")
+#: These take an `order`. Their results, like those of the next, keep the C order of operands.
+_CREATING = (
+    *("copy", "array", "zeros", "ones", "full"),
+    *("eye", "zeros_like", "ones_like", "full_like"),
+)
+_ORDERED = (*_CREATING, "identity", "where", "dot", "outer", "reshape", "clip")
+#: The methods that differ from the functions of their names, and those that write their arrays.
+_UNLIKE = ("partition", "resize", "put", "compress")
+_WRITING_METHODS = ("fill", "sort", "partition", "put", "resize", "setfield", "setflags")
+#: The functions that write their first arguments.
+_WRITING = ("fill_diagonal", "copyto", "put", "putmask", "place", "put_along_axis", "at")
 
 
 class Method(NamedTuple):
@@ -63,27 +73,40 @@ class Method(NamedTuple):
         if isinstance(owner, Selection):
             return getattr(owner, name)(*args, **kwargs)
         if isinstance(owner, np.ndarray):
-            is_write = name in _WRITING or kwargs.get("out") is not None
-            if not is_symbolic((args, kwargs)) and (
-                not is_write or target_of(kwargs.get("out", owner)) is kwargs.get("out", owner)
-            ):
+            written = owner if name in _WRITING_METHODS else kwargs.get("out")
+            if not is_symbolic((args, kwargs)) and _are_direct([written]):
                 return fresh(getattr(owner, name)(*args, **kwargs), owner)
             owner = as_array(owner) if owner.ndim else as_expr(owner)
         if name in ("reshape", "transpose") and len(args) > 1:
             args = (args,)
         if name in _METHODS:
             return _METHODS[name](owner, *args, **kwargs)
-        if (
-            hasattr(np.ndarray, name)
-            and hasattr(np, name)
-            and name not in ("partition", "resize", "put", "compress")
-        ):
+        if hasattr(np.ndarray, name) and hasattr(np, name) and name not in _UNLIKE:
             return call_numpy(getattr(np, name), (owner, *args), kwargs)
         if not hasattr(Expr, name):
-            raise refusal(
-                f"the method `.{name}` cannot be compiled; compose it from NumPy's functions"
-            )
+            raise refusal(f"`.{name}` cannot be compiled; compose it from NumPy's functions")
         return wrapped(getattr(as_expr(owner), name)(*plain(args), **plain(kwargs)))
+
+
+def ufunc_of(function: Any) -> Any:
+    """The ufunc that a function is, or is a method of. None if there is none."""
+    candidates = (function, getattr(function, "__self__", None))
+    return next((x for x in candidates if isinstance(x, np.ufunc)), None)
+
+
+def is_direct(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether NumPy itself may write whatever a call of one of its functions writes."""
+    out = kwargs.get("out")
+    written = list(out) if isinstance(out, tuple) else [out]
+    if getattr(function, "__name__", "") in _WRITING:
+        written += args[:1]
+    elif isinstance(function, np.ufunc) or function is np.dot:
+        written += args[getattr(function, "nin", 2) :]
+    return _are_direct(written)
+
+
+def _are_direct(written: list[Any]) -> bool:
+    return all(target_of(x) is x for x in written if isinstance(x, np.ndarray))
 
 
 def attribute_of(owner: Any, name: str) -> Any:
@@ -115,71 +138,42 @@ def _as_size(value: Any) -> Any:
 
 def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """One of NumPy's functions, of which an argument is symbolic."""
+    function = {np.empty_like: np.zeros_like}.get(function, function)
     name, items, kwargs = function.__name__, list(map(current, args)), dict(kwargs)
     if name in _SIZED:
         items[_SIZED[name]] = map(_as_size, items[_SIZED[name]])
     kwargs.update((key, _as_size(kwargs[key])) for key in _SIZE_KEYWORDS if key in kwargs)
     first = items[0] if items else None
-    if (
-        isinstance(first, Selection)
-        and name.removeprefix("a") in ("max", "min")
-        or isinstance(first, Selection)
-        and name in selections.REDUCTIONS
-    ):
-        return getattr(first, name if name in selections.REDUCTIONS else name[1:])(
-            *items[1:], **kwargs
-        )
-    if name in WRITERS:
-        return WRITERS[name](
-            as_array(first) if isinstance(first, np.ndarray) else first, *items[1:], **kwargs
-        )
-    if (
-        isinstance(first, Array)
-        and name in _VIEWS
-        and (view := _VIEWS[name](*items, **kwargs)) is not None
-    ):
-        return view
-    if (
-        name in ("shape", "size", "ndim")
-        and len(items) == 1
-        and isinstance(first, Array | Selection)
-    ):
-        return attribute_of(first, name)
-    out, order = (
-        kwargs.pop("out", None),
-        kwargs.pop("order", None) if name in _COPYING or name.endswith("_like") else None,
-    )
-    if out is None and name == "dot" and len(items) == 3:
-        out = items.pop()
-    function = np.zeros if function is np.empty else function
-    if isinstance(first, Array) and name in _READ_ONLY:
-        return read_only(
-            first, lambda x: hooks.call_function(function, (x, *plain(items[1:])), kwargs)
-        )
+    if name in _WRITERS:
+        target = as_array(first) if isinstance(first, np.ndarray) else first
+        return _WRITERS[name](target, *items[1:], **kwargs)
+    if isinstance(first, Array | Selection):
+        found = _without_copying(function, first, items[1:], kwargs)
+        if found is not None:
+            return found
+    out = items.pop() if name == "dot" and len(items) == 3 else kwargs.pop("out", None)
+    order = kwargs.pop("order", None) if name in _CREATING else None
     value = hooks.call_function(function, plain(tuple(items)), plain(kwargs))
     if out is not None:
         return _written(out, value)
-    result = (
-        result_for(value, () if order == "C" else items)
-        if order != "F" and name in _ORDERED or name in _COPYING and order != "F"
-        else wrapped(value, False)
-    )
+    if name in _ORDERED and order != "F":
+        return result_for(value, () if order == "C" else items)
+    result = wrapped(value, is_ordered=False)
     if name in _SHARING:
         _share(result, [x.buffer for x in items if isinstance(x, Array)])
     return result
 
 
-_ORDERED = (
-    "zeros_like",
-    "ones_like",
-    "empty_like",
-    "full_like",
-    "where",
-    "dot",
-    "outer",
-    "reshape",
-    "clip",
-)
+def _without_copying(function: Any, array: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A view, a size, or a reduction of a selection. None if the function gives none of these."""
+    name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
+    if name in ("shape", "size", "ndim") and not (args or kwargs):
+        return attribute_of(array, name)
+    if isinstance(array, Selection):
+        return getattr(array, name)(*args, **kwargs) if name in selections.REDUCTIONS else None
+    if name in _READ_ONLY:
+        return read_only(array, lambda x: hooks.call_function(function, (x, *plain(args)), kwargs))
+    return _VIEWS[name](array, *args, **kwargs) if name in _VIEWS else None
 
 
 def _share(result: Any, buffers: list[Buffer]) -> None:
@@ -262,6 +256,7 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
 
 def _ravel(a: Array, order: str = "C") -> Array:
     is_view = order == "C" and a.is_contiguous
+    a.buffer.is_reshaped |= is_view
     return a.reshaped((a.size,)) if is_view else a.perhaps_copied(a.read().ravel(order))
 
 
@@ -316,9 +311,7 @@ def _copy_to(dst: Array, src: Any, where: Any = True) -> None:
     _written(dst, as_expr(plain(src)), where)
 
 
-#: These write their first argument.
-WRITERS: dict[str, Callable[..., Any]] = {"fill_diagonal": _fill_diagonal, "copyto": _copy_to}
-_WRITING = ("fill", "sort", "partition", "put", "resize", "setfield", "setflags")
+_WRITERS: dict[str, Callable[..., Any]] = {"fill_diagonal": _fill_diagonal, "copyto": _copy_to}
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     **{"T": _VIEWS["transpose"], "mT": _VIEWS["matrix_transpose"]},
     **{

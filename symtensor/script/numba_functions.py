@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import re
-import sys
 import types
 import weakref
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.primitives.promotion import astype
 from symtensor.script.arrays import is_symbolic
 from symtensor.script.errors import refusal
-from symtensor.script.scalars import is_number, kind
+from symtensor.script.scalars import is_number
 from symtensor.script.state import is_unchanged
 
 #: numba copies an array of up to this many bytes into its code, and points at a larger one.
@@ -35,9 +35,31 @@ def vectorized(value: Any) -> Any:
     return getattr(value, "_dispatcher", None) if type(value).__name__ == "DUFunc" else None
 
 
-def is_prange(value: Any) -> bool:
-    """Whether it is numba's `prange`."""
-    return value is getattr(sys.modules.get("numba"), "prange", range)
+def counterpart(value: Any) -> Any:
+    """What Python has for `prange`, a typed list, a type of number or a jitclass. Else `value`."""
+    module = (value if isinstance(value, type) else type(value)).__module__
+    if type(value).__name__ == "JitClassType":
+        return _plain_class(value.class_type)
+    if not module.startswith("numba"):
+        return value
+    return {"prange": range, "List": list}.get(getattr(value, "__name__", ""), dtype_of(value))
+
+
+@functools.cache
+def _plain_class(kind: Any) -> type:
+    def set_field(self: Any, name: str, value: Any) -> None:
+        vars(self)[name] = converted(value, kind.struct[name])
+
+    members = dict(kind.jit_methods)
+    members |= {name: property(x["get"].py_func) for name, x in kind.jit_props.items()}
+    members |= {"__init__": kind.methods["__init__"], "__setattr__": set_field}
+    return type(kind.class_name, (), {**members, "__module__": "jitclass"})
+
+
+def method_of(method: types.MethodType) -> Any:
+    """The numba function behind a method of an instance of a jitclass, or None."""
+    kind = getattr(method.__self__, "_numba_type_", None)
+    return getattr(kind, "jit_methods", {}).get(method.__name__)
 
 
 def dtype_of(value: Any) -> Any:
@@ -52,29 +74,20 @@ def as_declared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], 
         return args, None
     signatures = [x for x in function.nopython_signatures if len(x.args) == len(args)]
 
-    def distance(signature: Any) -> int:
-        total = 0
-        for wanted, arg in zip(signature.args, args, strict=True):
-            dtype = dtype_of(getattr(wanted, "dtype", wanted))
-            if isinstance(dtype, type) and (is_number(arg) or hasattr(arg, "dtype")):
-                given = getattr(arg, "dtype", None) or np.dtype(
-                    {"b": "?"}.get(kind(arg), kind(arg) + "8")
-                )
-                total += (
-                    (given != dtype)
-                    + 10 * (not np.can_cast(given, dtype))
-                    + 100
-                    * (
-                        getattr(wanted, "ndim", 0)
-                        != np.ndim(getattr(arg, "shape", ()) and np.empty((0,) * len(arg.shape)))
-                    )
-                )
-        return total
-
     if not signatures:
         return args, None
-    best = min(signatures, key=distance)
+    best = min(signatures, key=lambda signature: sum(map(_distance, args, signature.args)))
     return tuple(map(converted, args, best.args)), best.return_type
+
+
+def _distance(value: Any, wanted: Any) -> int:
+    """How badly a value fits one of numba's types."""
+    dtype = dtype_of(getattr(wanted, "dtype", wanted))
+    if not isinstance(dtype, type) or not (is_number(value) or hasattr(value, "dtype")):
+        return 0
+    given = getattr(value, "dtype", None) or as_expr(value).dtype
+    is_other_rank = getattr(wanted, "ndim", 0) != getattr(value, "ndim", 0)
+    return (given != dtype) + 10 * (not np.can_cast(given, dtype)) + 100 * is_other_rank
 
 
 def converted(value: Any, wanted: Any) -> Any:
@@ -88,7 +101,7 @@ def converted(value: Any, wanted: Any) -> Any:
 
 
 def require_unchanged(function: Any) -> None:
-    """numba keeps the values that a function read when it was compiled. Refuse if they differ now."""
+    """Refuse a function that numba compiled with other values than it would read now."""
     overloads = list(getattr(function, "overloads", {}).values())
     present = dict(_read_by(function.py_func))
     key = tuple(map(id, overloads))
@@ -107,8 +120,8 @@ def require_unchanged(function: Any) -> None:
             else is_unchanged(old, new)
         ):
             raise refusal(
-                f"`{name}` has changed since numba compiled `{function.__name__}`, which keeps the old "
-                f"value; pass it as an argument, or call {function.__name__}.recompile()"
+                f"`{name}` has changed since numba compiled `{function.__name__}`, which keeps the "
+                f"old value; pass it as an argument, or call {function.__name__}.recompile()"
             )
 
 
@@ -137,9 +150,9 @@ def _read_by(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _compiled_in(function: Any, overload: Any, present: dict[str, Any]) -> dict[str, Any]:
-    """The values in compiled code that are not the present ones, as far as numba has kept them."""
+    """The values in compiled code, as far as numba has kept a record of them."""
     blocks = getattr(overload.type_annotation, "blocks", {}).values()
-    loads = (getattr(x, "value", None) for block in blocks for x in block.body)
+    loads: Any = (getattr(x, "value", None) for block in blocks for x in block.body)
     found = {
         x.name: x.value
         for x in loads

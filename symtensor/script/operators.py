@@ -91,7 +91,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     pairs = ((a, b), (b, a)) if name == "mul" else ()
     if any(isinstance(x, tuple | list) and is_number(n) and kind(n) in "iub" for x, n in pairs):
         raise refusal(
-            "a list or a tuple cannot be repeated a number of times that is not known yet; use np.full"
+            "a list or a tuple cannot be repeated a number of times not known yet; use np.full"
         )
     left, right = (x if is_number(x) else as_expr(operand_of(x)) for x in (a, b))
     return result_for(scalars.apply(name, left, right), (a, b))
@@ -235,8 +235,10 @@ def updated(name: str, target: Any, value: Any) -> Any:
         target.write(new)
         return target
     is_mutable = isinstance(target, (*CONTAINERS, np.ndarray)) or is_table(target)
-    if not is_mutable or (isinstance(target, np.ndarray) and is_symbolic(value)):
+    if not is_mutable:
         return binary(name, target, value)
+    if isinstance(target, np.ndarray) and target_of(target, value) is not target:
+        raise refusal("an array of no axes cannot be written; use a number, or an array of one")
     if is_table(target) and tracer().traced_since:
         raise refusal("a table cannot be changed inside a compiled loop or branch")
     value = list(value) if isinstance(current(value), Array) else as_list(value)

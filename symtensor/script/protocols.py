@@ -10,7 +10,10 @@ from symtensor.script.methods import apply_ufunc, attribute_of, call_numpy
 from symtensor.script.operators import binary, unary, updated
 from symtensor.script.scalars import COMPARISONS
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_ARITHMETIC = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
 
 
 def _attribute(array: Array, name: str) -> Any:

@@ -107,7 +107,7 @@ def _as_in_python(name: str, a: Any, b: Any) -> Any:
         require(_on_symbols("ne", b, 0), ZeroDivisionError, "division by zero")
     are_integers = kind(a) == kind(b) == "i"
     if name == "pow":
-        if are_integers and isinstance(b, int) and b < 0:
+        if are_integers and _is_never_positive(b):
             a, are_integers = as_python(cast(as_expr(a), FLOAT64)), False
         _check_power(a, b, are_integers)
     if name in ("lshift", "rshift"):
@@ -122,6 +122,12 @@ def _as_in_python(name: str, a: Any, b: Any) -> Any:
             isfinite(result) | ~(isfinite(a) & isfinite(b)), OverflowError, "result out of range"
         )
     return as_python(result)
+
+
+def _is_never_positive(exponent: Any) -> bool:
+    """Whether an integer to this power is a float, or else the 1 that equals 1.0."""
+    size = counting.as_size(exponent)
+    return size != 0 and counting.is_at_least(0, size)
 
 
 def _check_power(a: Any, b: Any, are_integers: bool) -> None:

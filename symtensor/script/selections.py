@@ -11,6 +11,7 @@ import numpy as np
 from symtensor.expr.leaves import Changing
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.maths import sqrt
 from symtensor.script.arrays import plain, spread_mask
 from symtensor.script.checks import require
 from symtensor.script.errors import refusal
@@ -62,7 +63,7 @@ class Selection(Changing):
         return Selection(abs(self.values - self.mean()) ** 2, self.mask).sum() / (self.size - ddof)
 
     def std(self, ddof: int = 0) -> Expr:
-        return np.sqrt(self.var(ddof))
+        return sqrt(self.var(ddof))
 
     def max(self) -> Expr:
         return self._beside(-math.inf if self.dtype.kind == "f" else self.values.min()).max()

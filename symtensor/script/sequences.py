@@ -1,4 +1,4 @@
-"""What a compiled loop can run over: ranges, arrays, and their `zip`, `enumerate` and `reversed`."""
+"""What a compiled loop can run over: ranges, arrays, and what `zip` and the like make of them."""
 
 from __future__ import annotations
 
@@ -98,6 +98,8 @@ def _row(array: np.ndarray, position: Dim) -> Any:
 
 def _listed(items: Any, position: Dim, length: Dim) -> Any:
     present = current(items)
+    if (present.length if isinstance(present, Rows | Growing) else len(present)) != length:
+        raise refusal("a list cannot change its length while a loop runs over it")
     if not isinstance(present, Rows) and isinstance(position, int):
         return present[position]
     return (present if isinstance(present, Rows) else Rows.of(present)).row(position)

@@ -46,7 +46,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            found[node.name, min(x.lineno for x in [node, *node.decorator_list])] = [node]
+            found[node.name, min([node.lineno, *(x.lineno for x in node.decorator_list)])] = [node]
     return found
 
 

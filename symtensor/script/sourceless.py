@@ -75,9 +75,9 @@ def _check(
     name: str, changes: list[tuple[Expr, Expr]], outputs: list[Expr], kept: list[Expr]
 ) -> None:
     changed: dict[Expr, Expr] = {}
-    for old, new in changes:
+    for old, result in changes:
         if not isinstance(_root(old).op, Parameter):
-            changed.setdefault(_root(old), new)
+            changed.setdefault(_root(old), result)
     uses: list[tuple[Any, float]] = [(x, float("inf")) for x in (*outputs, *kept)]
     uses += (
         (x, node.serial) for node in (all_nodes(outputs) if changed else ()) for x in node.deps

@@ -200,15 +200,20 @@ class Tracer:
         self.counters: set[Expr] = set()
         #: For each call in progress, its code and the number of regions around it.
         self.calls: list[tuple[Any, int]] = []
-        #: Whether loops run in Python, as their steps compute constants alone.
+        #: Whether each loop of known length is taken step by step.
         self.is_eager = False
+        #: About how many steps the real loops take, apart from those that compute constants.
+        self.steps: int | None = None
+        #: What has come out of those loops.
+        self.finals: set[Expr] = set()
+        #: How many indices have been left for the call to check.
         self.index_checks = 0
         #: Each pair of buffers that have been made twins, both ways round.
         self.twins: list[tuple[Any, Any]] = []
         #: Whether code has run that may have taken a named size for a number that it is not.
         self.needs_fixed_sizes = False
         #: For each argument that was written: where, and whether its memory order mattered.
-        self.written: dict[Expr, tuple[Origin, bool]] = {}
+        self.written: dict[Expr, tuple[Origin | None, bool]] = {}
 
     @property
     def traced_since(self) -> int:

@@ -78,7 +78,7 @@ class _Rewriter(ExpressionRewriter):
         outer = frozenset(name for x in declared for name in x.names)
         arguments = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
         names = assigned(node.body)
-        end = ast.Return(None, lineno=node.body[-1].end_lineno, col_offset=0)
+        end = ast.Return(None, lineno=node.body[-1].end_lineno or node.lineno, col_offset=0)
         end.end_lineno, end.end_col_offset = end.lineno, 0
         body = _nested([*node.body, end])
         self.live = liveness.Liveness(body, liveness.captured(body) | outer)
@@ -213,9 +213,9 @@ class _Rewriter(ExpressionRewriter):
     def visit_AugAssign(self, node: ast.AugAssign) -> Block:
         name, value, target = operator_name(node.op), self.visit(node.value), node.target
         if isinstance(target, ast.Name):
-            new = hook("updated", name, hook("held", variable(target.id)), value, at=node)
+            result = hook("updated", name, hook("held", variable(target.id)), value, at=node)
             return [
-                ast.Assign([target], new),
+                ast.Assign([target], result),
                 ast.Expr(hook("name", variable(target.id), target.id)),
             ]
         place = self.visit(target)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import types
 import weakref
@@ -20,6 +19,7 @@ from symtensor.script.statements import rewritten
 NOT_DEFINED = object()
 #: A function may call itself this deep inside branches and loops that depend on data.
 _DEEPEST = 12
+_WRITTEN_IN_PYTHON = 1 << 9
 #: Code compares equal across files, so it goes by its id here.
 _rewritten: dict[int, types.CodeType | None] = {}
 
@@ -41,8 +41,8 @@ def traceable(function: types.FunctionType) -> types.FunctionType | None:
         return function
     if id(old) not in _rewritten:
         definition = definition_of(function)
-        code = definition and compile_like(rewritten(definition, class_of(old)), old, [HOOKS])
-        _rewritten[id(old)] = code
+        tree = None if definition is None else rewritten(definition, class_of(old))
+        _rewritten[id(old)] = None if tree is None else compile_like(tree, old, [HOOKS])
         weakref.finalize(old, _rewritten.pop, id(old), None)
     code = _rewritten[id(old)]
     if code is None:
@@ -75,10 +75,9 @@ def call_users(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> An
         active.calls.pop()
 
 
-@functools.lru_cache(maxsize=256)
 def is_users_class(kind: type) -> bool:
     """Whether no known library defines a class."""
-    return not is_library(kind)
+    return bool(kind.__flags__ & _WRITTEN_IN_PYTHON) and not is_library(kind)
 
 
 def member(kind: type, name: str) -> Any:

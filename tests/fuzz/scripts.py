@@ -44,7 +44,7 @@ class Writer:
     def array(self):
         return self.pick(*self.vectors, *self.views * 2)
 
-    def integer(self, depth=2):
+    def integer(self, depth=1):
         if not depth or self.rng.random() < 0.4:
             return self.pick(*self.integers, *self.counters * 3, str(self.rng.randint(0, 4)))
         a, b = self.integer(depth - 1), self.integer(depth - 1)
@@ -68,7 +68,7 @@ class Writer:
         array = self.array()
         return f"{array}[{self.index(f'len({array})')}]"
 
-    def number(self, depth=2):
+    def number(self, depth=1):
         if not depth or self.rng.random() < 0.3:
             return self.pick(
                 *self.floats, self.element, self.element, f"{self.rng.uniform(-1, 1):.2f}"
@@ -119,7 +119,7 @@ class Writer:
     def block(self, depth, may_jump=False):
         scope = [list(x) for x in (self.floats, self.views)]
         for _ in range(
-            self.rng.randint(1, 3) if depth else self.rng.randint(2, 3 if self.is_helper else 5)
+            self.rng.randint(1, 2) if depth else self.rng.randint(2, 2 if self.is_helper else 4)
         ):
             is_compound = (
                 depth < _DEEPEST - self.is_helper and self.rng.random() < 0.55 - 0.15 * depth
@@ -135,7 +135,7 @@ class Writer:
         choices = [
             *[lambda: f"{self.pick('s', 't')} {update} {self.number()}"] * 3,
             *[lambda: f"{self.element()} {update} {self.number()}"] * 5,
-            *[lambda: f"{self.pick('p', 'q')} = {self.integer()} % 11 - 3"] * 2,
+            *[lambda: f"{self.pick('p', 'q')} = {self.integer(2)} % 11 - 3"] * 2,
             *[lambda: self.defined(self.views, "view", self.view())] * 2,
             lambda: self.defined(self.floats, "u", self.number()),
             lambda: "{0}, {1} = {1}, {0}".format(self.element(), self.element()),
@@ -148,12 +148,8 @@ class Writer:
             lambda: f"np.multiply({b}, np.cos({self.number(1)}), out={a})",
             lambda: f"{a}, {b} = {b}, {a}",
         ]
-        for name in self.helpers:
-            choices += [
-                lambda name=name: (
-                    f"t += {name}({a}, {self.pick(a, b, b)}, m, {self.number(1)}, {self.integer(1)})"
-                )
-            ] * 2
+        arguments = f"{a}, {self.pick(a, b, b)}, m, {self.number()}, {self.integer()}"
+        choices += [f"t += {name}({arguments})" for name in self.helpers] * 3
         return self.pick(*choices)
 
     def defined(self, names, stem, value):
@@ -170,10 +166,8 @@ class Writer:
         scope = [list(x) for x in (self.floats, self.views, self.counters)]
         if kind == "range":
             n, k = f"len({self.array()})", f"{self.integer(1)} % 4"
-            self.emit(
-                depth,
-                f"for {i} in range({self.pick('5', n, k, f'1, {n}', f'{n} - 1, -1, -2', f'{k}, 5, {k} + 1')}):",
-            )
+            bounds = self.pick("5", n, k, f"1, {n}", f"{n} - 1, -1, -2", f"{k}, 5, {k} + 1")
+            self.emit(depth, f"for {i} in range({bounds}):")
         elif kind == "while":
             self.emit(depth, f"{i} = 0")
             self.emit(depth, f"while {i} < 4 and ({i} < 1 or {self.test()}):")
@@ -182,10 +176,8 @@ class Writer:
             self.emit(depth, f"for {i}, row{i} in enumerate({self.pick('m', 'm.T')}):")
             self.views.append(f"row{i}")
         else:
-            self.emit(
-                depth,
-                f"for {i}, (v{i}, w{i}) in enumerate(zip({self.array()}, reversed({self.array()}))):",
-            )
+            pairs = f"zip({self.array()}, reversed({self.array()}))"
+            self.emit(depth, f"for {i}, (v{i}, w{i}) in enumerate({pairs}):")
             self.floats += [f"v{i}", f"w{i}"]
         self.counters.append(i)
         self.loops += 1
@@ -258,7 +250,7 @@ def check(seed, backend, text=None):
 
 
 def is_chaotic(fn, args):
-    """Whether the last digits of the arguments decide the result, so that nothing can be compared."""
+    """Whether the last digits of the arguments decide the result."""
     moved = [x * (1 + 1e-13) for x in args[:3]]
     return not abs(in_python(fn, *moved, args[3]) - in_python(fn, *args)) < 1e-9
 

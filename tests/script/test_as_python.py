@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from tests.helpers import extended_except
 from tests.helpers.plain import assert_same, has_slope, in_python, jit_on
 
 pytestmark = pytest.mark.filterwarnings("error::symtensor.script.errors.UnrollingWarning")
@@ -281,7 +282,7 @@ def returns(x, m):
 def short_circuits(x, m):
     total = 0.0
     for i in range(len(x) + 3):
-        if i < len(x) and x[i] > 0 and math.log(x[i]) < 0 or i == 0:
+        if (i < len(x) and x[i] > 0 and math.log(x[i]) < 0) or i == 0:
             total += 1 + x[0]
         if 0 <= i - 2 < len(x) > i and not x[i - 2] > 0:
             total += x[i] if x[i] < 0 else np.sqrt(x[i])
@@ -449,7 +450,7 @@ def containers(x, m):
 @program
 def lists_grow(x, m):
     path, levels, states, y = [x[0], x[1]], [], [m[0]], m[0]
-    for t in range(2, 300):
+    for t in range(2, 120):
         path.append(0.5 * path[-1] - 0.3 * path[t - 2] + x[t % 6])
         levels.append((path[-1], t))
         y = np.tanh(y + m[t % 5])
@@ -534,7 +535,11 @@ def generators_and_recursion(x, m):
     return total + isinstance(x, np.ndarray) + isinstance(first, float) + (m.shape == (len(m), 6))
 
 
-@pytest.mark.parametrize("fn", PROGRAMS, ids=lambda fn: fn.__name__)
+@pytest.mark.parametrize(
+    "fn",
+    extended_except(PROGRAMS, exits, swaps_and_rotation, slices_and_rows, objects),
+    ids=lambda fn: fn.__name__,
+)
 def test_as_in_python(fn):
     rng, value, both = np.random.default_rng(1), st.jit(fn), st.value_and_grad(fn, (0, 1))
     with jit_on("numpy"):

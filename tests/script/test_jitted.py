@@ -9,7 +9,7 @@ import pytest
 import symtensor as st
 from symtensor import costs
 from tests.fuzz import scripts
-from tests.helpers import assert_close, normal, slope
+from tests.helpers import assert_close, extended_except, normal, slope
 from tests.helpers.plain import assert_same, in_python, jit_on
 
 THETA, SIGNAL = np.array([0.3, 0.7]), normal(0, 12)
@@ -29,6 +29,7 @@ def echo(theta, signal, delay=3):
     return error
 
 
+@pytest.mark.extended
 def test_derivatives_of_functions_nest():
     with jit_on("python"):
         gradient = st.grad(echo)
@@ -67,10 +68,12 @@ def test_vmap():
     on_a_panel("python")
 
 
+@pytest.mark.extended
 def test_cuda(cupy):
     on_a_panel("cupy", cupy.asnumpy)
 
 
+@pytest.mark.extended
 def test_export(tmp_path):
     f = st.value_and_grad(echo)
     result = f(THETA, SIGNAL, 4)
@@ -92,6 +95,7 @@ def test_debug_mode_finds_the_line():
         st.jit(f, debug=True)(np.array([1.0, 2, 3, 4, 5, -1]))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("lengths", [range(1, 301), range(299, -1, -1)])
 def test_many_lengths_compile_twice(lengths):
     def f(theta, x, y):
@@ -206,6 +210,6 @@ def test_print_happens_in_each_call(capsys):
             assert capsys.readouterr().out == expected
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", extended_except(range(16), 2, 5))
 def test_random_programs(seed):
     assert scripts.check(seed, "numba" if seed == 1 else "python") == "right"

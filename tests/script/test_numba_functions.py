@@ -39,6 +39,7 @@ def numbers(x, single, small, n):
     )
 
 
+@pytest.mark.extended
 def test_types_and_errors_are_numbas():
     x = np.linspace(-1.3, 2.5, 6)
     args = x, x.astype("f4"), np.arange(200, 206, dtype="u1"), 2
@@ -48,6 +49,7 @@ def test_types_and_errors_are_numbas():
     assert [x.dtype for x in got[1]] == [x.dtype for x in expected[1]]
 
 
+@pytest.mark.extended
 def test_values_that_numba_has_frozen():
     rate, table = 2.0, np.arange(3.0)
 

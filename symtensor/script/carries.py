@@ -13,7 +13,6 @@ from symtensor.expr.graph import Body
 from symtensor.expr.inequalities import counting as in_range
 from symtensor.expr.leaves import as_expr, parameter
 from symtensor.expr.node import Expr
-from symtensor.expr.origin import located
 from symtensor.expr.primitives.gathering import Scatter
 from symtensor.expr.primitives.markers import copy
 from symtensor.expr.primitives.shapes import filled, reshaped
@@ -25,7 +24,7 @@ from symtensor.loop.tracing import require_outside
 from symtensor.script import counting, merging
 from symtensor.script.arrays import Array, as_array
 from symtensor.script.checks import Pending
-from symtensor.script.errors import Lost, Mismatch, refusal
+from symtensor.script.errors import Lost, refusal
 from symtensor.script.lists import Growing, Rows, agreeing, buffers_of, guard_for
 from symtensor.script.memory import Buffer, root_of
 from symtensor.script.merging import Fixed, Layout, Slot
@@ -173,7 +172,8 @@ class Carried:
 
     def _widened(self, entries: dict[Place, Any]) -> tuple[dict[Place, Layout], list[Place]]:
         """The layouts that hold what the step has left, and the lists that need another form."""
-        layouts, stacked = dict(self.layouts), []
+        layouts = dict(self.layouts)
+        stacked: list[Place] = []
         for place, end in self.ends.items():
             entry = entries[place]
             if isinstance(place, Contents) and self._needs_rows(place, entry, end):
@@ -183,15 +183,16 @@ class Carried:
             end = self.ends[place] = agreeing(entry, end)[1]
             old = layouts.get(place, Fixed(entry))
             new = layouts[place] = merging.widened(old, end, place.label, self.since)
-            is_new_loss = isinstance(new, Lost) and not isinstance(old, Lost)
-            if is_new_loss and not any(isinstance(x, Lost) for x in (entry, end)):
-                raise new.error()  # type: ignore[union-attr]
-            if any(
-                self.step.binder in y.scope
-                for x in merging.slots_in(new)
-                for y in computed_in(x.shape)
-            ):
-                raise located(Mismatch, f"the shape of `{place.label}` varies from step to step")
+            sizes_inside = (y for x in merging.slots_in(new) for y in computed_in(x.shape))
+            if any(self.step.binder in y.scope for y in sizes_inside):
+                new = layouts[place] = Lost(
+                    f"the shape of `{place.label}` varies from step to step of {{at}}"
+                )
+            elif isinstance(new, Lost) and not any(isinstance(x, Lost) for x in (old, entry, end)):
+                # Unless it is a function or the like, a first step on its own may settle it.
+                is_data = merging.slot_of(end) or merging.parts_of(end)
+                if is_data or place not in self.assigned:
+                    raise new.error()
             for value in (entry, end):
                 for container in merging.older_containers(new, value, self.since):
                     tracer().merged[id(container)] = container
@@ -298,6 +299,7 @@ class Carried:
     def commit(self, results: Sequence[Expr]) -> None:
         """Give each place what it holds after the loop."""
         finals = {key: copy(x) for key, x in zip(self.keys, results, strict=False)}
+        tracer().finals.update(finals.values())
         is_run = self.length is None and self.going.value is True
         is_run = is_run or (self.length is not None and counting.is_at_least(self.length, 1))
         leaves = self._assign(finals, lambda _: True)
@@ -323,6 +325,7 @@ class Carried:
                 rows.container,
                 guard_for(flat, twins) if twins else None,
             )
+            tracer().finals.add(flat)
             old = place.get()
             place.set(
                 new
