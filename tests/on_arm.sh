@@ -60,7 +60,7 @@ END
     echo "$stamp" >"$home/installed"
 fi
 
-[ $# -gt 0 ] || set -- tests/codegen/cpu/support/test_maths.py tests/codegen/cpu/support/test_tiles.py tests/loop/test_scan.py
+[ $# -gt 0 ] || set -- tests/codegen/cpu/support/tiles/test_maths.py tests/codegen/cpu/support/tiles/test_tiles.py tests/loop/test_scan.py
 # LLVM would read the host's processor from /proc/cpuinfo.
 export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon
 export SYMTENSOR_TEST_CACHE="$home/kernels" PYTHONPATH="$PWD"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
+from hmmlearn.hmm import GaussianHMM
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtensor as st
@@ -57,7 +58,7 @@ def test_against_every_path(moves, scale, backend):
 
 @pytest.mark.parametrize("moves", [MOVES, ONE_WAY], ids=["mixing", "one way"])
 def test_against_hmmlearn(moves):
-    peer = pytest.importorskip("hmmlearn.hmm").GaussianHMM(3)
+    peer = GaussianHMM(3)
     peer.startprob_, peer.transmat_ = np.array([0.5, 0.3, 0.2]), moves
     peer.means_, peer.covars_ = np.array([[-3.0], [0], [4]]), np.ones((3, 1))
     y = 3 * normal(0, 300, 1)
@@ -92,7 +93,7 @@ def test_bad_models_cite_the_line():
         st.filters.hmm(np.zeros((3, 4)), MOVES)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_on_cuda(cupy):
     e = st.matrix("e", "T", 3)
     found = st.filters.hmm(e, ONE_WAY, [1, 0, 0])

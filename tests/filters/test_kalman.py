@@ -135,6 +135,7 @@ def test_many_states_whichever_recursion_serves(a, missing):
     assert_allclose(arma(st, theta, y).eval(), arma(np, theta, y), 1e-8)
 
 
+@pytest.mark.extended
 def test_two_orders_of_derivatives():
     y = normal(0, 16)
     ys, transition, design, state_cov, _ = model(8, 2, 2)
@@ -184,7 +185,7 @@ def test_bad_models_cite_the_line(change, message):
         st.filters.kalman(np.ones(5), **good | change).loglik.eval()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_on_cuda(cupy):
     ys, transition, *rest = model(8, 2, 2)
     a = st.matrix("a", 2, 2)

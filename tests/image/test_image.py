@@ -62,6 +62,7 @@ def test_points_outside_do_not_read_an_infinite_border():
     assert not image.grid_sample(np.full((1, 1, 2, 2), INF), grid).eval({}).any()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize("mode", ["linear", "nearest"])

@@ -48,6 +48,7 @@ einsum("i->ii", v); einsum("...i->i", m); einsum("i1", m); einsum("......", m); 
 """
 
 
+@pytest.mark.extended
 @each_way
 def test_derivatives(backend, named):
     check_gradients(SMOOTH, backend, named)

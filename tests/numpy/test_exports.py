@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import symtensor as st
 from tests.helpers import assert_close, check_derivatives, normal
@@ -27,6 +28,7 @@ def test_numpys_own_functions_take_expressions():
     assert_close(formula(x).eval({x: data}), formula(data))
 
 
+@pytest.mark.extended
 def test_a_sample_of_derivatives_compiled():
     sample = """
     logaddexp(softplus(v), log_softmax(w)); m.cumprod(1).std(0); einsum("ii,ij->j", a, m)

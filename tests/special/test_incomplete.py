@@ -147,7 +147,7 @@ def test_tiny_shapes_keep_six_digits():
     assert_allclose(found, wanted, rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_on_cuda(cupy):
     inputs, outputs, values = [], [], []
     for name in ("gamma", "ndtri", "i1e", "gammaincc", "betainc"):

@@ -122,7 +122,7 @@ def far_tails():
     return values, [(y, st.grad(y, x)) for y, x in zip(logs, last, strict=True)]
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.extended)])
 def test_far_tails_against_mpmath(backend):
     results = evaluate(*far_tails(), backend)
     with mpmath.workdps(60):
@@ -135,7 +135,7 @@ def test_far_tails_against_mpmath(backend):
             assert_allclose(slope, wanted, rtol=1e-10, atol=1e-14 / abs(float(x)), err_msg=path)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_far_tails_on_cuda(cupy):
     values, outputs = far_tails()
     check(list(values), outputs, list(values.values()), tolerance=1e-3)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from symtensor.codegen.cpu.support.jit import cache, machine_code
-from tests.codegen.cpu.support.kernel_cases import define, finish, start
+from tests.codegen.cpu.support.jit.kernel_cases import define, finish, start
 
 SOURCE = """
 SCALE = 2.0

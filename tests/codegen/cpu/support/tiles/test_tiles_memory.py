@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from tests.codegen.cpu.support.tile_cases import FACADES, function_of, random
+from tests.codegen.cpu.support.tiles.tile_cases import FACADES, function_of, random
 
 both = pytest.mark.parametrize("facade", FACADES)
 

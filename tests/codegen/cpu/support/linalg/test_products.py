@@ -185,7 +185,7 @@ def test_baseline_processor():
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-c", program, __file__]
-    subprocess.run(command, env=environment, cwd=Path(__file__).parents[4], check=True)
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[5], check=True)
 
 
 @pytest.mark.parametrize("strides", [(0, 1), (1, 0), (-1, 1), (1, 1)])
@@ -351,7 +351,7 @@ print(len(built))
 def test_shared_routines_are_cached_and_rebuilt_when_lost(tmp_path):
     def modules_built():
         environment = os.environ | {"SYMTENSOR_CACHE_DIR": str(tmp_path)}
-        command, root = [sys.executable, "-c", CACHED_PROGRAM], Path(__file__).parents[4]
+        command, root = [sys.executable, "-c", CACHED_PROGRAM], Path(__file__).parents[5]
         return int(subprocess.check_output(command, env=environment, cwd=root))
 
     assert modules_built() > 1

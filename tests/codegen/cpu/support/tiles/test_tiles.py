@@ -10,7 +10,7 @@ import scipy.special
 from numba.core.errors import TypingError
 
 from symtensor.codegen.cpu.support import compiled, plain
-from tests.codegen.cpu.support.tile_cases import FACADES, Cases, function_of, random
+from tests.codegen.cpu.support.tiles.tile_cases import FACADES, Cases, function_of, random
 
 both = pytest.mark.parametrize("facade", FACADES)
 

@@ -11,7 +11,7 @@ import pytest
 
 from symtensor.codegen.cpu.support.host import driver
 from symtensor.codegen.cpu.support.host.driver import Workspaces
-from tests.codegen.cpu.support.kernel_cases import define, finish, start
+from tests.codegen.cpu.support.jit.kernel_cases import define, finish, start
 
 FAILURES = [(ValueError, "negative at {0} of range {1} to {2}")]
 SOURCE = """

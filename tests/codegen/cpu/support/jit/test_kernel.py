@@ -12,7 +12,7 @@ from numba.core.errors import TypingError
 
 from symtensor.codegen.cpu.support.jit import machine_code
 from symtensor.codegen.cpu.support.status import FLAG, STOP, STOPPED, new_status
-from tests.codegen.cpu.support.kernel_cases import define, finish, start
+from tests.codegen.cpu.support.jit.kernel_cases import define, finish, start
 
 SOURCE = """
     @kernel

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from symtensor.codegen.cpu.support.host.driver import Workspaces
-from tests.codegen.cpu.support.kernel_cases import define
+from tests.codegen.cpu.support.jit.kernel_cases import define
 
 SOURCE = """
 @kernel

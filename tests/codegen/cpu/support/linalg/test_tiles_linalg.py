@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from tests.codegen.cpu.support.tile_cases import FACADES, function_of, random
+from tests.codegen.cpu.support.tiles.tile_cases import FACADES, function_of, random
 
 SOURCE = """
 def run(a_in, b_in, solutions, factor, numbers):
