@@ -87,6 +87,7 @@ def test_spelling(row):
             inspect.signature(resolved(name)).bind(*call.args, **keywords)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("row", [row for row in ROWS if "..." in row.spelling], ids=lambda r: r.key)
 def test_options_are_the_oracles(row):
     module, _, name = row.oracle.rpartition(".")

@@ -65,6 +65,7 @@ FORCINGS = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", FORCINGS)
 def test_jumps_in_time_are_found_and_differentiated(name):
     forcing, exact = FORCINGS[name]
@@ -83,6 +84,7 @@ def test_a_short_ramp_and_a_table_that_ends_with_the_solution():
     assert_close(got[1], [0.0, 2, 10, 1])
 
 
+@pytest.mark.extended
 def test_the_times_have_the_inflow_at_each_end_as_their_gradient():
     ts = st.vector("ts", 2)
     level = st.odeint(lambda y, t: st.where(t < 1, 2.0, 0.0), 0.0, ts)[-1]
@@ -98,6 +100,7 @@ def grown(xp, p):
     return level * xp.exp(3 * rate * (2 - xp.log(level) / rate))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("method", ["dopri5", "stiff"])
 def test_a_switch_on_the_state_to_second_order_and_in_both_modes(method):
     p = st.vector("p", 2)
@@ -114,6 +117,7 @@ def test_a_switch_on_the_state_to_second_order_and_in_both_modes(method):
         assert_close(a, b, 1e-6)
 
 
+@pytest.mark.extended
 def test_switches_that_cross_together_each_move_with_their_own_level():
     rate, levels = st.scalar("rate"), st.vector("levels", 2)
 
@@ -125,6 +129,7 @@ def test_switches_that_cross_together_each_move_with_their_own_level():
     assert_close(np.hstack(got), [13.0, 16, -2, -4])
 
 
+@pytest.mark.extended
 def test_a_kink_in_the_state_has_its_second_derivative():
     c = st.scalar("c")
     end = st.odeint(lambda y, t: st.maximum(y, c), 0.0, [0.0, 2.0])[-1] / c
@@ -133,6 +138,7 @@ def test_a_kink_in_the_state_has_its_second_derivative():
     assert_close(got, [0, np.exp(1.5)], 1e-5)
 
 
+@pytest.mark.extended
 def test_a_side_that_is_undefined_beyond_its_switch():
     k = st.scalar("k")
     drains = [
@@ -145,6 +151,7 @@ def test_a_side_that_is_undefined_beyond_its_switch():
         assert_close(np.hstack(got), [1, 0.25, 0, -0.5], 1e-5)
 
 
+@pytest.mark.extended
 def test_rejected_steps_that_leave_the_domain_leave_no_nan():
     w = st.matrix("w", 2, 2)
 
@@ -158,6 +165,7 @@ def test_rejected_steps_that_leave_the_domain_leave_no_nan():
     assert_close(gradient, np.full((2, 2), -2 * spent * (1 - spent / 2)), 1e-5)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("method", ["dopri5", "stiff"])
 def test_chattering_is_an_error(method):
     push = st.scalar("push")
@@ -169,6 +177,7 @@ def test_chattering_is_an_error(method):
     assert np.isnan(evaluate({push: 0.5}, end, "python", on_singular="nan"))
 
 
+@pytest.mark.extended
 def test_the_kinks_of_a_wide_layer_are_not_stops():
     w = st.matrix("w", 2, 40)
     for activation, has_stops in ((st.nn.relu, False), (st.nn.elu, False), (st.sign, True)):
@@ -176,6 +185,7 @@ def test_the_kinks_of_a_wide_layer_are_not_stops():
         assert ("chatters" in st.emit([w], ys)) == has_stops
 
 
+@pytest.mark.extended
 def test_a_bouncing_ball():
     height, gravity = st.scalar("height"), 9.81
 
@@ -191,6 +201,7 @@ def test_a_bouncing_ball():
     assert_close(np.hstack(f(1000.0)), [10.0, 10, 10, 0, 0])
 
 
+@pytest.mark.extended
 def test_events_under_vmap():
     rates, end = st.vector("rates", "n"), st.scalar("end")
 

@@ -44,6 +44,7 @@ def test_solutions_and_gradients_against_scipy(backend, options):
     assert_close(solve([1.0, 1.0], [2.0, 0.5], [3.0, 3.0])[0], [[2.0, 0.5]] * 2)
 
 
+@pytest.mark.extended
 def test_second_order_forward_mode_and_vmap():
     k, ks, ts = st.scalar("k"), st.vector("ks", "n"), np.array([0.0, 0.5, 1.0])
 
@@ -59,6 +60,7 @@ def test_second_order_forward_mode_and_vmap():
     assert_close(each, -np.exp(-np.outer(rates, ts)) @ ts, 1e-7)
 
 
+@pytest.mark.extended
 def test_gradients_where_the_state_has_no_error():
     inputs = y0, push, k = st.scalar("y0"), st.scalar("push"), st.scalar("k")
     y = st.odeint(lambda y, t: push * st.sin(4 * t) - k * y, y0, [0.0, 5.0])[-1]
@@ -73,6 +75,7 @@ def test_gradients_where_the_state_has_no_error():
         assert got == value(*at)
 
 
+@pytest.mark.extended
 def test_sensitivities_of_an_epidemic_that_has_not_begun():
     y0, rates, ts = st.vector("y0", 2), st.vector("rates", 2), np.array([0.0, 4.0, 10.0])
 
@@ -90,6 +93,7 @@ def test_sensitivities_of_an_epidemic_that_has_not_begun():
     np.testing.assert_allclose(np.concatenate(got, -1), exact.y.T.reshape(3, 2, 4), rtol=1e-5)
 
 
+@pytest.mark.extended
 def test_slopes_without_derivatives_are_still_solved():
     k = st.scalar("k")
     opaque = st.custom_op(np.negative)
@@ -104,6 +108,7 @@ def test_slopes_without_derivatives_are_still_solved():
     np.testing.assert_allclose(got, [np.exp(-2.001)] * 2 + [0, 0], atol=1e-6)
 
 
+@pytest.mark.extended
 def test_failures_raise_and_rejected_steps_leave_no_nan(backend):
     y0, power, end = st.scalar("y0"), st.scalar("power"), st.scalar("end")
     y = st.odeint(lambda y, t: -(y**power), y0, st.stack([0.0, end]))[-1]

@@ -40,6 +40,7 @@ def with_a_while(t, a):
     return AMOUNTS[i]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("forcing", "exact"),
     [

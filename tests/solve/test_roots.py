@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize
 
 import symtensor as st
-from tests.helpers import assert_close, evaluate, normal, slope
+from tests.helpers import assert_close, evaluate, normal, numba_extended, slope
 
 SQUARE_ROOTS = {
     "newton": lambda a, x0: st.root(lambda x: x * x - a, x0),
@@ -31,6 +31,7 @@ def test_derivatives_are_those_of_the_root_whatever_the_start(name):
         assert_close(f(4.0, start), [2, 1 / 4, -1 / 32, 3 / 256, -1 / 32, 0], 1e-11)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", SQUARE_ROOTS)
 def test_under_vmap_and_inside_scan(name):
     xs, scale = st.vector("xs", "n"), st.scalar("scale")
@@ -41,6 +42,7 @@ def test_under_vmap_and_inside_scan(name):
         assert_close(np.hstack(got), [1, 2, 1, 0.5, 0.75], 1e-11)
 
 
+@numba_extended
 def test_a_system_in_a_container_against_scipy(backend):
     matrix, b = 0.1 * normal(0, 12, 12), st.vector("b", "n")
 
@@ -59,6 +61,7 @@ def test_a_system_in_a_container_against_scipy(backend):
     assert_close(gradient, slope(by_scipy, normal(1, 12)), 1e-7)
 
 
+@pytest.mark.extended
 def test_starts_from_which_plain_newton_fails():
     cases = [
         (lambda x: st.arctan(x - 1), 30.0, 1.0),
@@ -109,6 +112,7 @@ def test_a_row_without_a_root_that_is_dropped_adds_nothing():
     assert_close(np.hstack(got), [0.25, 0, -1])
 
 
+@pytest.mark.extended
 def test_a_value_function_needs_no_history_and_no_jacobian():
     rewards, discount = st.vector("rewards", "n"), st.scalar("discount")
     value = st.fixed_point(lambda v: rewards + discount * st.roll(v, 1), 0 * rewards)

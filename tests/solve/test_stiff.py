@@ -52,6 +52,7 @@ def by_radau(f, y0, p, end):
     return last[:n], last[n:]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_values_and_gradients_agree_with_radau(name):
     f, y0, values, end = PROBLEMS[name]

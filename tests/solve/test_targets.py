@@ -16,6 +16,7 @@ def dosed(rate, stop, **settings):
     return st.odeint(f, 0.0, [0.0, 3.0], **settings)[-1]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("backend", ["python", "numba"])
 def test_a_solution_that_outgrows_its_room_runs_again(backend, monkeypatch):
     monkeypatch.setattr(costs, "RECORDED_ELEMENTS", 1)
@@ -30,6 +31,7 @@ def test_a_solution_that_outgrows_its_room_runs_again(backend, monkeypatch):
     assert_close(got, [-4 * np.exp(-2), -2 * np.exp(-1)], 1e-6)
 
 
+@pytest.mark.extended
 def test_on_cuda(cupy, monkeypatch):
     monkeypatch.setattr(costs, "RECORDED_ELEMENTS", 1)
     monkeypatch.setattr(costs, "RECORDED_STEPS", 8)

@@ -278,7 +278,7 @@ print(repr(both(numba.float32(1), 1.0)), len(both.stats.cache_hits))
 def test_libm_resolves_from_the_disk_cache(tmp_path):
     script = tmp_path / "cached.py"
     script.write_text(CACHED_MODULE.format(names=LIBM))
-    root = Path(maths.__file__).parents[4]
+    root = Path(maths.__file__).parents[5]
     environment = {**os.environ, "PYTHONPATH": str(root), "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, script]
     first, second = (subprocess.check_output(command, env=environment).split() for _ in range(2))
@@ -409,7 +409,7 @@ def assembly_for_arm(lanes):
 def test_every_function_compiles_for_arm(lanes):
     # LLVM aborts the process when it fails.
     code = f"import runpy; print(runpy.run_path({__file__!r})['assembly_for_arm']({lanes}))"
-    root = Path(maths.__file__).parents[4]
+    root = Path(maths.__file__).parents[5]
     assert "fsqrt" in subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
 
 
