@@ -6,7 +6,7 @@ import itertools
 
 from symtensor import costs
 from symtensor.expr.node import Expr
-from symtensor.expr.size import Dim, leaves_of, substitute
+from symtensor.expr.size import Computed, Dim, leaves_of, substitute
 
 _USUAL, _HUGE = 10**3, 10**9
 
@@ -19,11 +19,11 @@ def is_large(x: Expr) -> bool:
 def covers(part: Dim, whole: Dim) -> bool:
     """Whether `part` is a fixed share of `whole`, whichever of the sizes in them grow."""
     own: list[object] = list(dict.fromkeys(leaves_of(whole)))
+    if any(isinstance(leaf, Computed) and leaf not in own for leaf in leaves_of(part)):
+        return False
     for growing, unrelated in itertools.product(own or [None], (0, _HUGE)):
-
-        def value_of(leaf: object, growing: object = growing, unrelated: int = unrelated) -> int:
-            return _HUGE if leaf == growing else _USUAL if leaf in own else unrelated
-
+        values = dict.fromkeys(leaves_of(part), unrelated) | dict.fromkeys(own, _USUAL)
+        value_of = (values | {growing: _HUGE}).__getitem__
         if substitute(part, value_of) * costs.COVERING_SHARE < substitute(whole, value_of):
             return False
     return True
