@@ -29,7 +29,7 @@ from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.deferring import defer_failures
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.passes.checkpointing import in_chunks
-from symtensor.loop.passes.merging import merge_loops
+from symtensor.loop.passes.merging import merged_results
 
 
 @reverse_compound.register(Loop)
@@ -99,7 +99,7 @@ def _with_perishable(loop: Loop, bp: Backpropagation) -> tuple[Loop, set[Node]]:
     users = (x for x in loop.body.nodes if not perishable.isdisjoint(x.deps))
     kinds = [(type(x), x.origin) for x in users if isinstance(x, Compound)]
     if len(set(kinds)) < len(kinds):
-        results = tuple(merge_loops(results, binder))
+        results = tuple(merged_results(loop.body))
     # A read that only a branch needs could fail if it were saved in every step.
     results = tuple(defer_failures(results, binder))
     if loop.body.gives(results):

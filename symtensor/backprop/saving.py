@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symtensor import costs
 from symtensor.expr.extents import is_large
-from symtensor.expr.graph import Body, Compound, downstream, region, toposort, users_of
+from symtensor.expr.graph import Body, Compound, Result, downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import SLOW, Elementwise, Where, is_call
 from symtensor.expr.primitives.factorisations import Factorisation
@@ -145,7 +145,7 @@ def _worth_saving(loop: Loop) -> set[Node]:
             return False
         is_slow = isinstance(x.op, Elementwise) and x.op.row.cost >= SLOW
         is_routine = isinstance(x.op, Factorisation | StackedOp) or x.op.is_opaque
-        is_costly = is_slow or is_routine or isinstance(x.op, Matmul | Reduce)
+        is_costly = is_slow or is_routine or isinstance(x.op, Matmul | Reduce) or _is_total(x)
         return x.has_effect or (x in varying and is_costly and estimate(x.size) <= limit)
 
     candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]
@@ -155,6 +155,11 @@ def _worth_saving(loop: Loop) -> set[Node]:
     if state <= costs.LATENCY_BOUND_STATE:
         saved.update(_stages([x for x in recurrence if x in varying], saved, state))
     return saved
+
+
+def _is_total(x: Expr) -> bool:
+    """Whether `x` is a single number that an inner loop has computed."""
+    return isinstance(x.op, Result) and isinstance(x.op.source, Loop) and not x.shape
 
 
 def _stages(chain: list[Node], saved: set[Node], state: int) -> Iterator[Node]:

@@ -139,6 +139,35 @@ def resolved(dim: Dim, counter: Expr) -> Dim:
     return of_sum(full) if involves(full) else dim
 
 
+def upper_bound(dim: Dim, counter: Expr, length: Dim) -> Dim | None:
+    """A size that `dim` does not exceed while `0 <= counter < length`, if one is easily found."""
+
+    def extreme(dim: Dim, sign: int) -> Dim:
+        total: Dim = 0
+        for atoms, k in _row(dim).items():
+            term, way = sizes.count(map(of_atom, atoms)), sign if k > 0 else -sign
+            if any(x is counter for x in sizes.computed_in([term])):
+                (atom, *others) = atoms
+                if others or (isinstance(atom, Derived) and atom.function not in ("max", "min")):
+                    raise _NotMonotonic
+                if isinstance(atom, Derived):
+                    sides = extreme(atom.left, way), extreme(atom.right, way)
+                    term = sizes.FUNCTIONS[atom.function](*sides)
+                else:
+                    term = length - 1 if way > 0 else 0
+            total += k * term
+        return total
+
+    try:
+        return extreme(expanded(dim), 1)
+    except _NotMonotonic:
+        return None
+
+
+class _NotMonotonic(Exception):
+    pass
+
+
 def cases_of(test: Expr, outcome: bool, depth: int = 0) -> list[list[Dim]]:
     """Lists of what is at least 0, of which one holds if the bool Scalar `test` has `outcome`."""
     while isinstance(test.op, Pin | Label):

@@ -36,6 +36,7 @@ def draw_thresholds(random):
     if random.randrange(2):
         chosen["TILE_ELEMENTS"] = random.choice([1, 4])
         chosen["TILE_BYTES"] = 0
+        chosen["SMALL_ARRAY"], chosen["COVERING_SHARE"] = chosen["TILE_ELEMENTS"], 1
     if random.randrange(2):
         chosen[_BLOCK] = random.choice([1, 2, 3, 4])
     return chosen

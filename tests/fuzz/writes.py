@@ -12,6 +12,8 @@ import numpy as np
 
 import symtensor as st
 from tests.fuzz import plain
+from tests.fuzz.running import compiled
+from tests.fuzz.thresholds import draw_thresholds
 from tests.helpers.counting import cost_of_call
 
 #: Indices stay below this, so a program takes the same path whatever the size of its arrays.
@@ -191,6 +193,7 @@ class Program:
 
     def __init__(self, seed, is_thrifty):
         self.seed, self.source = seed, draw_source(seed, is_thrifty)
+        self.thresholds = {} if is_thrifty else draw_thresholds(Random(seed))
 
     def model(self, xp):
         namespace = {"xp": xp, "at": (lambda x: x.at) if xp is st else plain.At}
@@ -220,7 +223,8 @@ class Program:
 
     def check_values(self, backend):
         size = 70 if self.seed % 3 == 0 else 13
-        f, given = self.function(backend, size if size == 70 else "n"), self.arguments(size, 4)
+        f = compiled(self, backend, lambda name: self.function(name, size if size == 70 else "n"))
+        given = self.arguments(size, 4)
         value, gradient, product, slope = f(*given)
 
         def moved(step):

@@ -18,7 +18,7 @@ def cost_of_call(function, *arguments):
     def enter(frame, *_):
         nonlocal elements
         if frame.f_code is Work.buffers.__code__:
-            elements += sum(count for _, count, _ in frame.f_locals["layout"])
+            elements += sum(request[1] for request in frame.f_locals["layout"])
         elif frame.f_code is plain.reserve.__code__:
             elements += max(frame.f_locals["count"] - frame.f_locals["buffer"].size, 0)
         return count_line if "workspaces" in frame.f_globals else None

@@ -199,7 +199,7 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     scope.next_loop = f"{loop.name!r} (at {loop.origin})"
     index = Local(loop.index.name or "t", INT64)
     inner = Scope(scope, loop.body.binder, (loop.name, index))
-    inner.tiles[loop.index] = index
+    inner.tiles[loop.index], inner.counter = index, (loop.index, loop.length)
     for param, sequence in loop.feeds:
         inner.views[param] = views.indexed(scope.view(sequence), [index.dim])
     stacked = dict(zip(loop.outputs, loop.fors, strict=True))

@@ -28,6 +28,7 @@ from symtensor.codegen.lower.kinds import is_tile
 from symtensor.codegen.lower.overlays import Shifted
 from symtensor.codegen.lower.rounding import Rounding
 from symtensor.expr.dtypes import INT64, DType
+from symtensor.expr.inequalities import upper_bound
 from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Binder, Expr
 from symtensor.expr.origin import Origin
@@ -45,8 +46,8 @@ from symtensor.expr.size import (
     Symbol,
     computed_in,
     count,
-    is_at_least,
     literal_text,
+    maximum,
     of_atom,
 )
 
@@ -95,6 +96,8 @@ class Scope:
         self.step = step
         #: What errors call the loop that is being lowered into this block.
         self.next_loop = "a loop"
+        #: The index of that loop and its number of steps, in the graph, if that is known.
+        self.counter: tuple[Expr, Dim] | None = None
         self.block: list[Statement] = []
         self.tiles: dict[Expr, Value] = {}
         self.views: dict[Expr, View] = {}
@@ -289,13 +292,29 @@ class Scope:
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Dim]) -> View:
         """New memory of a shape of the graph."""
-        # What has one size in all steps of a loop is allocated before it.
-        scope, owners = self, [self.owner(x) for x in computed_in(shape)]
-        while owners and scope.step and scope.outer and scope not in owners:
-            scope = scope.outer
-        if not all(is_at_least(dim, 0) for dim in shape):
-            scope = self
-        return views.whole(self.buffer(name, dtype, self.shape(shape), allocator=scope))
+        # What has a largest size over the steps of a loop is allocated once, before the loop.
+        scope, room = self, tuple(shape)
+        while computed_in(room) and scope.step and scope.outer:
+            larger = scope._largest(room)
+            if larger is None:
+                break
+            scope, room = scope.outer, tuple(maximum(dim, 0) for dim in larger)
+        buffer = self.buffer(name, dtype, scope.shape(room), allocator=scope)
+        return views.dense(buffer, 0, self.shape(shape))
+
+    def _largest(self, shape: Shape) -> Shape | None:
+        """A shape that is known before this loop, and holds `shape` in any of its steps."""
+
+        def varies(dim: Dim) -> bool:
+            return any(self.binder in x.scope for x in computed_in([dim]))
+
+        bounds = []
+        for dim in shape:
+            bound = upper_bound(dim, *self.counter) if self.counter and varies(dim) else dim
+            if bound is None or varies(bound):
+                return None
+            bounds.append(bound)
+        return tuple(bounds)
 
     def place(self, x: Expr) -> View:
         """The contiguous memory that `x` is to be computed into."""

@@ -21,14 +21,22 @@ from symtensor.loop.recording import Recording
 from symtensor.loop.writes import results_of
 
 
-def merge_loops(roots: Sequence[Expr], binder: Binder | None = None) -> list[Expr]:
-    """Compute equal results of compounds once, and fuse independent variants of one loop."""
-    return in_every_region(roots, _merge_region, binder)
+def merge_loops(roots: Sequence[Expr]) -> list[Expr]:
+    """Compute equal results of compounds once, and fuse independent variants of one."""
+
+    def where_several(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
+        count = sum(isinstance(node, Compound) for node in region(roots, binder))
+        return _merge_region(roots, binder) if count > 1 else roots
+
+    return in_every_region(roots, where_several)
+
+
+def merged_results(body: Body) -> list[Expr]:
+    """The results of a body in which nothing is computed twice, without `simplify` to follow."""
+    return in_every_region(body.results, _merge_region, body.binder)
 
 
 def _merge_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
-    if sum(isinstance(node, Compound) for node in region(roots, binder)) < 2:
-        return roots
     # Fusing some shows that the operands of later ones are equal, so the earliest go first.
     while True:
         roots = _share_equal_results(roots, binder)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symtensor.expr.graph import Result, toposort
-from symtensor.expr.inequalities import counting, is_proved
+from symtensor.expr.inequalities import counting, expanded, is_proved
+from symtensor.expr.leaves import Parameter
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.markers import After, NeededIf, labelled
 from symtensor.expr.rewrite import Rewriter
@@ -49,8 +50,13 @@ def _raised(
     # An array that had to wait for the check could not be updated in place by the loop around.
     if check is not None and loop.scope and any(carry.param.shape for carry in carries):
         return None
-    # Sequences of varying length would need memory that indexing does without.
-    if not (arrays or check is not None or (feeds and not computed_in([loop.length]))):
+    lengths = computed_in([expanded(loop.length)])
+    # Sequences whose length depends on data would need memory that indexing does without.
+    is_bounded = all(isinstance(x.op, Parameter) for x in lengths)
+    if not (arrays or check is not None or (feeds and is_bounded)):
+        return None
+    # A short recurrence that also fills arrays would take several passes where it takes one.
+    if arrays and any(x.scope for x in lengths) and any(p.carries for p in arrays.values()):
         return None
     feeds = [*loop.feeds, *(Feed(param, if_it_runs(x)) for param, x in feeds)]
     outputs: list[Expr] = []
