@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from symtensor.backprop.masks import Gradient, Mask, exact_or_zeros, mask_array
 from symtensor.backprop.overwritten import Readings, perishable_in
@@ -32,7 +33,7 @@ def _reverse_cond(node: Cond, deltas: Sequence[Gradient | None], bp: Backpropaga
     sweeps = []
     for body, perishable in zip(node.bodies, perishables, strict=True):
         seeds = [
-            (y, delta._replace(value=Pin()(delta.value, body.params[0])))
+            (y, _held(delta, body.params[0], bool(perishable)))
             for y, delta in zip(body.results, deltas, strict=True)
             if delta is not None
         ]
@@ -60,6 +61,14 @@ def _reverse_cond(node: Cond, deltas: Sequence[Gradient | None], bp: Backpropaga
         if not (if_true and if_false) and x not in bp.perishable:
             mask = Mask.of(node.predicate if if_true else ~node.predicate) & mask
         bp.push(x, Gradient(value, mask.marked(True)))
+
+
+def _held(delta: Gradient, token: Expr, with_mask: bool) -> Gradient:
+    """`delta`, such that the work on it stays in a branch."""
+    conditions = (
+        replace(c, test=Pin()(c.test, token)) if with_mask and c.axes else c for c in delta.mask
+    )
+    return Gradient(Pin()(delta.value, token), Mask(conditions))
 
 
 def _on_saved_values(
