@@ -23,15 +23,7 @@ from symtensor.expr.primitives.shapes import Reshape
 from symtensor.expr.pruning import prune
 from symtensor.expr.simplify import simplify
 from symtensor.loop.deferring import defer_failures
-from symtensor.loop.passes import (
-    accumulating,
-    blocking,
-    components,
-    hoisting,
-    maps,
-    merging,
-    sinking,
-)
+from symtensor.loop.passes import accumulating, blocking, components, hoisting, merging, sinking
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops
 from symtensor.loop.passes.checkpointing import in_chunks
 from symtensor.loop.passes.formulas import stack_formulas
@@ -64,7 +56,6 @@ def passes_for(target: str) -> list[Pass]:
         Pass("prune", lambda roots: simplify(prune(roots)), tidies=False),
         Pass("accumulate_in_place", accumulating.accumulate_in_place),
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
-        Pass("ragged_maps", _each_loop(anywhere(maps.ragged_maps))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),
         Pass("split_components", _split_components, tidies=False),
         Pass("split_rows", lambda roots: _tidy(blocking.split_rows(roots, rows)), tidies=False),

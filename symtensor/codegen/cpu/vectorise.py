@@ -36,7 +36,6 @@ from symtensor.expr.size import (
     Dim,
     Size,
     Symbol,
-    computed_in,
     estimate,
     maximum,
     minimum,
@@ -179,8 +178,7 @@ class _Nest:
             apart = sum(_stride(position, axis) not in (0, 1) for position in positions)
             close = sum(_stride(position, axis) in _CLOSE_STRIDES for position in positions)
             close -= sum(_stride(out.view.offset, axis) in _CLOSE_STRIDES for out in kernel.outputs)
-            # What is left of an axis after a counter, as `n - k` is, looks empty to `estimate`.
-            size = max(estimate(extent), costs.LIKELY_WIDTH if computed_in([extent]) else 1)
+            size = max(estimate(extent), 1)
             each = (work + 2 + (apart - close) * width + 2 * close) * math.ceil(size / width) / size
             is_allowed = axis not in barred and all(_suits_lanes(load, axis) for load in loads)
             if is_allowed and each < least:

@@ -12,7 +12,7 @@ from symtensor.expr.primitives.markers import Marker, Pin
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import Concatenate, SliceUpdate
-from symtensor.expr.size import computed_in, estimate
+from symtensor.expr.size import estimate
 from symtensor.loop.batching import batched
 from symtensor.loop.loop import Loop, Step
 from symtensor.loop.passes.motion import POINTWISE, VIEWS, has_outer_shape, rows_of
@@ -34,13 +34,6 @@ def with_maps_apart(loop: Loop) -> Sequence[Expr] | None:
     rest = loop.variant(None, [*loop.feeds, *feeds.values()], others, replacing)
     stacks.update(zip(others, rest.fors, strict=True))
     return [*rest.finals, *map(stacks.__getitem__, loop.outputs)]
-
-
-def ragged_maps(loop: Loop) -> Sequence[Expr] | None:
-    """An inner loop of varying length that carries nothing, as the gradient of a sum, as maps."""
-    is_ragged = any(x.scope for x in computed_in([loop.length]))
-    is_map = is_ragged and not loop.carries and _mappable(loop).issuperset(loop.outputs)
-    return with_maps_apart(loop) if is_map else None
 
 
 def _mappable(loop: Loop) -> set[Node]:

@@ -55,9 +55,6 @@ def _raised(
     is_bounded = all(isinstance(x.op, Parameter) for x in lengths)
     if not (arrays or check is not None or (feeds and is_bounded)):
         return None
-    # A short recurrence that also fills arrays would take several passes where it takes one.
-    if arrays and any(x.scope for x in lengths) and any(p.carries for p in arrays.values()):
-        return None
     feeds = [*loop.feeds, *(Feed(param, if_it_runs(x)) for param, x in feeds)]
     outputs: list[Expr] = []
     invariants: dict[Expr, Expr] = {}

@@ -144,6 +144,9 @@ class Steps:
             count = sizes.minimum(length, sizes.maximum(fixed - start, 0))
             return [(start, count), (0, length - count)]
         count = sizes.minimum(length, sizes.maximum(fixed - first + (function == "min"), 0))
+        # A run of one step would be read even if a loop around, on which proofs rely, had no steps.
+        if any(x.scope for x in sizes.computed_in([length])):
+            return []
         # The place at which it waits is a run only if that is for one step.
         if function == "min" and is_proved(1, length - count):
             return [(first, count), (fixed, length - count)]
