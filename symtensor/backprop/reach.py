@@ -1,6 +1,6 @@
-"""From the elements of a node that reach the result to those of its inputs that do.
+"""Masks of inputs: which of their elements reach the result, given which of the node's do.
 
-A primitive needs no rule here. By default, all of an input reaches the result if any element of
+A primitive needs no entry here. By default, all of an input reaches the result if any element of
 the node does, separately for each position on the node's independent axes.
 """
 
@@ -47,7 +47,8 @@ _MOVES = (
     *(Broadcast, Transpose, Reshape, Resize, Concatenate),
     *(Slice, SliceUpdate, Gather, Scatter, Windows, OverlapAdd),
 )
-#: A selection is cheaper before their rules, whose results may be far larger than the gradient.
+#: Zeros are put in place before the rules of these run, since their results may be far larger than
+#: the gradient that they are given.
 _PICKS = (Slice, Gather)
 _PRODUCTS = (Matmul, Convolution)
 

@@ -1,7 +1,8 @@
-"""Zeros that compiled code can put in place without computing the mask that defines them.
+"""Putting a masked gradient's zeros in place without computing its mask.
 
-Masks of arrays cost a loop some carries and histories of its own. But where a gradient holds its
-zeros already, most rules can tell them by their value. Masks that nothing reads are then pruned.
+The mask of an array costs a loop extra carries and histories. But once a gradient is zero outside
+its mask, most rules can test `delta != 0` instead of the mask. A mask that nothing reads any more
+is then pruned.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from symtensor.expr.primitives.promotion import uniform_value
 from symtensor.expr.primitives.reductions import LogOfTotal
 from symtensor.expr.primitives.shapes import filled, zeros_of
 
-#: Their slopes are finite wherever their values are, unlike that of a square root at 0.
+#: The functions whose slopes are finite wherever their values are. A square root's at 0 is not.
 _REGULAR = {
     *("multiply", "divide", "maximum", "minimum", "absolute", "sin", "cos", "sinh", "cosh"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
@@ -46,7 +47,8 @@ class Zeroed(Pointwise):
         value, mask, test = batch.inputs
         if batch.batched[0] or batch.batched[2]:
             return super().batch(node, batch)
-        # All rows go on sharing the value, which keeps what any of them needs.
+        # Only the mask varies by row. The rows keep sharing the value, under the union of their
+        # masks.
         return self(value, mask.any(0), test)
 
     def expand(self, *inputs: Expr) -> Expr:
@@ -55,7 +57,11 @@ class Zeroed(Pointwise):
 
 
 def zeroed_by(test: Expr | None, value: Expr, mask: Mask) -> Gradient:
-    """`value` with zeros outside `mask`, for which `test` will do, or nothing if that is None."""
+    """`value` with zeros outside `mask`.
+
+    Compiled code uses the cheaper `test` in place of the mask. A `test` of None means that `value`
+    holds its zeros already.
+    """
     test = filled(True, BOOL, value.shape) if test is None else test
     return Gradient(Zeroed()(value, mask.array(value.shape), test), mask.marked(True))
 

@@ -29,7 +29,10 @@ from symtensor.expr.size import computed_in, count, estimate
 
 @dataclass(eq=False)
 class Stage:
-    """One compiled function. The driver first allocates what is sized by earlier stages' data."""
+    """One compiled function, and the buffers that the driver allocates just before calling it.
+
+    The sizes of those buffers depend on data that earlier stages have computed.
+    """
 
     body: list[Statement] = field(default_factory=list)
     allocations: list[Buffer] = field(default_factory=list)
@@ -47,7 +50,7 @@ def cut_into_stages(block: list[Statement]) -> list[Stage]:
     """Each parallel loop is a stage, and a new one starts where the driver must allocate."""
     stages, length = [Stage()], 0
     last_use = {x: i for i, statement in enumerate(block) for x in touched([statement])}
-    # Lanes have no fixed size, so they cannot be handed over.
+    # A value in lanes has no fixed size, so no stage may end while one is still needed.
     lanes_live_until = -1
     for position, statement in enumerate(block):
         current = stages[-1]
@@ -84,7 +87,7 @@ def _repeated(loop: Repeat) -> Stage:
 
 
 def _hand_over_locals(stages: list[Stage]) -> None:
-    """Locals that outlive their stage wait in one buffer for each dtype."""
+    """Keep the locals that outlive their stage in memory, in one buffer for each dtype."""
     kept: dict[DType, Buffer] = {}
     places: dict[Local, View] = {}
     writer: dict[Local | Buffer, Stage] = {}
@@ -118,8 +121,7 @@ def _hand_over_locals(stages: list[Stage]) -> None:
 def assign_slots(stages: list[Stage]) -> dict[Buffer, int]:
     """A slot of workspace for each scratch buffer. Those whose lives do not overlap share one."""
     lives: dict[Buffer, list[int]] = {}
-    # Workers are at different places in a parallel stage, so all of it is one moment.
-    # So is a stage that may run again.
+    # Workers run a parallel stage at their own pace, so all its buffers are live throughout it.
     moments = [
         m for s in stages for m in ([s.body] if s.parallel or s.room else [[x] for x in s.body])
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,17 +62,6 @@ class Composite(Pointwise):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         push_partials(node, node.inputs, delta, sweep, self.partials(), self.reaches())
-
-
-def scipy_special(name: str) -> Callable[..., Any]:
-    """A function of `scipy.special`, which is slow to import and so loads on first use."""
-
-    def reference(*values: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(*values)
-
-    return reference
 
 
 def horner(coefficients: Iterable[float], x: Expr) -> Expr:

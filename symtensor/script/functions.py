@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import functools
-import importlib
 import math
 import operator
 from collections.abc import Callable
@@ -120,16 +119,12 @@ def _math(
     return apply
 
 
-def _special(name: str) -> Callable[[Expr], Expr]:
-    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
-
-
 def _is_pole(x: Expr) -> Expr:
     return (x <= 0) & (x == maths.floor(x)) & maths.isfinite(x)
 
 
 def _gamma(x: Expr) -> Expr:
-    size = maths.exp(_special("gammaln")(x))
+    size = maths.exp(maths.scipy_special("gammaln")(x))
     return where((x < 0) & (maths.floor(x) % 2 == 1), -size, size)
 
 
@@ -174,7 +169,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "hypot": _math(lambda *xs: functools.reduce(maths.hypot, xs[1:], abs(xs[0]))),
     "degrees": _math(lambda x: x * (180 / math.pi)),
     "radians": _math(lambda x: x * (math.pi / 180)),
-    "lgamma": _math(_special("gammaln"), _is_pole),
+    "lgamma": _math(maths.scipy_special("gammaln"), _is_pole),
     "gamma": _math(_gamma, _is_pole, True),
 }
 _BUILTINS: dict[str, Callable[..., Any]] = {

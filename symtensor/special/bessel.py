@@ -11,9 +11,9 @@ import numpy as np
 from symtensor.expr.dtypes import FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import Partial, Reach, where
-from symtensor.expr.primitives.maths import exp, isinf, sign, sqrt
+from symtensor.expr.primitives.maths import exp, isinf, scipy_special, sign, sqrt
 from symtensor.expr.primitives.promotion import cast
-from symtensor.numpy.composite import Composite, horner, real_operands, scipy_special
+from symtensor.numpy.composite import Composite, horner, real_operands
 
 #: The power series serves arguments below this and the asymptotic series the rest. With these many
 #: terms, both are exact to rounding.

@@ -14,9 +14,9 @@ from symtensor.arguments.preconditions import unless
 from symtensor.expr.dtypes import FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import Partial, Reach, define, where
-from symtensor.expr.primitives.maths import log, log1p, rint, tan
+from symtensor.expr.primitives.maths import log, log1p, rint, scipy_special, tan
 from symtensor.expr.primitives.promotion import cast
-from symtensor.numpy.composite import Composite, horner, real_operands, scipy_special
+from symtensor.numpy.composite import Composite, horner, real_operands
 
 # The Bernoulli numbers B2, B4, ... of the asymptotic series, which is exact to rounding once the
 # recurrence has moved its argument up by _SHIFT.

@@ -12,9 +12,9 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
 from symtensor.expr.primitives.elementwise import where
-from symtensor.expr.primitives.maths import exp, isinf, isnan, log, log1p, sigmoid
+from symtensor.expr.primitives.maths import exp, isinf, isnan, log, log1p, scipy_special, sigmoid
 from symtensor.expr.primitives.promotion import broadcast_together, cast
-from symtensor.numpy.composite import Composite, real_operands, scipy_special
+from symtensor.numpy.composite import Composite, real_operands
 from symtensor.special.exponentials import log1mexp, softplus
 from symtensor.special.fractions import BetaFraction, GammaFraction, derivative
 from symtensor.special.gammas import LOG_ROOT_2PI, betaln, gammaln, log_rising, stirling_error

@@ -17,12 +17,13 @@ from symtensor.expr.primitives.maths import (
     log,
     log1p,
     rint,
+    scipy_special,
     sin,
     sqrt,
 )
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import inexact
-from symtensor.numpy.composite import Composite, horner, real_operands, scipy_special
+from symtensor.numpy.composite import Composite, horner, real_operands
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 _ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)

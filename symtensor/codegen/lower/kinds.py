@@ -55,7 +55,7 @@ def is_tile(x: Expr) -> bool:
 
 
 def tile_shape(x: Expr) -> tuple[int, ...]:
-    """Tiles have no axes of size 1, so a single element is a scalar."""
+    """The shape of `x` as a tile. Tiles have no axes of size 1, so a single element is a scalar."""
     return without_ones(x.shape)  # type: ignore[return-value]
 
 

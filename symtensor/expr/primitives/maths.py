@@ -20,7 +20,8 @@ from symtensor.expr.primitives.threefry import encrypt
 LOG_2, LOG_10 = math.log(2), math.log(10)
 
 
-def _special(name: str) -> Callable[..., Any]:
+def scipy_special(name: str) -> Callable[..., Any]:
+    """A function of `scipy.special`, which is slow to import and so loads on first use."""
     return lambda *values: getattr(importlib.import_module("scipy.special"), name)(*values)
 
 
@@ -251,7 +252,7 @@ log1p = define("log1p", lambda y, x: 1 / (1 + x), cost=TRANSCENDENTAL)
 sigmoid = define(
     "sigmoid",
     _sigmoid_slope,
-    reference=_special("expit"),
+    reference=scipy_special("expit"),
     like=np.fabs,
     cost=TRANSCENDENTAL,
     doc="1 / (1 + exp(-x)), without overflow.",
@@ -280,7 +281,7 @@ arctanh = define("arctanh", lambda y, x: _arctanh_slope(x), libm="atanh")
 erf = define(
     "erf",
     lambda y, x: _gaussian(x),
-    reference=_special("erf"),
+    reference=scipy_special("erf"),
     like=np.fabs,
     cost=TRANSCENDENTAL,
     doc="The error function.",
@@ -289,7 +290,7 @@ erf = define(
 erfc = define(
     "erfc",
     lambda y, x: -_gaussian(x),
-    reference=_special("erfc"),
+    reference=scipy_special("erfc"),
     like=np.fabs,
     libm="erfc",
     doc="1 - erf(x), accurate for large x.",
