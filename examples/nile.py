@@ -1,56 +1,55 @@
-"""Fit a Kalman filter to the flow of the Nile, by differentiating through its loop.
+"""Fit a Kalman filter to the flow of the Nile, print the estimates, and plot the level.
 
 The flow in a year is a hidden level plus noise of variance H, and the level takes a random step of
 variance Q each year. The 100 flows at Aswan, 1871-1970, are from Cobb (1978), Biometrika 65, by
-way of statsmodels; they are in the public domain.
+way of statsmodels; they are in the public domain. The plot goes to the file named on the command
+line, or to nile.png.
 """
 
-import itertools
+import sys
 
 import numpy as np
-from scipy.optimize import minimize
+from matplotlib.figure import Figure
 from statsmodels.datasets import nile
 
 import symtensor as st
+from symtensor.constraints import positive
 
-log_variances = st.vector("log_variances", 2)
-flows = st.vector("flows", "T")
-H = st.exp(log_variances[0]).named("H")
-Q = st.exp(log_variances[1]).named("Q")
-
-
-def step(belief, flow):
-    level, P = belief["level"], belief["P"]
-    surprise = (flow - level).named("surprise")
-    F = (P + H).named("F")
-    updated = {"level": level + P * surprise / F, "P": P * H / F + Q}
-    return updated, 0.5 * (st.log(2 * np.pi * F) + surprise**2 / F)
+data = nile.load_pandas().data.set_index("year")["volume"]
+start = {"H": positive(10000), "Q": positive(1000)}
 
 
-# Nothing is known before the first year, so that year only sets the level.
-_, terms = st.scan(step, {"level": flows[0], "P": H + Q}, flows[1:], name="kalman")
-loss = terms.sum()
-objective = st.function([log_variances, flows], (loss, st.grad(loss, log_variances)))
-
-iterations = itertools.count(1)
+def local_level(p, flows):
+    return st.filters.kalman(flows, 1, 1, state_cov=p["Q"], obs_cov=p["H"], start="diffuse")
 
 
-def show_progress(intermediate_result):
-    h, q = np.exp(intermediate_result.x)
-    print(f"{next(iterations):4} {-intermediate_result.fun:15.6f} {h:10.2f} {q:9.2f}")
+def loglik(p, flows):
+    # Nothing is known before the first year, so that year only sets the level.
+    return local_level(p, flows).loglik[1:]
 
 
-print(f"{'step':4} {'log-likelihood':>15} {'H':>10} {'Q':>9}")
-volume = nile.load_pandas().data["volume"].to_numpy()
-fit = minimize(objective, np.log([10000, 1000]), args=(volume,), jac=True, callback=show_progress)
+def plot(params, flows, path, horizon=15):
+    model = local_level(params, flows)
+    future = flows.index[-1] + np.arange(1, horizon + 1)
+    curves = {
+        "smoothed level": (flows.index, model.smoothed),
+        "forecast of the flow": (future, model.forecast(horizon)),
+    }
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(flows, "k.", label="observed flow")
+    for label, (years, law) in curves.items():
+        mean, margin = law.mean[:, 0].eval(), 1.96 * np.sqrt(law.cov[:, 0, 0].eval())
+        axes.plot(years, mean, label=f"{label}, with its 95% band")
+        axes.fill_between(years, mean - margin, mean + margin, alpha=0.2)
+    axes.set(title="The Nile at Aswan", xlabel="year", ylabel="flow ($10^8$ m$^3$)")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    figure.savefig(path, dpi=120)
+    print(f"\nThe plot is in {path}")
 
-print("\nThe backward loop, as symtensor wrote it (objective.source has the rest):\n")
-lines = objective.source.splitlines()
-first = next(i for i, line in enumerate(lines) if "# dkalman" in line)
-print("\n".join(lines[first : first + 14]), "\n    ...")
 
-h, q = np.exp(fit.x)
-print(f"\n{'':15}{'fitted':>10}  Durbin and Koopman (2012)")
-print(f"{'H':15}{h:10.2f}  15099")
-print(f"{'Q':15}{q:10.2f}  1469.1")
-print(f"{'log-likelihood':15}{-fit.fun:10.4f}")
+if __name__ == "__main__":
+    fit = st.fit(loglik, start, data)
+    print(fit.summary())
+    print("\nDurbin and Koopman (2012) give H = 15099 and Q = 1469.1.")
+    plot(fit.params, data, sys.argv[1] if len(sys.argv) > 1 else "nile.png")

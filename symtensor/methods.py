@@ -16,6 +16,7 @@ vars(hooks).update(
     at=At,
     call_function=dispatch.call_function,
     call_ufunc=dispatch.call_ufunc,
+    namesake_in_stats=dispatch.namesake_in_stats,
     complex_elementwise=complex_elementwise,
     for_notebook=for_notebook,
     formula=formula,

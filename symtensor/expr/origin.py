@@ -1,5 +1,6 @@
 """Which line of the user's code built a node, and errors that say so."""
 
+import functools
 import os
 import sys
 import threading
@@ -7,6 +8,8 @@ from types import FrameType
 from typing import NamedTuple, TypeVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+#: A cached property runs from a frame of functools.
+_NOT_THE_USERS = (_PACKAGE, functools.__file__)
 #: Searching a larger namespace for every node would make building slow.
 _MOST_VARIABLES = 500
 _E = TypeVar("_E", bound=BaseException)
@@ -55,7 +58,7 @@ def is_ours(frame: FrameType) -> bool:
 
 def _users_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return frame
 

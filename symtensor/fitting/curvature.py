@@ -19,19 +19,24 @@ class Curvature:
     """
 
     def __init__(self, matrix: np.ndarray, free: np.ndarray, sizes: np.ndarray) -> None:
-        diagonal = abs(matrix.diagonal())
-        self.scales = np.divide(1, np.sqrt(diagonal), out=sizes.copy(), where=diagonal > 0)
-        scaled = matrix * self.scales[:, None] * self.scales
-        self.values, vectors = np.linalg.eigh(scaled[free][:, free])
+        from scipy.linalg.lapack import dsyevd
+
+        self.matrix, roots = matrix, np.sqrt(abs(matrix.diagonal()))
+        self.scales = 1 / roots if 0 not in roots.tolist() else np.where(roots, 1 / roots, sizes)
+        basis = np.diag(self.scales).compress(free, 1)
+        # A small fit is over in a millisecond, of which NumPy's eigh would take a fifth.
+        self.values, vectors, _ = dsyevd(basis.T @ matrix @ basis)
+        self.least = self.values[0] if len(vectors) else 1.0
         #: Each column is an eigenvector, in the units of the coordinates.
-        self.directions = np.zeros((len(free), len(vectors)))
-        self.directions[free] = self.scales[free, None] * vectors
+        self.directions = basis @ vectors
 
     def newton(self, gradient: np.ndarray) -> tuple[np.ndarray, float]:
         """A Newton step downhill, and the square of its length in standard errors."""
-        slopes, sizes = gradient @ self.directions, abs(self.values)
-        slopes[(sizes < SINGULAR) & (abs(slopes) < _LEVEL)] = 0
-        lengths = slopes / np.maximum(sizes, SINGULAR)
+        slopes, sizes = gradient @ self.directions, self.values
+        if self.least < SINGULAR:
+            slopes[(abs(sizes) < SINGULAR) & (abs(slopes) < _LEVEL)] = 0
+            sizes = np.maximum(abs(sizes), SINGULAR)
+        lengths = slopes / sizes
         return -(self.directions @ lengths), float(slopes @ lengths)
 
     def whitening(self) -> np.ndarray:
@@ -39,11 +44,10 @@ class Curvature:
         sizes = abs(self.values)
         return self.directions / np.sqrt(np.where(sizes < SINGULAR, 1, sizes))
 
-    def inverse(self) -> np.ndarray:
-        """The inverse within the directions that are determined."""
+    def root_of_inverse(self) -> np.ndarray:
+        """`root`, so that `root @ root.T` is the inverse within the determined directions."""
         is_kept = self.values > SINGULAR
-        root = self.directions[:, is_kept] / np.sqrt(self.values[is_kept])
-        return root @ root.T
+        return self.directions.compress(is_kept, 1) / np.sqrt(self.values[is_kept])
 
     def is_undetermined(self, jacobian: np.ndarray) -> np.ndarray:
         """Which of some quantities change along a direction that is not determined."""

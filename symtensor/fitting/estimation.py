@@ -11,16 +11,21 @@ import numpy as np
 
 import symtensor as st
 from symtensor.arguments.options import one_of, whole_number
-from symtensor.expr import tree
+from symtensor.expr.graph import all_nodes
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.fitting.curvature import Curvature
+from symtensor.fitting.curvature import SINGULAR, Curvature
+from symtensor.fitting.differencing import Differences
 from symtensor.fitting.model import Model, terms
-from symtensor.fitting.parameters import Layout
+from symtensor.fitting.parameters import Layout, elements_function
 from symtensor.fitting.progress import Progress
 from symtensor.fitting.search import Failure, Minimum, Point, Search
 from symtensor.fitting.summary import Summary
 
+#: The exact Hessian compiles in a second or two if the gradient has no more nodes than this.
+_SMALL_GRAPH = 700
+#: For so few coordinates it also costs little more than a gradient, and Newton's steps come first.
+_FEW, _NEWTON_STEPS = 4, 10
 _COVARIANCES = {
     "hessian": "inverse Hessian",
     "sandwich": "sandwich",
@@ -68,17 +73,17 @@ class Fit:
         return self.summary()._repr_html_()
 
 
-def _loss(z: Expr, *model: Any) -> tuple[Expr, Expr, int]:
-    """The loss, its gradient, and the number of terms, which is -1 for a sum."""
+def _loss(z: Expr, *model: Any) -> tuple[Expr, Expr, Expr]:
+    """The loss, its gradient, and the numbers of terms (-1 for a sum) and of nodes in the graph."""
     found = terms(z, *model)
     loss = -found.sum()
-    return loss, st.grad(loss, z), found.size if found.ndim else -1  # type: ignore[return-value]
+    gradient = st.grad(loss, z)
+    counts = found.size if found.ndim else -1, len(list(all_nodes([gradient])))
+    return loss, gradient, st.array(counts)
 
 
-def _second_order(z: Expr, density: Any, layout: Layout, data: Any) -> tuple[Expr, Expr, Expr]:
-    """The Hessian of the loss, and the parameters' elements with their Jacobian."""
-    elements = layout.elements(z)
-    return st.hessian(-terms(z, density, layout, data).sum(), z), elements, st.jacobian(elements, z)
+def _hessian(z: Expr, *model: Any) -> Expr:
+    return st.hessian(-terms(z, *model).sum(), z)
 
 
 def _scores(z: Expr, *model: Any) -> Expr:
@@ -89,29 +94,27 @@ def _covariance(
     layout: Layout, minimum: Minimum, jacobian: np.ndarray, method: str, scores: Any
 ) -> tuple[np.ndarray, list[str]]:
     """The covariance of the elements, by the delta method, and why it is NaN for some."""
-    information = scores.T @ scores if method == "opg" else minimum.hessian
-    is_flat = information.diagonal() == 0
-    curvature = Curvature(information, ~(minimum.is_level | is_flat), np.ones(len(is_flat)))
-    spread = jacobian @ curvature.inverse()
+    curvature = minimum.curvature
+    information = scores.T @ scores if method == "opg" else curvature.matrix
+    is_left_out = (information.diagonal() == 0) | minimum.is_level
+    if method == "opg" or is_left_out.any():
+        curvature = Curvature(information, ~is_left_out, np.ones(len(information)))
+    root = curvature.root_of_inverse()
+    spread = jacobian @ root
     if method == "sandwich":
-        influence = scores @ spread.T
-        cov = influence.T @ influence
-    else:
-        cov = spread @ jacobian.T
-    notes = np.full(len(cov), "", object)
-    notes[curvature.is_undetermined(jacobian)] = "not identified: others can make up for it"
-    is_idle = (is_flat | minimum.is_level) & ~minimum.is_infinite
-    notes[jacobian[:, is_idle].any(1)] = "not identified: the likelihood has no curvature in it"
-    if minimum.is_infinite.any():
-        notes[layout.on_boundary(minimum.point.z, minimum.is_infinite)] = "on its boundary"
-    cov = (cov + cov.T) / 2
-    cov[notes != ""] = cov[:, notes != ""] = math.nan
+        spread = spread @ (scores @ root).T
+    cov, notes = spread @ spread.T, np.full(len(spread), "", object)
+    if curvature.least <= SINGULAR or (is_left_out | minimum.is_infinite).any():
+        notes[curvature.is_undetermined(jacobian)] = "not identified: others can make up for it"
+        is_idle = jacobian[:, is_left_out & ~minimum.is_infinite].any(1)
+        notes[is_idle] = "not identified: the likelihood has no curvature in it"
+        notes[layout.on_boundary(minimum.z, minimum.is_infinite)] = "on its boundary"
+        cov[notes != ""] = cov[:, notes != ""] = math.nan
     return cov, notes.tolist()
 
 
-def _no_maximum(failure: Failure, model: Model, cause: Exception | None) -> ConvergenceError:
-    layout = model.layout
-    params = layout.as_dict(layout.elements(st.constant(failure.point.z)).eval())
+def _no_maximum(failure: Failure, layout: Layout, cause: Exception | None) -> ConvergenceError:
+    params = layout.as_dict(elements_function(layout)(failure.point.z)[0])
     reason = failure.reason.format(repr(layout.owners()[failure.coordinate]))
     shown = (
         f"{name}={np.array2string(np.asarray(x), precision=6, threshold=8)}"
@@ -128,14 +131,12 @@ def _no_maximum(failure: Failure, model: Model, cause: Exception | None) -> Conv
 
 
 def _length_of(data: Any) -> int | None:
-    """The length of the first array among the data."""
-    for item in data:
-        leaves = (
-            [item] if isinstance(item, list) and np.isscalar(item[0]) else tree.flatten(item)[0]
-        )
-        for leaf in leaves:
-            if np.ndim(leaf):
-                return len(leaf)
+    """The length of the first array or list among the data."""
+    for item in data.values() if isinstance(data, dict) else data:
+        if isinstance(item, dict | tuple):
+            return _length_of(item)
+        if isinstance(item, list) or np.ndim(item):
+            return len(item)
     return None
 
 
@@ -164,31 +165,37 @@ def fit(
     report, model = Progress(progress), Model(loglik, start, data)
     report.say("compiling the gradient")
     first_order = model.compiled(_loss)
-    loss, gradient, count = first_order(model.start)
+    loss, gradient, (count, nodes) = first_order(model.start)
     if not count:
         raise located(ValueError, "there are no observations")
     if count < 0 and cov != "hessian":
         raise located(ValueError, f"cov={cov!r} needs a term for each observation, not their sum")
     model.require_finite(loss, gradient)
-    report.say("compiling the Hessian")
-    second_order = _Latest(model.compiled(_second_order))
+
+    def exact_hessian() -> Callable[[np.ndarray], np.ndarray]:
+        report.say("compiling the Hessian")
+        return model.compiled(_hessian)
+
+    bounded, is_small = model.layout.bounded(), nodes <= _SMALL_GRAPH
     search = Search(
         lambda z: first_order(z)[:2],
-        lambda z: second_order(z)[0],
+        exact_hessian()
+        if is_small
+        else Differences(lambda z: first_order(z)[1], exact_hessian, bounded),
         Point(model.start, loss, gradient),
-        model.layout.bounded(),
+        bounded,
         max_steps,
         report,
     )
-    try:
-        with np.errstate(all="ignore"):
-            minimum = search.run()
-    except Failure as failure:
-        raise _no_maximum(failure, model, search.error) from None
-    z, loss, _ = minimum.point
-    _, elements, jacobian = second_order(z)
-    scores = None if cov == "hessian" else model.compiled(_scores)(z)
-    matrix, notes = _covariance(model.layout, minimum, jacobian, cov, scores)
+    with np.errstate(all="ignore"):
+        try:
+            minimum = search.run(_NEWTON_STEPS if is_small and len(bounded) <= _FEW else 0)
+        except Failure as failure:
+            raise _no_maximum(failure, model.layout, search.error) from None
+        z, loss = minimum.z, minimum.loss
+        elements, jacobian = elements_function(model.layout)(z)
+        scores = None if cov == "hessian" else model.compiled(_scores)(z)
+        matrix, notes = _covariance(model.layout, minimum, jacobian, cov, scores)
     nobs = nobs or (int(count) if count > 0 else _length_of(data))
     return Fit(
         params=model.layout.as_dict(elements),
@@ -202,16 +209,3 @@ def fit(
         _method=cov,
         _notes=notes,
     )
-
-
-class _Latest:
-    """A function of an array that is not computed again for the very same array."""
-
-    def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
-        self._function = function
-        self._latest: tuple[Any, Any] = None, None
-
-    def __call__(self, z: np.ndarray) -> Any:
-        if z is not self._latest[0]:
-            self._latest = z, self._function(z)
-        return self._latest[1]

@@ -23,7 +23,7 @@ IMPOSSIBLE = (ValueError, ArithmeticError, RuntimeError, AssertionError)
 def terms(z: Expr, density: Callable[..., Any], layout: Layout, data: dict[str, Any]) -> Expr:
     """What the user's function returns."""
     returned = st.jit(density)(layout.constrain(z)[0], *data.values())
-    if returned is None or isinstance(returned, tuple | dict):
+    if isinstance(returned, tuple | dict):
         message = (
             f"the model must return one array of log densities, not {tree.flatten(returned)[1]}"
         )

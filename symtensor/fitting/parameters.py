@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +26,9 @@ def _pieces(vector: Any, shapes: Iterable[tuple[int, ...]]) -> list[Any]:
     return pieces
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
-    """The names and constraints of the parameters. Equal layouts share compiled code."""
+    """The names and constraints of the parameters."""
 
     names: tuple[str, ...]
     transforms: tuple[Transform, ...]
@@ -41,7 +42,7 @@ class Layout:
         parts = [as_constrained(value, f"start[{name!r}]") for name, value in start.items()]
         if not sum(part.free.size for part in parts):
             raise located(ValueError, "start has no free parameters")
-        layout = cls(tuple(start), tuple(part.transform for part in parts))
+        layout = _shared_layout(tuple(start), tuple(part.transform for part in parts))
         return layout, np.concatenate([part.free.ravel() for part in parts])
 
     def _split(self, z: Any) -> list[Any]:
@@ -55,10 +56,6 @@ class Layout:
             params[name] = value.named(str(name))
             log_jacobian += st.sum(terms)
         return params, log_jacobian
-
-    def elements(self, z: Expr) -> Expr:
-        """The elements of all the parameters in a row."""
-        return st.concatenate([value.ravel() for value in self.constrain(z)[0].values()])
 
     def as_dict(self, elements: np.ndarray) -> dict[str, Any]:
         """A row of elements as a dict like the start."""
@@ -86,3 +83,19 @@ class Layout:
         """Which elements are on a boundary, if some free coordinates are as good as infinite."""
         parts = zip(self.transforms, self._split(z), self._split(is_infinite), strict=True)
         return np.concatenate([np.ravel(kind.on_boundary(*part)) for kind, *part in parts])
+
+
+#: Fits with one layout object share compiled code, so equal layouts are made only once.
+_shared_layout = functools.lru_cache(256)(Layout)
+
+
+@functools.lru_cache(256)
+def elements_function(layout: Layout) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """From free coordinates to the elements of all the parameters in a row, and their Jacobian."""
+
+    @st.jit
+    def elements(z: Expr) -> tuple[Expr, Expr]:
+        row = st.concatenate([value.ravel() for value in layout.constrain(z)[0].values()])
+        return row, st.jacobian(row, z)
+
+    return elements

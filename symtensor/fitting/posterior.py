@@ -27,7 +27,7 @@ class Posterior:
     """A log density over free coordinates. `start` is the vector of the starting values."""
 
     def __init__(self, model: Model) -> None:
-        self._layout, self.start = model.layout, model.start.copy()
+        self._model, self.start = model, model.start.copy()
         self._evaluate = model.compiled(_log_density)
         model.require_finite(*self._evaluate(self.start))
 
@@ -40,6 +40,9 @@ class Posterior:
             value = math.nan
         return (value, gradient) if value > -math.inf else (-math.inf, np.zeros(len(z)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Posterior, (self._model,)
+
     def params(self, x: Any) -> dict[str, Any]:
         """The parameters at a vector. Leading axes, such as chains and draws, are kept."""
         z = self._coordinates(x, stacked=True)
@@ -49,7 +52,7 @@ class Posterior:
     @functools.cached_property
     def _constrain(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         z = st.matrix("z", "draws", len(self.start))
-        params = st.vmap(lambda row: self._layout.constrain(row)[0])(z)
+        params = st.vmap(lambda row: self._model.layout.constrain(row)[0])(z)
         return st.function([z], params, backend="numpy")
 
     def _coordinates(self, x: Any, stacked: bool) -> np.ndarray:

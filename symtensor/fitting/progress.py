@@ -15,7 +15,8 @@ class Progress:
 
     def __init__(self, is_wanted: bool | None) -> None:
         self._began, self._evaluations = time.monotonic(), 0
-        self._due = self._began + (_PATIENCE if is_wanted is None else 0 if is_wanted else math.inf)
+        self._patience = _PATIENCE if is_wanted is None else 0 if is_wanted else math.inf
+        self._due = self._began + self._patience
 
     def say(self, text: str) -> None:
         """Write a line, if one is due."""
@@ -25,6 +26,9 @@ class Progress:
             self._due = now + _INTERVAL
 
     def __call__(self, loss: float) -> None:
+        if not self._evaluations:
+            # A long compilation does not make a long search.
+            self._due = time.monotonic() + self._patience
         self._evaluations += 1
         if time.monotonic() >= self._due:
             self.say(f"{self._evaluations} evaluations, log-likelihood {-loss:.6f}")

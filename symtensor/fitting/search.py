@@ -1,7 +1,7 @@
 """Finding the minimum of a loss, and making sure that it is one.
 
 SciPy's L-BFGS-B does the travelling, but its word that it has arrived cannot be trusted. So each
-round takes the exact Hessian, and then stops, takes a Newton step, or starts SciPy again in the
+round takes the Hessian, and then stops, takes a Newton step, or starts SciPy again in the
 coordinates that the Hessian makes round.
 """
 
@@ -16,9 +16,11 @@ import numpy as np
 from symtensor.fitting.curvature import Curvature
 from symtensor.fitting.model import IMPOSSIBLE
 
-#: Squared distances from the minimum, in standard errors: where the search stops, what is good
-#: enough if rounding allows no better, and where Newton's steps alone will do.
-_ARRIVED, _CLOSE, _NEAR = 1e-18, 1e-6, 1.0
+#: Squared distances from the minimum, in standard errors. The search always stops at the first,
+#: and at the second if the problem is well conditioned.
+_EXACT, _ARRIVED = 1e-18, 1e-14
+#: The first is good enough if rounding allows no better. Within the second, Newton's steps will do.
+_CLOSE, _NEAR = 1e-6, 1.0
 #: The relative rounding error of a loss.
 _ROUNDING = 1e-12
 #: A bounded coordinate may be near its boundary if its slope and curvature are below the first.
@@ -40,8 +42,9 @@ class Point(NamedTuple):
 class Minimum(NamedTuple):
     """Where a search ended. The masks are over the coordinates."""
 
-    point: Point
-    hessian: np.ndarray
+    z: np.ndarray
+    loss: float
+    curvature: Curvature
     #: Those along which the loss has levelled off, which are held fixed.
     is_level: np.ndarray
     #: Those that are as good as infinite, which puts their parameter on its boundary.
@@ -70,17 +73,14 @@ class Search:
         self._loss, self._hessian, self._report = loss, hessian, report
         self._start, self._bounded, self._max_steps = start.z, bounded, max_steps
         self.best, self.steps = start, 0
+        #: A guess at each coordinate's scale, for want of a curvature.
+        self._sizes = np.where(bounded, 1, np.maximum(abs(start.z), 1))
         #: The latest error that the model raised at a trial point.
         self.error: Exception | None = None
 
     @property
     def _noise(self) -> float:
         return _ROUNDING * max(abs(self.best.loss), 1)
-
-    @property
-    def _sizes(self) -> np.ndarray:
-        """A guess at each coordinate's scale, for want of a curvature."""
-        return np.where(self._bounded, 1, np.maximum(abs(self.best.z), 1))
 
     def _at(self, z: np.ndarray) -> Point:
         self._report(self.best.loss)
@@ -101,9 +101,13 @@ class Search:
     def _fail(self, reason: str, blame: np.ndarray) -> NoReturn:
         raise Failure(reason, self.best, int(np.argmax(abs(blame))))
 
-    def run(self) -> Minimum:
-        """Search until the minimum is certain, or raise Failure."""
-        self._travel(np.diag(self._sizes))
+    def run(self, newton_steps: int) -> Minimum:
+        """Search until the minimum is certain, or raise Failure.
+
+        Where Hessians are cheap, some `newton_steps` may get there before SciPy has to be asked.
+        """
+        if not newton_steps:
+            self._travel(np.diag(self._sizes))
         previous = math.inf
         for _ in range(_MOST_ROUNDS):
             here = self.best
@@ -116,25 +120,29 @@ class Search:
                 continue
             curvature = Curvature(hessian, level_sides == 0, self._sizes)
             step, distance = curvature.newton(here.gradient)
-            has_arrived = distance < _ARRIVED or 0.9 * previous < distance < _CLOSE
-            if has_arrived and not self._leave_saddle(curvature):
+            # A weak direction needs a closer approach, to tell it from one that is level.
+            is_there = distance < max(_ARRIVED * curvature.least**2, _EXACT)
+            if is_there or 0.9 * previous < distance < _CLOSE:
+                previous = math.inf
+                if curvature.least < 0 and self._leave_saddle(curvature):
+                    continue
                 is_infinite = (level_sides == 1) | self._runs_off(step, distance)
-                return Minimum(here, hessian, level_sides > 0, is_infinite)
+                z = here.z + step if is_there and curvature.least > _FLAT else here.z
+                return Minimum(z, here.loss, curvature, level_sides > 0, is_infinite)
             if self.steps >= self._max_steps:
                 break
-            previous = math.inf if has_arrived else distance
-            if not (has_arrived or self._advance(curvature, step, distance)):
+            previous, is_early = distance, self.steps < newton_steps
+            if not self._advance(curvature, step, distance, is_early):
                 self._require_kink(curvature)
-                return Minimum(
-                    self.best, self._hessian(self.best.z), level_sides > 0, level_sides == 1
-                )
+                z, loss, _ = self.best
+                curvature = Curvature(self._hessian(z), level_sides == 0, self._sizes)
+                return Minimum(z, loss, curvature, level_sides > 0, level_sides == 1)
         reason = f"the likelihood was still rising after {self.steps} steps, with {{}} moving most"
         is_cut_short = self.steps >= self._max_steps
         self._fail(reason + "; max_steps allows no more" * is_cut_short, self._travelled())
 
     def _travelled(self) -> np.ndarray:
-        sizes = np.where(self._bounded, 1, np.maximum(abs(self._start), 1))
-        return abs(self.best.z - self._start) / sizes
+        return abs(self.best.z - self._start) / self._sizes
 
     def _travel(self, basis: np.ndarray, method: str = "L-BFGS-B") -> None:
         """Let SciPy minimise over the combinations of the columns of `basis`."""
@@ -164,19 +172,20 @@ class Search:
             z[i] = np.clip(z[i], self._start[i] - _FAR, self._start[i] + _FAR)
             self._accept(self._at(z), -self._noise)
 
-    def _advance(self, curvature: Curvature, step: np.ndarray, distance: float) -> bool:
+    def _advance(
+        self, curvature: Curvature, step: np.ndarray, distance: float, is_early: bool
+    ) -> bool:
         """Go downhill from a point that is not the minimum. False means that there is no way."""
         here = self.best
         self.steps += 1
         # A long step in a bounded coordinate would only land on a plateau.
-        length = 1 / max(1, abs(step[self._bounded]).max(initial=0) / 4)
+        length = 4 / max([4, *map(abs, step[self._bounded].tolist())])
         for _ in range(8):
-            if self._accept(
-                self._at(here.z + length * step), 0.1 * length * distance - self._noise
-            ):
+            point = self._at(here.z + length * step)
+            if self._accept(point, 0.1 * length * distance - self._noise):
                 break
             length /= 4
-        if distance < _CLOSE or (distance < _NEAR and length == 1):
+        if distance < _CLOSE or (distance < _NEAR and length == 1) or (is_early and length > 0.05):
             return True
         for method in ("L-BFGS-B", "BFGS", "Nelder-Mead"):
             self._travel(curvature.whitening(), method)
@@ -189,10 +198,10 @@ class Search:
 
         The loss is flat near a boundary whether or not the minimum is there, so only walking tells.
         """
-        is_flat = (abs(self.best.gradient) < _FLAT) & (abs(hessian.diagonal()) < _FLAT)
-        sides = np.zeros(len(is_flat), int)
-        for i in np.flatnonzero(is_flat & self._bounded).tolist():
-            sides[i] = self._levels_off(i, 1) + self._levels_off(i, -1)
+        sides = np.zeros(len(hessian), int)
+        for i in self._bounded.nonzero()[0].tolist():
+            if abs(hessian[i, i]) < _FLAT and abs(self.best.gradient[i]) < _FLAT:
+                sides[i] = self._levels_off(i, 1) + self._levels_off(i, -1)
         return sides
 
     def _levels_off(self, coordinate: int, stride: int) -> bool:
@@ -212,9 +221,7 @@ class Search:
         return bool(is_level)
 
     def _leave_saddle(self, curvature: Curvature) -> bool:
-        """Move along a direction of negative curvature, if there is one and that helps."""
-        if not (curvature.values < 0).any():
-            return False
+        """Move along the direction of negative curvature, if that helps."""
         trials = (self.best.z + t * curvature.directions[:, 0] for t in (1, -1, 0.1, -0.1, 0.01))
         return any(self._accept(self._at(z), 100 * self._noise) for z in trials)
 
@@ -224,14 +231,14 @@ class Search:
         If a parameter without a constraint does so, there is no maximum.
         """
         is_moving = self._bounded & (abs(step) > 0.01)
-        growth = np.where(self._bounded, 0, abs(step) / np.maximum(abs(self.best.z), 1e-300))
-        if growth.max() > 1e-3 and not is_moving.any():
+        is_growing = ~self._bounded & (abs(step) > 1e-3 * abs(self.best.z))
+        if is_growing.any() and not is_moving.any():
             # At a true minimum, the loss is about a half higher one standard error away.
             for length in np.array([1, 1e-2, 1e-4]):
                 point = self._at(self.best.z + length / math.sqrt(distance) * step)
                 if point.loss < self.best.loss + 0.01 * length**2:
                     reason = "the likelihood keeps rising as {} goes to infinity, so has no maximum"
-                    self._fail(reason, np.where(growth > 1e-3, self._travelled(), 0))
+                    self._fail(reason, is_growing * self._travelled())
                 if point.loss < math.inf:
                     break
         return is_moving

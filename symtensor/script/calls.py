@@ -14,6 +14,7 @@ import numpy as np
 
 from symtensor.expr import tree
 from symtensor.expr.graph import toposort
+from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import Shared, as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.gathering import Gather
@@ -146,6 +147,8 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return call_numpy(function, args, kwargs)
     if isinstance(owner, str) and name == "format":
         return text.with_fields(owner, *args, **kwargs)
+    if module.startswith("scipy.stats") and (ours := hooks.namesake_in_stats(function)):
+        return _call_symtensor(ours, name, *plain((args, kwargs)))
     return foreign.call_unknown(function, tuple(map(_as_callback, args)), kwargs)
 
 

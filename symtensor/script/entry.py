@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import warnings
 from collections.abc import Callable
@@ -65,5 +66,5 @@ def is_inner(fn: Any) -> bool:
 
 
 def _origin(fn: Any) -> Origin | None:
-    code = getattr(getattr(fn, "py_func", fn), "__code__", None)
+    code = getattr(inspect.unwrap(getattr(fn, "py_func", fn)), "__code__", None)
     return code and Origin(code.co_filename, code.co_firstlineno)

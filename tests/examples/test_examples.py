@@ -1,4 +1,4 @@
-"""The examples print what was published, and a hard regression reaches NIST's certified values."""
+"""The examples reach what was published, and a hard regression NIST's certified values."""
 
 import runpy
 import sys
@@ -7,64 +7,71 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import least_squares
 
 import symtensor as st
 
 ROOT = Path(__file__).resolve().parents[2]
+pytestmark = pytest.mark.extended
 
 
 @pytest.fixture
 def run(capsys, monkeypatch):
+    """Runs an example, and gives what it printed and the fits that it made."""
+
     def run(name, *arguments):
-        script = str(ROOT / "examples" / f"{name}.py")
+        script, fits, fit = str(ROOT / "examples" / f"{name}.py"), [], st.fit
         monkeypatch.setattr(sys, "argv", [script, *arguments])
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setattr(st, "fit", lambda *a, **k: fits.append(fit(*a, **k)) or fits[-1])
         runpy.run_path(script, run_name="__main__")
-        return capsys.readouterr().out
+        return capsys.readouterr().out, fits
 
     return run
 
 
-def table(text):
-    """The numbers in each row of a printed table, by the row's label."""
-    rows = text.split("\n\n")[0].splitlines()[1:]
-    return {row[:22].strip(): [float(number) for number in row[22:].split()] for row in rows}
+def test_nile(run, tmp_path):
+    text, (fit,) = run("nile", str(tmp_path / "level.png"))
+    assert_allclose([fit.params["H"], fit.params["Q"]], [15099, 1469.1], rtol=1e-4)
+    assert_allclose(fit.loglik, -632.5456, rtol=1e-7)
+    assert str(fit.summary()) in text
+    assert (tmp_path / "level.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_nile(run):
-    text = run("nile")
-    fitted = {row.split()[0]: float(row.split()[1]) for row in text.splitlines()[-3:]}
-    assert_allclose([fitted["H"], fitted["Q"]], [15099, 1469.1], rtol=1e-4)
-    assert_allclose(fitted["log-likelihood"], -632.5456, rtol=1e-7)
-    assert "# dkalman" in text
+def test_nile_with_missing_years(run, tmp_path):
+    text, (fit,) = run("nile_missing", str(tmp_path / "level.png"))
+    assert "statsmodels gives H = {H:.1f} and Q = {Q:.2f}.".format(**fit.params) in text
 
 
-@pytest.mark.extended
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
 @pytest.mark.parametrize(
     ("name", "count", "tolerances"),
     [
-        ("garch", 13, {"estimate": 2e-5, "s.e.": 1e-5, "log-likelihood": 1e-8}),
-        ("hamilton", 18, {"estimate": 2e-4, "s.e.": 2e-5, "log-likelihood": 1e-7}),
-        ("airline", 10, {"estimate": 1e-4, "s.e.": 1e-4, "log-likelihood": 2e-7}),
+        ("garch", 12, (2e-5, 1e-5, 1e-8)),
+        ("hamilton", 17, (2e-4, 2e-5, 1e-7)),
+        ("airline", 9, (1e-4, 1e-4, 2e-7)),
     ],
 )
 def test_published_estimates(run, name, count, tolerances):
-    pairs = {label: numbers for label, numbers in table(run(name)).items() if len(numbers) == 2}
-    assert len(pairs) == count
-    for label, (fitted, published) in pairs.items():
-        assert_allclose(fitted, published, rtol=tolerances[label.split()[-1]], err_msg=label)
+    """The tolerances are for the estimates, their standard errors and the log-likelihood."""
+    text, fits = run(name)
+    heading, _, _, *rows = text[text.index("Published") :].splitlines()
+    assert_allclose(fits[0].loglik, float(heading.split()[-1].rstrip(":")), rtol=tolerances[2])
+    published = {label: list(map(float, numbers)) for label, *numbers in map(str.split, rows)}
+    assert sum(map(len, published.values())) == count
+    for label, (estimate, *errors) in published.items():
+        found = [fit.summary().to_frame().loc[label] for fit in fits]
+        assert_allclose(found[0]["estimate"], estimate, rtol=tolerances[0], err_msg=label)
+        for row, error in zip(found, errors, strict=False):
+            assert_allclose(row["std err"], error, rtol=tolerances[1], err_msg=label)
 
 
-@pytest.mark.extended
-def test_nile_with_missing_years(run, tmp_path):
-    plot = tmp_path / "level.png"
-    rows = table(run("nile_missing", str(plot)))
-    assert_allclose(*rows.pop("log-likelihood"), rtol=1e-7)
-    assert len(rows) == 4
-    for label, (ours, theirs) in rows.items():
-        assert_allclose(ours, theirs, rtol=1e-4, err_msg=label)
-    assert plot.read_bytes().startswith(b"\x89PNG")
+@pytest.mark.slow
+def test_the_posterior_surrounds_the_estimates(run):
+    pytest.importorskip("nutpie", reason="needs the sampling extra")
+    rows = run("garch_posterior")[0].splitlines()[1:5]
+    for row, estimate in zip(rows, [-0.00619, 0.01076, 0.15313, 0.80597], strict=True):
+        mean, deviation = map(float, row.split()[1:3])
+        assert abs(mean - estimate) < deviation
 
 
 #: NIST's Statistical Reference Datasets, Thurber: each parameter and its standard error.
@@ -83,20 +90,19 @@ def test_thurber_to_nine_digits():
     path = ROOT.parent / "shared" / "jobs" / "data" / "thurber.csv"
     if not path.exists():
         pytest.skip("needs NIST's Thurber data, which no package ships")
-    data = np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)
-    b, x, y = st.vector("b", 7), st.vector("x", "n"), st.vector("y", "n")
-    powers = x[:, None] ** np.arange(4)
-    residuals = powers @ b[:4] / (1 + powers[:, 1:] @ b[4:]) - y
-    rss = (residuals**2).sum()
-    outputs = [residuals, st.jacobian(residuals, b), st.grad(rss, b), st.hessian(rss, b), rss]
-    f = st.function([b, x, y], outputs)
+    x, y = np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)
 
-    start = [1000, 1000, 400, 40, 0.7, 0.3, 0.03]
-    point = least_squares(lambda b: f(b, *data)[0], start, lambda b: f(b, *data)[1], method="lm").x
-    for _ in range(3):
-        _, _, gradient, hessian, _ = f(point, *data)
-        point = point - np.linalg.solve(hessian, gradient)
-    _, jacobian, _, _, least = f(point, *data)
-    errors = np.sqrt(least / 30 * (np.linalg.pinv(jacobian) ** 2).sum(1))
-    assert_allclose(np.column_stack([point, errors]), THURBER, rtol=1e-9)
-    assert_allclose(least, 5642.7082397, rtol=1e-10)
+    def residuals(b):
+        powers = x[:, None] ** np.arange(4)
+        return powers @ b[:4] / (1 + powers[:, 1:] @ b[4:]) - y
+
+    start = {"b": [1000, 1000, 400, 40, 0.7, 0.3, 0.03]}
+    fit = st.fit(lambda p: -(residuals(p["b"]) ** 2), start)
+    assert_allclose(-fit.loglik, 5642.7082397, rtol=1e-10)
+
+    # NIST's errors are those of the regression on the Jacobian, not those of the Hessian.
+    b = st.vector("b", 7)
+    jacobian = st.jacobian(residuals(b), b).eval({b: fit.params["b"]})
+    noise, errors = np.sqrt(-fit.loglik / 30), residuals(fit.params["b"])
+    linear = st.fit(lambda p: st.stats.norm.logpdf(errors, jacobian @ p["b"], noise), start)
+    assert_allclose(np.column_stack([fit.params["b"], linear.se["b"]]), THURBER, rtol=1e-9)

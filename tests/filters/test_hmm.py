@@ -35,6 +35,7 @@ def by_every_path(emissions, moves, start):
     [MOVES, ONE_WAY, scipy.special.softmax(normal(1, 6, 3, 3), -1)],
     ids=["mixing", "one way", "varying"],
 )
+@pytest.mark.extended
 def test_against_every_path(moves, scale, backend):
     emissions, start, e = scale * normal(3, 6, 3), np.array([0.6, 0.4, 0]), st.matrix("e", "T", 3)
     found = st.filters.hmm(e, moves, start)
@@ -57,6 +58,7 @@ def test_against_every_path(moves, scale, backend):
 
 
 @pytest.mark.parametrize("moves", [MOVES, ONE_WAY], ids=["mixing", "one way"])
+@pytest.mark.extended
 def test_against_hmmlearn(moves):
     peer = GaussianHMM(3)
     peer.startprob_, peer.transmat_ = np.array([0.5, 0.3, 0.2]), moves

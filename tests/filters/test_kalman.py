@@ -53,6 +53,7 @@ def peer(ys, transition, design, state_cov, obs_cov, start):
 @pytest.mark.parametrize(
     ("p", "varying", "backend"), [(1, False, "python"), (2, True, "numpy"), (4, False, "numpy")]
 )
+@pytest.mark.extended
 def test_against_statsmodels(start, p, varying, backend):
     ys, *matrices = model(12, p, 3, varying)
     if start == "diffuse":
@@ -129,6 +130,7 @@ def arma(xp, theta, y, period=12):
 
 @pytest.mark.parametrize("missing", [[], [38, 39], [0, 20]], ids=["none", "at the end", "gaps"])
 @pytest.mark.parametrize("a", [0.0, 0.7, 1 - 1e-7])
+@pytest.mark.extended
 def test_many_states_whichever_recursion_serves(a, missing):
     y, theta = normal(0, 40), np.array([a, -0.6, 1.3])
     y[missing] = np.nan

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 import symtensor as st
-from symtensor.fitting import model
+from symtensor.fitting import model, parameters
 from symtensor.runtime import programs
 
 
@@ -16,3 +16,5 @@ def evaluated(monkeypatch):
 
     monkeypatch.setattr(programs, "function", function)
     monkeypatch.setattr(model, "_jitted", functools.cache(st.jit))
+    yield
+    parameters.elements_function.cache_clear()

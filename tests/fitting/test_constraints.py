@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -102,3 +104,12 @@ def test_a_posterior_is_a_density_of_the_free_coordinates():
     assert target([np.nan])[0] == -np.inf
     with pytest.raises(ValueError, match=r"shape \(1,\)"):
         target([1, 2])
+
+
+def standard(p):
+    return st.stats.norm.logpdf(p["x"])
+
+
+def test_a_posterior_can_be_sent_to_another_process():
+    target = st.posterior(standard, {"x": positive(1)})
+    assert pickle.loads(pickle.dumps(target))([0.3]) == target([0.3])

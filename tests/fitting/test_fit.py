@@ -12,13 +12,20 @@ from numpy.testing import assert_allclose
 
 import symtensor as st
 from symtensor.constraints import between, ordered, positive, positive_definite, simplex, stationary
+from symtensor.fitting import estimation
 from symtensor.stats import norm
 from tests.helpers import normal
 
-pytestmark = pytest.mark.usefixtures("evaluated")
+pytestmark = pytest.mark.usefixtures("evaluated", "hessians")
 Y = 3 + 2 * normal(0, 200)
 X = np.column_stack([np.ones(200), normal(1, 200, 2)])
 GAUSSIAN = {"mu": 0.0, "sigma": positive(1)}
+
+
+@pytest.fixture(params=["exact", pytest.param("differences", marks=pytest.mark.slow)])
+def hessians(request, monkeypatch):
+    """Small models take the path of large ones too."""
+    monkeypatch.setattr(estimation, "_SMALL_GRAPH", np.inf if request.param == "exact" else 0)
 
 
 def gaussian(p, y):
@@ -80,6 +87,27 @@ def test_a_second_fit_sees_new_data_and_new_outside_values():
 
     for shift[0], y in [(0, Y), (0, 2 * Y), (5, Y)]:
         assert_allclose(st.fit(shifted, GAUSSIAN, y).params["mu"], y.mean() + shift[0])
+
+
+def test_series_of_several_lengths():
+    for length in (20, 30, 45):
+        fit = st.fit(gaussian, GAUSSIAN, Y[:length], cov="sandwich")
+        assert_allclose([fit.nobs, fit.se["mu"]], [length, Y[:length].std() / length**0.5])
+
+
+def test_a_likelihood_in_plain_python():
+    def autoregression(p, y):
+        terms = np.zeros(len(y) - 1)
+        for t in range(1, len(y)):
+            slope = p["up"] if y[t - 1] > 3 else p["down"]
+            terms[t - 1] = norm.logpdf(y[t], slope * y[t - 1])
+        return terms
+
+    y = Y[:30]
+    fit = st.fit(autoregression, {"up": 0, "down": 0}, y, cov="sandwich")
+    wanted = sm.OLS(y[1:], np.column_stack([y > 3, y <= 3])[:-1] * y[:-1, None]).fit(cov_type="HC0")
+    assert_allclose(list(fit.params.values()), wanted.params)
+    assert_allclose(fit.cov, wanted.cov_params(), atol=1e-10)
 
 
 def test_matrices_and_shares_have_their_textbook_errors():
@@ -152,6 +180,7 @@ def test_two_parameters_that_go_to_their_boundaries_together():
     ],
     ids=["sum", "product from a saddle", "positive product", "unused"],
 )
+@pytest.mark.extended
 def test_parameters_that_are_not_identified(mean, first, cov):
     def loglik(p, y):
         return norm.logpdf(y, mean(p["a"], p["b"]), p["sigma"])
@@ -163,6 +192,7 @@ def test_parameters_that_are_not_identified(mean, first, cov):
         assert_allclose(fit.se["sigma"], st.fit(gaussian, GAUSSIAN, Y, cov=cov).se["sigma"], 1e-7)
 
 
+@pytest.mark.slow
 def test_a_maximum_at_a_kink():
     def laplace(p, x, y):
         return st.stats.laplace.logpdf(y, x @ p["beta"], p["scale"])
@@ -200,6 +230,7 @@ def logistic(p, x):
     ],
     ids=["separation", "no spread", "linear", "cliff"],
 )
+@pytest.mark.extended
 def test_no_maximum(loglik, start, data, reason):
     with pytest.raises(st.ConvergenceError, match=f"{reason}.*test_fit.py") as caught:
         st.fit(loglik, start, data)
@@ -216,7 +247,7 @@ def test_no_maximum(loglik, start, data, reason):
         (gaussian, {"mu": np.nan}, Y, {}, r"start\['mu'\] must be finite"),
         (gaussian, GAUSSIAN, Y, {"cov": "robust"}, "must be one of"),
         (lambda p, y: gaussian(p, y).sum(), GAUSSIAN, Y, {"cov": "opg"}, "not their sum"),
-        (lambda p, y: None, GAUSSIAN, Y, {}, "must return one array"),
+        (lambda p, y: (y, y), GAUSSIAN, Y, {}, "must return one array"),
         (lambda p, y: st.sqrt(p["mu"]) * y, GAUSSIAN, Y, {}, "gradient for 'mu'"),
     ],
 )
@@ -228,7 +259,7 @@ def test_errors_cite_the_line(loglik, start, data, options, message):
 def test_names_stay_text_and_progress_is_shown(capsys):
     name = "<b>\n{}\x1b"
     fit = st.fit(lambda p, y: norm.logpdf(y, p[name]), {name: 0}, Y, progress=True)
-    assert capsys.readouterr().err.startswith("fit: ")
+    assert "evaluations, log-likelihood -" in capsys.readouterr().err
     fit = pickle.loads(pickle.dumps(fit))
     assert str(fit.summary()).splitlines()[-1].split()[:2] == [r"<b>\n{}\x1b", f"{Y.mean():.6g}"]
     assert "&lt;b&gt;" in fit.summary()._repr_html_() and "<b>" not in fit._repr_html_()

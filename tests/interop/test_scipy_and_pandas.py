@@ -83,3 +83,14 @@ def test_the_advice_for_a_sparse_product_works():
     c = a.tocoo()
     product = st.zeros(a.shape[0]).at[c.row].add(c.data * x[c.col])
     np.testing.assert_array_equal(product.eval({x: [5, 7]}), a @ [5, 7])
+
+
+def test_scipys_distributions_work_in_a_jitted_function():
+    fixed, table = stats.gamma(2, scale=3), pd.DataFrame([[1.0, 2], [3, 4]])
+
+    def densities(x):
+        total = stats.norm.logpdf(x, scale=x[0]) + stats.t(x[1]).pdf(table.to_numpy() @ x)
+        return total + fixed.logpdf(x) + stats.multivariate_normal.logpdf([1, 2], x)
+
+    x, values = st.vector("x", 2), np.array([0.5, 3])
+    np.testing.assert_allclose(st.jit(densities)(x).eval({x: values}), densities(values))

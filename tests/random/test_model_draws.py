@@ -27,6 +27,7 @@ def test_t(df):
     )
 
 
+@pytest.mark.extended
 def test_dirichlet_and_its_gradient():
     alpha = st.vector("alpha", 3)
     draws = st.random.dirichlet(KEY, alpha, COUNT)

@@ -85,6 +85,7 @@ def columns(points):
 
 @uncompiled
 @pytest.mark.parametrize("name", ARITY)
+@pytest.mark.extended
 def test_edge_values_are_scipys(name, backend):
     grid = columns(list(itertools.product(EDGES, repeat=ARITY[name])))
     xs = [st.vector(f"x{i}", "n") for i in range(len(grid))]
@@ -98,6 +99,7 @@ def test_edge_values_are_scipys(name, backend):
 
 
 @pytest.mark.parametrize("name", EXACT)
+@pytest.mark.extended
 def test_two_orders_against_mpmath(name):
     exact, points = EXACT[name]
     grid = columns(points)
@@ -114,6 +116,7 @@ def test_two_orders_against_mpmath(name):
             assert_allclose(ours[1:], wanted, rtol=1e-10, atol=slack, err_msg=str(point))
 
 
+@pytest.mark.slow
 def test_compiled_values_over_wide_ranges():
     random = np.random.default_rng(0)
     a, b = np.exp(random.uniform(-5, 12, (2, 2000)))

@@ -36,6 +36,7 @@ def methods(name):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.extended
 def test_values_and_edge_values_are_scipys(name):
     scales = [] if is_discrete(name) else [[-1, 0, 1, 2]]
     grid = np.array(list(itertools.product(POINTS, *SHAPES[name], [0, 1], *scales))).T
@@ -56,6 +57,7 @@ def test_values_and_edge_values_are_scipys(name):
 
 
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.extended
 def test_two_orders_of_derivatives(name):
     shapes = [float(values[-2]) for values in SHAPES[name]]
     if name == "binom":
