@@ -5,7 +5,6 @@ library, such as `symtensor.nn`, lists its own names and loads on its own first 
 """
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING
 
 from symtensor.expr.hooks import hooks as _hooks
@@ -33,7 +32,9 @@ else:
         if name == "__all__":
             return __dir__()
         if name.isidentifier() and not name.startswith("_"):
-            if importlib.util.find_spec(f"symtensor.{name}"):
+            from importlib.util import find_spec
+
+            if find_spec(f"symtensor.{name}"):
                 return importlib.import_module(f"symtensor.{name}")
             api = importlib.import_module("symtensor.api")
             # While that module is itself being imported, it has nothing to offer yet.
