@@ -68,9 +68,7 @@ def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str
             variables[label] = active.place(Entry, body.__globals__, label, body.__globals__)
         for label in (*shared, *global_names):
             variables[label].touch()
-        frame = Frame(
-            body.__code__.co_qualname.split(".<locals>.")[-2].rpartition(".")[2], variables
-        )
+        frame = Frame(sys._getframe(1).f_code.co_name, variables)
         active.frames.append(frame)
         try:
             body()

@@ -38,7 +38,6 @@ class Facts(NamedTuple):
     """What the syntax says of a loop. In its scope, `after` is what the next step may read."""
 
     scope: Any = Scope()
-    counter: str | None = None
     written: Sequence[str] = ()
     #: Whether only `return` can end it.
     always_returns: bool = False
@@ -159,7 +158,7 @@ class _Loop:
     ) -> bool:
         """Build a real loop, unless its steps are better taken one by one."""
         active, variables = tracer(), self.frame.variables
-        name = "_".join(filter(None, [self.frame.name, self.facts.counter]))
+        name = self.frame.name
         carried = Carried(name, length, self.going, lambda i: self.step(item(i)))
         carried.assigned = [variables[x] for x in self.scope.assigned]
         carried.before, carried.after = ({variables[x] for x in names} for names in self.scope[1:])

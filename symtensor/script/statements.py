@@ -153,8 +153,7 @@ class _Rewriter(ExpressionRewriter):
         at_jump = live.after[node] | live.at_jump[node]
         rest = self.scope(assigned(node.orelse), live.after[node], at_jump)
         target = getattr(node, "target", None)
-        counter = next((x.id for x in walk([target] * is_for) if isinstance(x, ast.Name)), None)  # type: ignore[list-item]
-        facts = counter, self.names(liveness.written(node.body)), never_ends([node])
+        facts = self.names(liveness.written(node.body)), never_ends([node])
         binding = [ast.copy_location(ast.Assign([target], variable("_st_item")), node)] * is_for  # type: ignore[list-item]
         step = self.closure(node.body, out, binding, ["_st_item"] * is_for)
         otherwise = self.closure(node.orelse, out)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 
 import symtensor as st
 
@@ -106,3 +107,13 @@ def test_thurber_to_nine_digits():
     noise, errors = np.sqrt(-fit.loglik / 30), residuals(fit.params["b"])
     linear = st.fit(lambda p: st.stats.norm.logpdf(errors, jacobian @ p["b"], noise), start)
     assert_allclose(np.column_stack([fit.params["b"], linear.se["b"]]), THURBER, rtol=1e-9)
+
+
+@pytest.mark.extended
+def test_cholera(capsys):
+    example = runpy.run_path(str(ROOT / "examples" / "cholera.py"), run_name="__main__")
+    # The same function in Python, by a method that needs no gradient.
+    loss, options = example["loss"], {"xatol": 1e-6, "fatol": 1e-9}
+    expected = minimize(loss, [0.1, 0.6, 0.2, 0.1], example["data"], "Nelder-Mead", options=options)
+    fitted = [row[0] for row in table(capsys.readouterr().out).values()]
+    assert_allclose(fitted, expected.x, atol=1e-3)
