@@ -4,7 +4,7 @@ Snow recorded on which day each fatal attack began, and how many people died eac
 the illness take to kill? The simulator keeps those who are ill in a queue, by the days since their
 attack, and lets each day's risk of death depend on that.
 
-The data are Table I of Snow (1855), On the Mode of Communication of Cholera, 2nd edition, by way of
+The data are Table 1 of Snow (1855), On the Mode of Communication of Cholera, 2nd edition, by way of
 R's HistData package.
 """
 

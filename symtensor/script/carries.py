@@ -13,6 +13,7 @@ from symtensor.expr.graph import Body
 from symtensor.expr.inequalities import counting as in_range
 from symtensor.expr.leaves import as_expr, parameter
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.gathering import Scatter
 from symtensor.expr.primitives.markers import copy
 from symtensor.expr.primitives.shapes import filled, reshaped
@@ -249,6 +250,7 @@ class Carried:
                 known |= found
         if not self.is_stale:
             self.nexts = {key: merging.expression_for(slots[key], x) for key, x in ends.items()}
+            self.moves = {key: keys.get(ends[key].buffer) for key in arrays if _is_whole(ends[key])}
             self.appended = {place: self._appended(x, ends) for place, x in lists.items()}
 
     def _appended(self, growing: Growing, ends: dict[Any, Any]) -> tuple[Rows, list[Any]]:
@@ -303,6 +305,10 @@ class Carried:
         is_run = self.length is None and self.going.value is True
         is_run = is_run or (self.length is not None and counting.is_at_least(self.length, 1))
         leaves = self._assign(finals, lambda _: True)
+        is_counted = self.length is not None and self.going not in self.layouts
+        self._follow_rotations(
+            finals, counting.as_scalar(self.length) if is_counted else results[-1]
+        )  # type: ignore[arg-type]
         for place in self.layouts if is_run else ():
             if (
                 isinstance(place.get(), Pending)
@@ -332,3 +338,30 @@ class Carried:
                 if old == Snapshot()
                 else (old if isinstance(old, Rows) else Rows.of(old)).followed_by(new)
             )
+
+    def _follow_rotations(self, finals: dict[Any, Expr], steps: Expr) -> None:
+        """Where each step passes the same arrays around, their number says where each ends up."""
+        receivers = {source: key for key, source in self.moves.items()}
+        for key in self.moves:
+            cycle = [key]
+            while (following := receivers.get(cycle[-1])) not in (None, *cycle):
+                cycle.append(following)
+            buffer = self.sources[key].buffer if _is_whole(self.sources[key]) else None
+            if following != key or buffer is None or not isinstance(buffer.value, Lost):
+                continue
+            # Nothing outside the cycle may have written it.
+            older = {self.sources[x].buffer for x in cycle if _is_whole(self.sources[x])}
+            others = (
+                x
+                for x in self.twins
+                if x not in cycle and not self.twins[x].isdisjoint([buffer, *cycle])
+            )
+            if len(older) == len(cycle) and older.isdisjoint(buffer.twins) and not any(others):
+                value = finals[key]
+                for k, holder in enumerate(cycle[1:], 1):
+                    value = where(steps % len(cycle) == k, finals[holder], value)
+                buffer.set(value)
+
+
+def _is_whole(leaf: Any) -> bool:
+    return isinstance(leaf, Array) and leaf.is_same_view(Array(leaf.buffer))

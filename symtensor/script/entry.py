@@ -11,7 +11,7 @@ from typing import Any
 
 from symtensor import costs
 from symtensor.expr.origin import Origin, located
-from symtensor.script.errors import Refused, Unbounded, UnrollingWarning
+from symtensor.script.errors import Aliased, Refused, Unbounded, UnrollingWarning
 from symtensor.script.hooks import call
 from symtensor.script.isolation import isolated
 from symtensor.script.loops import QUIET_STEPS
@@ -46,7 +46,7 @@ def _with_fallback(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             return attempt()
         except TypeError as error:
             is_short = active.steps is not None and active.steps <= costs.UNROLLED_AS_LAST_RESORT
-            if not (is_outermost and is_short) or isinstance(error, Unbounded):
+            if not (is_outermost and is_short) or isinstance(error, Aliased | Unbounded):
                 raise
             active.is_eager = True
             try:

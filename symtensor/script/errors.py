@@ -13,6 +13,10 @@ class Mismatch(Refused):
     """Two paths leave values that no one variable can hold. A loop's first step often does."""
 
 
+class Aliased(Mismatch):
+    """An array is read that a write through another name may have changed."""
+
+
 class Unbounded(Refused):
     """Tracing would not end, so there is no point in trying it another way."""
 
@@ -28,12 +32,13 @@ class Lost:
     In `reason`, `{at}` stands for the line that is running now.
     """
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, kind: type[Mismatch] = Mismatch) -> None:
+        self.kind = kind
         self.reason = reason.replace("{at}", str(current_origin()))
 
     def error(self) -> Mismatch:
         """What reading it raises."""
-        return located(Mismatch, self.reason)
+        return located(self.kind, self.reason)
 
 
 class UnrollingWarning(UserWarning):

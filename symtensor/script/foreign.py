@@ -24,7 +24,7 @@ from symtensor.script.operators import changing, fresh
 from symtensor.script.sequences import iterate, require_fresh
 from symtensor.script.state import made, tracer
 
-_ADVICE = "write it with NumPy's functions, or wrap it in st.custom_op"
+_ADVICE = "use NumPy's functions or those of st.special, st.stats and st.linalg, or st.custom_op"
 _DRAWS = ("rvs", "sample", "shuffle")
 #: Methods of containers that change nothing.
 _READING = ("get", "keys", "values", "items", "index", "count", "copy", "most_common")

@@ -80,8 +80,10 @@ class _Loop:
         """Trace each step. `reason` is why a real loop would not do."""
         first, steps = constant(0).serial, 0
         for item in items if self.going.value is not False else ():
-            if reason is not None and self.test is not None and self.going.value is not True:
-                raise reason
+            if self.test is not None and self.going.value is not True:
+                if reason is not None:
+                    raise reason
+                return self.run(lambda _: None)
             self.if_going(lambda item=item: self.step(item))  # type: ignore[misc]
             if self.going.value is False:
                 break

@@ -13,7 +13,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import Origin, current_origin
 from symtensor.expr.primitives.shapes import filled
 from symtensor.expr.size import Shape
-from symtensor.script.errors import Lost, refusal
+from symtensor.script.errors import Aliased, Lost, refusal
 from symtensor.script.state import Place, tracer
 
 _ALIASED = (
@@ -85,7 +85,7 @@ class Buffer(Place):
             buffer.written_at = buffer.written_at or current_origin()
         for twin in self.twins:
             if not isinstance(twin.value, Lost):
-                twin.set(Lost(_ALIASED.format(twin.label)))
+                twin.set(Lost(_ALIASED.format(twin.label), Aliased))
 
     def overlaps(self, other: Buffer) -> bool:
         """Whether the two may be the same memory."""

@@ -154,6 +154,43 @@ def a_helper_swaps(x, m):
 
 
 @program
+def the_caller_keeps_names_for_rotated_buffers(x, m):
+    u, v, w = x.copy(), np.zeros_like(x), np.ones_like(x)
+    a, b, c = u, v, w
+    for _ in range(5 + int(abs(x[0]) * 10)):
+        c[1:] = np.sin(a[:-1]) + b[1:]
+        a, b, c = b, c, a
+    smoothed(m[0].copy(), (row := m[1].copy()))
+    return weighed(u, v, w, a, row)
+
+
+@program
+def negative_powers(x, m):
+    return sum(2**-k * (-1) ** k * x[k] for k in range(len(x)))
+
+
+@program
+def a_function_is_defined_in_each_step(x, m):
+    total = 0.0
+    for rate in np.concatenate([x] * 200):
+
+        def decay(v, rate=rate):
+            return v * np.exp(-rate * rate)
+
+        if rate > 0:
+            total = decay(total) + sum(map(lambda v: decay(v), (1, 2)))  # noqa: B023, C417
+    return total
+
+
+@program
+def numbers_that_a_loop_hides(x, m):
+    total, count = 0.0, 0
+    for v in x:
+        total, count = total + v, count + 1
+    return total * len(str(10**count))
+
+
+@program
 def a_name_joins_a_buffer(x, m):
     previous, work = x, np.zeros_like(x)
     for _ in range(6):

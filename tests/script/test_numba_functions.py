@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pytest
 from numba import float64, int64, njit, prange
+from numba.experimental import jitclass
 
 import symtensor as st
 from tests.helpers.plain import assert_same, jit_on
@@ -72,6 +73,31 @@ def test_values_that_numba_has_frozen():
             g(1)
         f.recompile()
         assert g(1) == f(1) == 20
+
+
+@pytest.mark.extended
+def test_jitclass():
+    @jitclass([("level", float64), ("steps", int64), ("past", float64[:])])
+    class Store:
+        def __init__(self, n):
+            self.level, self.steps, self.past = 1, 0.5, np.zeros(n)
+
+        def add(self, v):
+            self.level = 0.5 * self.level + v
+            self.past[self.steps] = self.level
+            self.steps += 1
+
+    @njit
+    def f(x):
+        store, kept = Store(len(x)), numba.typed.List()
+        for v in x:
+            store.add(v)
+            kept.append(store.level)
+        return np.sum(store.past * x) + store.steps + kept[-2]
+
+    x = np.linspace(0, 1, 20)
+    with jit_on("numpy"):
+        assert_same(st.jit(f)(x), f(x))
 
 
 def test_numbas_generator_is_refused():
