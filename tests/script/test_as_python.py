@@ -178,7 +178,7 @@ def a_function_is_defined_in_each_step(x, m):
             return v * np.exp(-rate * rate)
 
         if rate > 0:
-            total = decay(total) + sum(map(lambda v: decay(v), (1, 2)))  # noqa: B023, C417
+            total = decay(total) + sum(map(lambda v: decay(v), (1, 2)))
     return total
 
 
