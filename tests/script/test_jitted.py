@@ -70,7 +70,7 @@ def test_vmap():
 
 @pytest.mark.extended
 def test_cuda(cupy):
-    on_a_panel("cupy", cupy.asnumpy)
+    on_a_panel("cupy", lambda array: array.get())
 
 
 @pytest.mark.extended
