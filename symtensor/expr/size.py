@@ -444,7 +444,12 @@ def _substituted(atom: Atom, value_of: Callable[[Symbol | Computed], Any]) -> An
 
 def estimate(dim: Dim) -> int:
     """A guess at a size, for choosing between strategies that are both right."""
-    return substitute(dim, lambda _: costs.LIKELY_SIZE)
+    guess = substitute(dim, lambda _: costs.LIKELY_SIZE)
+    if not computed_in([dim]):
+        return guess
+    # In `n - k`, a computed `k` is more likely a counter than as large as `n`.
+    early = substitute(dim, lambda leaf: costs.LIKELY_SIZE if isinstance(leaf, Symbol) else 1)
+    return max(guess, early)
 
 
 def spell(dim: Dim, spell_atom: Callable[[Atom], str]) -> str:

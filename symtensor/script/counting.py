@@ -96,7 +96,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 def steps_between(start: Dim, stop: Dim, step: int) -> Dim:
     """The length of `range(start, stop, step)`."""
-    distance = maximum(stop - start if step > 0 else start - stop, 0)
+    # The formula keeps its clamp, by which later passes know that it is not negative.
+    distance = sizes.maximum(stop - start if step > 0 else start - stop, 0)
     return sizes.floor_divide(distance + abs(step) - 1, abs(step))
 
 

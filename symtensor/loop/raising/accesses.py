@@ -197,9 +197,10 @@ class Accesses(Rewriter):
         part = Part.of(source).seen_by(node)
         if part is None:
             return None
-        key = source.serial, part.window
+        window = self._steps.settled(part.window)
+        key = source.serial, window
         if key not in self.feeds:
-            if (sequence := self._steps.sequence(source, part.window)) is None:
+            if (sequence := self._steps.sequence(source, window)) is None:
                 return None
             name = node.name or node.alias or source.name or source.alias
             self.feeds[key] = Step.of(self._steps.loop).feed(sequence, name)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from symtensor import costs
 from symtensor.expr.leaves import parameter
 from symtensor.expr.node import Expr
+from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.shapes import Slice, without_ones
 from symtensor.loop.loop import Carry, Feed
 from symtensor.loop.raising.windows import Steps, updated
@@ -54,12 +55,14 @@ class Array:
         if not condition:
             raise Dependent(self.param)
 
-    def _require_regular(self, window: Slice) -> None:
+    def _regular(self, window: Slice) -> Slice:
+        window = self._steps.settled(window)
         self.require(self._steps.is_still(window) or self._steps.axis_of(window) is not None)
+        return window
 
     def read(self, writes: Writes, window: Slice) -> Expr:
         """What `window` holds after the `writes` of this step."""
-        self._require_regular(window)
+        window = self._regular(window)
         for write in reversed(writes):
             if write.window == window:
                 return write.value
@@ -72,7 +75,7 @@ class Array:
 
     def write(self, writes: Writes, window: Slice, value: Expr) -> Writes:
         """`writes`, and one more."""
-        self._require_regular(window)
+        window = self._regular(window)
         self.require(len(writes) < costs.MOST_RAISED_WRITES)
         return (*writes, Write(window, value))
 
@@ -104,17 +107,36 @@ class Array:
         feeds = [feed for feed in feeds if feed.param not in carried]
         invariants = {param: x for param, x in invariants.items() if param not in carried}
 
+        fed = {feed.param for feed in feeds}
+        terms = {
+            write.window: term
+            for i, write in enumerate(writes)
+            if (term := self._term(write, fed)) is not None
+            if not any(steps.meet(earlier.window, write.window) for earlier in writes[:i])
+        }
+
         def finish(stacks: Mapping[Expr, Expr], finals: Mapping[Expr, Expr]) -> Expr:
             x = self.init
             for window, value in writes:
                 if steps.is_still(window):
                     x = updated(x, window, finals[lines[window][0].param])
                 else:
-                    x = steps.written(x, window, stacks[value])
+                    x = steps.written(x, window, stacks[terms.get(window, value)], window in terms)
             return x
 
-        outputs = [value for window, value in writes if not steps.is_still(window)]
+        outputs = [terms.get(w, value) for w, value in writes if not steps.is_still(w)]
         return Parts(carries, feeds, outputs, invariants, finish)
+
+    def _term(self, write: Write, fed: set[Expr]) -> Expr | None:
+        """What a write adds to the elements that it was `fed`, if it does no more than that.
+
+        The gradient of the array then passes such an update unchanged.
+        """
+        old, new = self._found.get(write.window), write.value
+        is_sum = is_call(new, "add") or is_call(new, "subtract")
+        if not is_sum or old not in fed or new.inputs[0] is not old:
+            return None
+        return new.inputs[1] if is_call(new, "add") else -new.inputs[1]
 
     def _delay(self, written: Slice, read: Slice) -> int:
         """How many steps ago `written` was where `read` is."""

@@ -39,7 +39,7 @@ from symtensor.loop.raising.windows import Steps
 
 def without_proved_checks(loop: Loop) -> Loop:
     """The loop without the checks, and the clamps of slices, that the counters' ranges settle."""
-    return _with_length(loop, expanded(loop.length), [])
+    return _with_length(loop, sizes.maximum(expanded(loop.length), 0), [])
 
 
 def checked_ahead(loop: Loop) -> tuple[Loop, Expr] | None:
@@ -113,7 +113,9 @@ class _Unchecking(Rewriter):
     def size(self, dim: Dim) -> Dim:
         dim = super().size(dim)
         if dim not in self.sizes:
-            self.sizes[dim] = resolved(dim, self.counter)
+            new = resolved(dim, self.counter)
+            # A length must still show that it is not negative.
+            self.sizes[dim] = sizes.maximum(new, 0) if sizes.is_at_least(dim, 0) else new
         return self.sizes[dim]
 
     def expr(self, node: Expr) -> Expr:

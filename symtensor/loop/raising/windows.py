@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from symtensor.expr import size as sizes
-from symtensor.expr.inequalities import expanded, is_proved, may_hold, polynomial
+from symtensor.expr.inequalities import expanded, is_proved, may_hold, polynomial, resolved
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.checks import CheckedIndex
@@ -43,9 +43,9 @@ def narrowed(window: Slice, axis: int, start: Dim, step: int, count: Dim) -> Sli
     )
 
 
-def updated(x: Expr, window: Slice, value: Expr) -> Expr:
-    """`x` with `value` in a window that does not move."""
-    return SliceUpdate(window.starts, window.steps, False)(x, reshaped(value, window.shape))
+def updated(x: Expr, window: Slice, value: Expr, adds: bool = False) -> Expr:
+    """`x` with `value` in a window that does not move, or added there."""
+    return SliceUpdate(window.starts, window.steps, adds)(x, reshaped(value, window.shape))
 
 
 class Steps:
@@ -59,6 +59,11 @@ class Steps:
         """What `position` is in another step."""
         own = self.counter.atom
         return sizes.substitute(position, lambda leaf: step if leaf == own else of_atom(leaf))
+
+    def settled(self, window: Slice) -> Slice:
+        """`window`, without the clamps of its starts that no step reaches."""
+        starts = tuple(resolved(start, self.loop.index) for start in window.starts)
+        return Slice(starts, window.steps, window.shape)
 
     def at(self, window: Slice, step: Dim) -> Slice:
         """Where `window` is in another step."""
@@ -154,13 +159,13 @@ class Steps:
             return [(fixed, count), (first + count, length - count)]
         return []
 
-    def written(self, x: Expr, window: Slice, values: Expr) -> Expr:
-        """`x` after a moving window has written one of `values` in each step."""
+    def written(self, x: Expr, window: Slice, values: Expr, adds: bool) -> Expr:
+        """`x` after a moving window has written or added one of `values` in each step."""
         axis = self.axis_of(window)
         assert axis is not None
         swept, order = self._swept(window), _leading(axis, x.ndim)
         values = reshaped(values, tuple(swept.shape[axis] for axis in order))
-        return updated(x, swept, transposed(values, map(order.index, range(x.ndim))))
+        return updated(x, swept, transposed(values, map(order.index, range(x.ndim))), adds)
 
     def doubtful_axes(self, x: Expr, window: Slice) -> list[int]:
         """Where a still window, which the steps use, may lie outside `x` if there are no steps."""
