@@ -9,7 +9,7 @@ from typing import Any
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
 from symtensor.backprop.masks import Gradient, total
 from symtensor.backprop.overwritten import Readings, perishable_in
-from symtensor.backprop.saving import Recovery, saved_values
+from symtensor.backprop.saving import Outcomes, Recovery, saved_values
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import (
     Backpropagation,
@@ -163,7 +163,9 @@ def _on_saved_values(
     """
     stops = saved_values(loop, results) | set(loop.body.params)
     readings = Readings(loop, loop.body, perishable)
-    recovery = Recovery(loop.body, results, lambda x: x in stops or x in readings)
+    # A loop that reads no sequence may be too long for one more history.
+    outcomes = Outcomes(loop, loop.body) if loop.feeds else ()
+    recovery = Recovery(loop.body, results, lambda x: x in stops or x in readings or x in outcomes)
     sequences = dict(loop.feeds)
     needed = [x for x in recovery.regular if x is not loop.index]
     saved = [x for x in needed if x not in sequences]

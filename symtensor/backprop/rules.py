@@ -9,7 +9,7 @@ from symtensor.backprop.masks import Gradient, Mask, exact_or_zeros, mask_array
 from symtensor.backprop.overwritten import Readings, perishable_in
 from symtensor.backprop.registry import register_gradient
 from symtensor.backprop.reversal import reverse_loop
-from symtensor.backprop.saving import Recovery
+from symtensor.backprop.saving import Outcomes, Recovery
 from symtensor.backprop.sweep import Backpropagation, reverse_compound
 from symtensor.backprop.tapes import Tapes, from_branch, read
 from symtensor.expr import size as sizes
@@ -75,9 +75,10 @@ def _on_saved_values(
     node: Cond, body: Body, results: list[Expr], perishable: set[Node], tapes: Tapes
 ) -> list[Expr]:
     """The `results` of a backward branch, which gets from the forward one what that has read."""
-    if not perishable:
+    readings, outcomes = Readings(node, body, perishable), Outcomes(node, body)
+    recovery = Recovery(body, results, lambda x: x in readings or x in outcomes)
+    if not (recovery.regular or recovery.ragged):
         return results
-    recovery = Recovery(body, results, Readings(node, body, perishable).__contains__)
     token = body.params[0]
 
     # A branch that does not run must not pay for a large array.

@@ -18,6 +18,7 @@ from symtensor.expr.primitives.routines import StackedOp
 from symtensor.expr.primitives.shapes import Broadcast, Concatenate, Reshape, Slice, Transpose
 from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.size import Shape, computed_in, estimate
+from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import risky_nodes, surely_needed
 from symtensor.loop.passes.motion import has_outer_shape
@@ -63,6 +64,33 @@ class Recovery:
             rewriter.run(computed_in(x.shape))
             rewriter.done[x] = from_tape(x, tuple(map(rewriter.size, x.shape)))
         return rewriter.run(self._results)
+
+
+class Outcomes:
+    """The small results of the while loops in a body, which would have to run again to give them.
+
+    The number of steps is among those, and so is what a branch passes on from such a loop.
+    """
+
+    def __init__(self, node: Compound, body: Body) -> None:
+        self._body, self._scope = body, node.scope | {body.binder}
+        self._forward = {*body.nodes, *body.params}
+        sure = surely_needed(body.results, body.nodes)
+        self._is_safe = not node.has_effect and not risky_nodes(body.nodes, sure)
+
+    def __contains__(self, x: Node) -> bool:
+        if not (self._is_safe and isinstance(x, Expr) and isinstance(x.op, Result)):
+            return False
+        source, body = x.op.source, self._body
+        if is_large(x) or not body.holds(x) or not x.scope <= self._scope or not _iterates(source):
+            return False
+        return all(dep in self._forward or not body.holds(dep) for dep in source.deps)
+
+
+def _iterates(node: Node) -> bool:
+    if isinstance(node, Cond):
+        return any(_iterates(x) for body in node.bodies for x in body.nodes)
+    return type(node) is While
 
 
 def saved_values(loop: Loop, results: list[Expr]) -> set[Node]:

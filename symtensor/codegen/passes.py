@@ -23,7 +23,15 @@ from symtensor.expr.primitives.shapes import Reshape
 from symtensor.expr.pruning import prune
 from symtensor.expr.simplify import simplify
 from symtensor.loop.deferring import defer_failures
-from symtensor.loop.passes import accumulating, blocking, components, hoisting, merging, sinking
+from symtensor.loop.passes import (
+    accumulating,
+    blocking,
+    components,
+    hoisting,
+    maps,
+    merging,
+    sinking,
+)
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops
 from symtensor.loop.passes.checkpointing import in_chunks
 from symtensor.loop.passes.formulas import stack_formulas
@@ -54,6 +62,7 @@ def passes_for(target: str) -> list[Pass]:
         Pass("simplify", _simplify_and_name, needs_bodies=False, tidies=False),
         Pass("merge_loops", _merge_loops, tidies=False),
         Pass("prune", lambda roots: simplify(prune(roots)), tidies=False),
+        Pass("adjoint_as_maps", _each_loop(anywhere(maps.adjoint_as_maps))),
         Pass("accumulate_in_place", accumulating.accumulate_in_place),
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),

@@ -17,7 +17,7 @@ from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.leaves import Constant, SizeValue
 from symtensor.expr.node import Expr
-from symtensor.expr.primitives.elementwise import Elementwise, is_call
+from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.markers import Label, Pin
 from symtensor.expr.size import Atom, Computed, Derived, Dim, Monomial, Size, Symbol, of_atom
 
@@ -172,7 +172,17 @@ def cases_of(test: Expr, outcome: bool, depth: int = 0) -> list[list[Dim]]:
     """Lists of what is at least 0, of which one holds if the bool Scalar `test` has `outcome`."""
     while isinstance(test.op, Pin | Label):
         test = test.inputs[0]
-    name = test.op.function if isinstance(test.op, Elementwise) and depth < _MOST_CASES else ""
+    if isinstance(test.op, Constant):
+        return [[]] if test.op.value == outcome else []
+    name = test.op.name if isinstance(test.op, Elementwise | Where) and depth < _MOST_CASES else ""
+    if name == "where":
+        choice, *sides = test.inputs
+        return [
+            case
+            for side, taken in zip(sides, (True, False), strict=True)
+            if (cases := cases_of(side, outcome, depth + 1))
+            for case in in_both(cases_of(choice, taken, depth + 1), cases)
+        ]
     if name == "invert":
         return cases_of(test.inputs[0], not outcome, depth + 1)
     if name in ("bitwise_and", "bitwise_or"):
@@ -187,9 +197,9 @@ def cases_of(test: Expr, outcome: bool, depth: int = 0) -> list[list[Dim]]:
 
 def in_both(left: list[list[Dim]], right: list[list[Dim]]) -> list[list[Dim]]:
     """The cases in which one of `left` and one of `right` hold, or the former if they are many."""
-    return (
-        [a + b for a in left for b in right] if len(left) * len(right) <= _MOST_ROWS // 4 else left
-    )
+    if len(left) * len(right) > _MOST_ROWS // 4:
+        return left
+    return [a + b for a in left for b in right if not (a and b) or may_hold(a + b)]
 
 
 def is_proved(larger: Dim, smaller: Dim) -> bool:

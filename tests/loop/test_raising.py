@@ -136,3 +136,36 @@ def test_checkpoints_give_the_same_gradient(checkpoint):
         np.testing.assert_allclose(chunked, plain, rtol=1e-12)
     with pytest.raises(ValueError, match="checkpoint must be a positive int"):
         gradient(checkpoint=0)
+
+
+def test_fluxes_that_pass_between_neighbours_are_maps():
+    def step(i, change):
+        flux = x[i] * x[i + 1]
+        return change.at[i].add(-flux).at[i + 1].add(flux)
+
+    result = st.fori_loop(0, n - 1, step, st.zeros(n))
+    assert not st.loops(result)
+    assert result.eval({x: [1, 2, 3, 5]}).tolist() == [-2, -4, -9, 15]
+    assert result.eval({x: [1]}).tolist() == [0]
+
+
+def test_the_adjoint_of_a_sum_needs_no_loop():
+    scale = st.scalar("scale")
+    total = st.fori_loop(1, n, lambda i, total: total - scale * x[i] * x[i - 1], 0.0)
+    f = st.function([x, scale], st.grad(total, [x, scale]), backend="python")
+    assert "backward over" not in f.source
+    d_x, d_scale = f([1, 2, 4], 3)
+    assert d_x.tolist() == [-6, -15, -6] and d_scale == -10
+
+
+def test_a_while_loop_in_a_branch_of_a_loop_counts_its_steps_once():
+    def root(a):
+        return st.while_loop(lambda r: abs(r * r - a) > 1e-14, lambda r: (r + a / r) / 2, a)
+
+    def step(i, total):
+        return total + st.sin(st.cond(x[i] > 0, root, lambda a: a, x[i]))
+
+    total = st.fori_loop(0, n, step, 0.0)
+    f = st.function([x], [total, st.grad(total, x)], backend="python")
+    assert f.source.count("while True") == 1
+    np.testing.assert_allclose(f([4, -1, 9])[1], np.cos([2, -1, 3]) * [1 / 4, 1, 1 / 6])

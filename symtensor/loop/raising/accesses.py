@@ -25,7 +25,7 @@ from symtensor.expr.primitives.shapes import (
     without_ones,
 )
 from symtensor.expr.rewrite import Rewriter
-from symtensor.expr.size import Shape
+from symtensor.expr.size import Shape, computed_in
 from symtensor.loop.control import Cond, released
 from symtensor.loop.loop import Feed, Step
 from symtensor.loop.needs import surely_needed
@@ -241,7 +241,9 @@ class Accesses(Rewriter):
         """Compute both sides of a branch and select, if that is safe and cheap."""
         cost = _cost_of_both_sides(node)
         limit = costs.SELECTED_COST if node in self._in_turn else costs.SELECTED_COST_IN_LANES
-        if cost is None or cost > limit:
+        # Slices of a length that varies cost too much to set up for work that may not be needed.
+        is_ragged = any(x.scope for x in computed_in([self._steps.loop.length]))
+        if cost is None or cost > limit or is_ragged:
             return False
         # What only one side needs must not fail when the other is taken.
         if any(x.can_fail for x in toposort(node.free, lambda x: x not in self._sure)):

@@ -6,6 +6,7 @@ fixed number of steps ago. A write is an output if it moves, and a carry if it s
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -83,10 +84,7 @@ class Array:
         """The loop's parts for an array that each step leaves with these `writes`."""
         steps = self._steps
         last = {write.window: write for write in writes}
-        writes = tuple(write for write in writes if last[write.window] is write)
-        # Each write is made for all steps before the next one is.
-        for i, later in enumerate(writes):
-            self.require(not any(steps.meets_later(later.window, w.window) for w in writes[:i]))
+        writes = self._in_order([write for write in writes if last[write.window] is write])
         delays = {write.window: int(steps.is_still(write.window)) for write in writes}
         feeds, invariants = [], {}
         for window, param in self._found.items():
@@ -126,6 +124,22 @@ class Array:
 
         outputs = [terms.get(w, value) for w, value in writes if not steps.is_still(w)]
         return Parts(carries, feeds, outputs, invariants, finish)
+
+    def _in_order(self, writes: list[Write]) -> Writes:
+        """The writes of a step, such that each can be made for all steps before the next one is."""
+        steps, windows = self._steps, [write.window for write in writes]
+        earlier = {
+            j: [
+                i
+                for i, a in enumerate(windows)
+                if i != j and (steps.meets_later(a, b) or (i < j and steps.meet(a, b)))
+            ]
+            for j, b in enumerate(windows)
+        }
+        try:
+            return tuple(writes[i] for i in graphlib.TopologicalSorter(earlier).static_order())
+        except graphlib.CycleError:
+            raise Dependent(self.param) from None
 
     def _term(self, write: Write, fed: set[Expr]) -> Expr | None:
         """What a write adds to the elements that it was `fed`, if it does no more than that.
