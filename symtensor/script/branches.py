@@ -21,13 +21,14 @@ from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import Cond, branch_token
 from symtensor.script import merging
 from symtensor.script.arrays import Array, current, held
-from symtensor.script.checks import is_programs_own, raise_if
+from symtensor.script.checks import Optional, is_programs_own, raise_if
 from symtensor.script.errors import Lost
 from symtensor.script.lists import Growing, Rows, agreeing
 from symtensor.script.memory import Buffer
 from symtensor.script.merging import Fixed, Layout
 from symtensor.script.scalars import as_python, is_python
 from symtensor.script.state import IGNORED, Contents, Place, tracer
+from symtensor.script.users import NOT_DEFINED, special
 
 Block = Callable[[], Any] | None
 #: Both sides of a branch are computed, and one is selected, if they have this few operations.
@@ -44,6 +45,11 @@ class Scope(NamedTuple):
 
 def truth(value: Any) -> Any:
     """`bool(value)`: a bool, or a bool Scalar."""
+    if isinstance(value, Optional):
+        return both(value.is_set, lambda: truth(value.value))
+    for name in ("bool", "len"):
+        if (found := special(value, name)) is not NOT_DEFINED:
+            return truth(found)
     value = current(value)
     if isinstance(value, Rows | Growing):
         value = value.length
@@ -145,7 +151,7 @@ def _merge(test: Expr, first: _Side, second: _Side) -> Any:
         layout = (
             merging.layout_of(a, since)
             if b is IGNORED
-            else merging.widened(Fixed(a), b, place.label, since)
+            else merging.widened(Fixed(a), b, place.label, since, may_be_none=True)
         )
         if isinstance(layout, Lost) and isinstance(place, Contents):
             raise layout.error()
@@ -237,7 +243,8 @@ def _is_costly(x: Expr) -> bool:
 
 def choose(test: Any, if_true: Block, if_false: Block) -> Any:
     """`if_true() if test else if_false()`."""
-    return held(branch(test, if_true, if_false))
+    result = branch(test, if_true, if_false)
+    return result if isinstance(result, Optional) else held(result)
 
 
 def both(first: Any, second: Block) -> Any:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import dataclasses
 import functools
 import sysconfig
 import types
@@ -98,7 +98,17 @@ def _instance(kind: type, args: Any, kwargs: Any) -> Any:
     if not (is_ordinary and is_users(initialise)) or is_users(member(type(kind), "__call__")):
         return made(kind(*args, **kwargs))
     instance = made(object.__new__(kind))
+    is_generated = initialise.__code__.co_filename == "<string>"
+    if is_generated and dataclasses.is_dataclass(kind) and hasattr(instance, "__dict__"):
+        # Its generated `__init__` would run these as they are.
+        for field in dataclasses.fields(kind)[len(args) :]:
+            if field.init and field.name not in kwargs and callable(field.default_factory):
+                kwargs[field.name] = call(field.default_factory)
+        vars(instance)["__post_init__"] = functools.partial(
+            call, getattr(instance, "__post_init__", None)
+        )
     call_users(initialise, instance, *args, **kwargs)
+    getattr(instance, "__dict__", {}).pop("__post_init__", None)
     return instance
 
 
@@ -138,7 +148,11 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if ufunc is not None:
         return apply_ufunc(ufunc, name if owner is ufunc else "__call__", args, kwargs)
     if isinstance(function, type) and issubclass(function, np.generic):
-        return wrapped(astype(plain(args[0]), function))
+        return (
+            call_numpy(np.asarray, (*args, function), {})
+            if isinstance(args[0], Array)
+            else wrapped(astype(plain(args[0]), function))
+        )
     if isinstance(function, type) and issubclass(function, BaseException):
         return _exception(function, args, kwargs)
     if isinstance(function, np.vectorize) or numba_functions.vectorized(function):
@@ -251,7 +265,6 @@ _ALWAYS: dict[int, Callable[..., Any]] = {
     # Whatever happened to be in memory would be compiled in.
     id(np.empty): functools.partial(call, np.zeros),
     id(np.empty_like): functools.partial(call, np.zeros_like),
-    id(contextlib.suppress): _refused("errors cannot be suppressed; test for their cause instead"),
     **dict.fromkeys(
         map(id, (locals, eval, exec)),
         _refused("variables cannot be found by their names in a string; name them in the code"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from symtensor.expr.primitives.markers import Checked, Marker
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import spread, zeros_of
 from symtensor.expr.size import Dim, Requirement
-from symtensor.script.state import tracer
+from symtensor.script.state import IGNORED, UNSET, tracer
 
 
 class After(Marker):
@@ -110,8 +110,27 @@ class Pending:
 
     value: Any
     is_set: Any
+    #: What the variable holds where it is not set.
+    absent: ClassVar[Any] = UNSET
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        """Any value as one of this class."""
+        if isinstance(value, cls) or value is IGNORED:
+            return value
+        return cls(IGNORED, False) if value is cls.absent else cls(value, True)
 
     def checked(self) -> Any:
         """The value, for code that reads it."""
         require(self.is_set, UnboundLocalError, "a loop had no step that would set this variable")
+        return self.value
+
+
+class Optional(Pending):
+    """A value that is None in some calls. Only `is None` and `if` may look at it in those."""
+
+    absent = None
+
+    def checked(self) -> Any:
+        require(self.is_set, TypeError, "this value is None; test it with `is None` first")
         return self.value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from symtensor.expr.origin import current_origin, located
 
 
@@ -24,6 +26,11 @@ class Unbounded(Refused):
 def refusal(reason: str) -> Refused:
     """An error that gives the reason and the user's line."""
     return located(Refused, reason)
+
+
+def is_located(error: BaseException) -> bool:
+    """Whether it is one of symtensor's own errors, which end with the user's line."""
+    return re.search(r" \(at .*:\d+\)$", str(error)) is not None
 
 
 class Lost:

@@ -85,7 +85,13 @@ class ExpressionRewriter(ast.NodeTransformer):
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and _can_be_deferred(*node.values[1:]):
             return self._chain(node, list(map(self.test, node.values)))
-        return hook("truth", self.visit(node), at=node)
+        return hook("truth", self.unchecked(node), at=node)
+
+    def unchecked(self, node: ast.expr) -> ast.expr:
+        """An expression whose user can take a value that may be None."""
+        return (
+            hook("held_or_none", node, at=node) if isinstance(node, ast.Name) else self.visit(node)
+        )
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. There, `zip` and the like need not give Python's iterators."""
@@ -133,7 +139,8 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not _can_be_deferred(*node.comparators[1:]):
             return self.generic_visit(node)
-        left, right, *rest = map(self.visit, [node.left, *node.comparators])
+        visit = self.unchecked if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.visit
+        left, right, *rest = map(visit, [node.left, *node.comparators])
         names = tuple(map(operator_name, node.ops))
         return hook("compare", names, left, right, *map(deferred, rest), at=node)
 

@@ -20,7 +20,7 @@ from symtensor.script.lists import Growing, Rows, as_list
 from symtensor.script.memory import root_of
 from symtensor.script.merging import parts_of
 from symtensor.script.methods import Method
-from symtensor.script.operators import changing, fresh
+from symtensor.script.operators import changing, fresh, reading_only
 from symtensor.script.sequences import iterate, require_fresh
 from symtensor.script.state import made, tracer
 
@@ -76,12 +76,14 @@ def call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     operands = (getattr(function, "__self__", None), *args, *kwargs.values())
     if active.numba is not None and "random" in module:
         raise refusal("numba's random numbers cannot be reproduced; pass them in as an array")
+    for x in operands:
+        require_fresh(x)
     if active.traced_since:
         _require_no_effect(function, module, operands, kwargs)
     if module.lstrip("_") in ("heapq", "bisect", "operator") and args:
         changing(args[0])
     try:
-        result = function(*args, **kwargs)
+        result = reading_only(function, args, kwargs)
     except (ValueError, OverflowError) as error:
         if module != "math":
             raise
@@ -100,8 +102,6 @@ def call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 def _require_no_effect(function: Any, module: str, operands: Any, kwargs: Any) -> None:
     """Inside a loop or a branch, a call that is made once stands for any number of them."""
     name, owner = getattr(function, "__name__", type(function).__name__), operands[0]
-    for x in operands:
-        require_fresh(x)
     modules = (module, *(type(x).__module__ for x in operands))
     if name in _DRAWS or any("random" in x for x in modules):
         raise refusal(

@@ -79,22 +79,26 @@ def _len(value: Any) -> Any:
     )
 
 
-def stand_in(value: Any) -> Any:
-    """An object of the class that a value would have in Python."""
+def stand_in(value: Any, is_exact: bool = False) -> Any:
+    """An object of the class that a value would have in Python, exactly or nearly."""
     value = held(value)
     if isinstance(value, Array | Selection):
         return np.zeros((1,) * value.ndim, value.dtype)
     if isinstance(value, Expr | Size):
         x = as_expr(value)
+        if x in tracer().mixed and is_exact:
+            raise refusal(
+                "whether this is an integer or a float depends on data; convert it with float"
+            )
         zero = np.zeros((1,) * x.ndim, x.dtype)[()]
         return zero.item() if is_python(value) else zero
     return "" if isinstance(value, text.Text) else range(0) if isinstance(value, Steps) else value
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(stand_in(value), kinds) or isinstance(
-        plain(value) if isinstance(value, Array) else value, kinds
-    )
+    return isinstance(
+        stand_in(value, isinstance(0, kinds) != isinstance(0.0, kinds)), kinds
+    ) or isinstance(plain(value) if isinstance(value, Array) else value, kinds)
 
 
 def _math(
@@ -174,7 +178,7 @@ _MATH: dict[str, Callable[..., Any]] = {
 }
 _BUILTINS: dict[str, Callable[..., Any]] = {
     **{"int": _int, "float": _float, "bool": truth, "round": _round, "len": _len, "range": range_},
-    **{"isinstance": _isinstance, "type": lambda x: type(stand_in(x))},
+    **{"isinstance": _isinstance, "type": lambda x: type(stand_in(x, True))},
     **{"str": text.formatted, "repr": text.formatted, "abs": functools.partial(unary, "abs")},
     "format": lambda value, spec="": text.formatted(value, -1, spec),
     "pow": functools.partial(binary, "pow"),

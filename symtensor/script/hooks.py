@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -30,8 +29,8 @@ from symtensor.script.branches import (
     unless_jumped as unless_jumped,
 )
 from symtensor.script.calls import call as call
-from symtensor.script.checks import is_programs_own, raised as raised
-from symtensor.script.errors import refusal
+from symtensor.script.checks import Optional, is_programs_own, raised as raised
+from symtensor.script.errors import is_located, refusal
 from symtensor.script.folds import FOLDS, Producer
 from symtensor.script.loops import each as each, for_ as for_, while_ as while_
 from symtensor.script.operators import (
@@ -51,23 +50,13 @@ from symtensor.script.state import (
     tracing,
 )
 from symtensor.script.text import formatted as formatted, joined as joined
-
-#: How symtensor's own errors end.
-_LOCATED = re.compile(r" \(at .*:\d+\)$")
+from symtensor.script.users import NOT_DEFINED, special
 
 
 def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str]) -> Any:
     """Run the body of a function. `cells` closes over its variables, the `shared` ones too."""
     with tracing() as active:
-        variables: dict[str, Place] = {}
-        for label, cell in zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True):
-            if id(cell) not in active.places:
-                active.places[id(cell)] = Variable(label, cell, 0 if label in shared else None)
-            variables[label] = active.places[id(cell)]
-        for label in global_names:
-            variables[label] = active.place(Entry, body.__globals__, label, body.__globals__)
-        for label in (*shared, *global_names):
-            variables[label].touch()
+        variables = places_of(cells, shared, global_names)
         frame = Frame(sys._getframe(1).f_code.co_name, variables)
         active.frames.append(frame)
         try:
@@ -77,12 +66,31 @@ def run(body: Any, cells: Any, shared: Sequence[str], global_names: Sequence[str
         return frame.result.value
 
 
+def places_of(cells: Any, shared: Sequence[str], global_names: Sequence[str]) -> dict[str, Place]:
+    """The variables that `cells` closes over, and globals. Those that others own may now change."""
+    active, variables = tracer(), {}
+    for label, cell in zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True):
+        if id(cell) not in active.places:
+            active.places[id(cell)] = Variable(label, cell, 0 if label in shared else None)
+        variables[label] = active.places[id(cell)]
+    for label in global_names:
+        variables[label] = active.place(Entry, cells.__globals__, label, cells.__globals__)
+    for label in (*shared, *global_names):
+        variables[label].touch()
+    return variables
+
+
 def name(value: Any, label: str) -> None:
     """Let the emitted source call a value as the user does."""
     if isinstance(value, Array) and value.store is value.buffer and value.buffer.label == "array":
         value.buffer.label, value = label, value.buffer.value
     if isinstance(value, Expr) and value.alias is None and label[0] != "_":
         value.alias = None if value.name or isinstance(value.op, Constant) else label
+
+
+def held_or_none(value: Any) -> Any:
+    """`held`, for code that tests whether a value is None."""
+    return value if isinstance(value, Optional) else held(value)
 
 
 def known(value: Any, what: str) -> Any:
@@ -135,6 +143,24 @@ def assert_(test: Any, message: Callable[[], Any]) -> None:
     branch(negated(test), fail, None)
 
 
+class Entered:
+    """The manager of a `with`. Its methods are traced, if they are the user's."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self._call("enter")
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        is_swallowed = self._call("exit", kind, error, traceback)
+        return is_swallowed and error is not None and not is_located(error)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        found = special(self.manager, name, *args)
+        return getattr(self.manager, f"__{name}__")(*args) if found is NOT_DEFINED else found
+
+
 class Trying:
     """The body of a `try`. Its handlers cannot run for an error that only a call will find."""
 
@@ -158,7 +184,7 @@ class Trying:
 def caught() -> None:
     """The start of a handler, which must not swallow a failure to trace."""
     error = sys.exception()
-    if error is not None and not is_programs_own(error) and _LOCATED.search(str(error)):
+    if error is not None and not is_programs_own(error) and is_located(error):
         raise error
 
 

@@ -67,7 +67,10 @@ class Rows(Changing):
 
     def _item(self, value: Any) -> Any:
         if self.container is not None:
-            return self.container(value)
+            item = self.container(value)
+            # It is a copy, which must not be written.
+            tracer().merged[id(item)] = item
+            return item
         return as_python(copy(value)) if is_python(self.stacked) else value
 
     def row(self, position: Dim) -> Any:

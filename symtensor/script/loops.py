@@ -24,7 +24,7 @@ from symtensor.script.checks import assume, is_programs_own, raise_if
 from symtensor.script.errors import Mismatch, Unbounded, UnrollingWarning
 from symtensor.script.merging import Slot
 from symtensor.script.sequences import iterate, steps_of, unpacked
-from symtensor.script.state import Frame, Place, tracer, tracing
+from symtensor.script.state import Frame, Place, now, tracer, tracing
 
 #: So many first steps are traced on their own, if they leave other types than they find.
 _MOST_PEELED = 2
@@ -78,14 +78,26 @@ class _Loop:
 
     def unroll(self, items: Iterable[Any], reason: Exception | None = None) -> None:
         """Trace each step. `reason` is why a real loop would not do."""
-        first, steps = constant(0).serial, 0
-        for item in items if self.going.value is not False else ():
-            if self.test is not None and self.going.value is not True:
+        first, steps, remaining = constant(0).serial, 0, iter(items)
+        is_exhausted = False
+
+        def step() -> None:
+            # A generator may have effects, which a `break` must stop.
+            nonlocal is_exhausted
+            item = next(remaining, remaining)
+            is_exhausted = item is remaining
+            if not is_exhausted:
+                self.step(item)
+
+        while self.going.value is not False:
+            if self.going.value is not True and self.test is not None:
                 if reason is not None:
                     raise reason
                 return self.run(lambda _: None)
-            self.if_going(lambda item=item: self.step(item))  # type: ignore[misc]
-            if self.going.value is False:
+            if self.going.value is not True and remaining is items and self.length is None:
+                tracer().overrun = now()
+            self.if_going(step)
+            if is_exhausted:
                 break
             steps += 1
             is_endless = (

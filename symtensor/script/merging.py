@@ -22,8 +22,8 @@ from symtensor.expr.primitives.promotion import as_operand, to_dtype
 from symtensor.expr.primitives.shapes import filled
 from symtensor.expr.size import Shape, Size, computed_in
 from symtensor.script.arrays import Array, as_array, current
-from symtensor.script.checks import Pending
-from symtensor.script.errors import Lost
+from symtensor.script.checks import Optional, Pending
+from symtensor.script.errors import Lost, refusal
 from symtensor.script.libraries import is_library
 from symtensor.script.lists import Rows
 from symtensor.script.memory import Buffer
@@ -49,6 +49,8 @@ class Slot:
     shape: Shape
     is_python: bool = False
     is_array: bool = False
+    #: Whether it would be an integer on some paths, and a float on others.
+    is_mixed: bool = False
 
 
 @dataclass
@@ -100,7 +102,7 @@ def _rebuilt(model: Any, items: list[Any]) -> Any:
     if isinstance(model, tuple):
         return tuple.__new__(type(model), items)
     if isinstance(model, Pending):
-        return Pending(*items)
+        return type(model)(*items)
     if isinstance(model, Rows):
         return Rows(items[0], model.container, model.guard)
     new = made(copy.copy(model))
@@ -137,8 +139,13 @@ def _is_value(container: Any) -> bool:
     return isinstance(container, tuple | Pending | Rows)
 
 
-def widened(layout: Layout, value: Any, label: str, since: int) -> Layout:
-    """A layout that also holds `value`, or the reason why there is none."""
+def widened(
+    layout: Layout, value: Any, label: str, since: int, may_be_none: bool = False
+) -> Layout:
+    """A layout that also holds `value`, or the reason why there is none.
+
+    If it `may_be_none`, None and another value make an Optional.
+    """
     if value is IGNORED or isinstance(layout, Lost):
         return layout
     if isinstance(value, Lost):
@@ -152,16 +159,23 @@ def widened(layout: Layout, value: Any, label: str, since: int) -> Layout:
         if is_unchanged(model, value) or _is_same(model, value):
             return layout
         layout = _opened(model) or layout
-    if isinstance(model, Pending) != isinstance(value, Pending):
-        if isinstance(value, Pending):
-            layout = _pending(layout)
-        else:
-            value = _as_pending(value)
+    kinds = [type(x) for x in (model, value) if isinstance(x, Pending)]
+    if may_be_none and (model is None or value is None):
+        kinds.append(Optional)
+    if kinds and not isinstance(model, kinds[0]):
+        is_absent = model is kinds[0].absent
+        items = [Fixed(IGNORED) if is_absent else layout, Fixed(not is_absent)]
+        layout = Group(kinds[0], items, kinds[0](None, None))
+    if kinds and not isinstance(value, Pending):
+        value = kinds[0].of(value)
     slot, parts = slot_of(value), parts_of(value)
     if isinstance(layout, Slot) and slot is not None and (joined := _joined(layout, slot)):
         return joined
     if isinstance(layout, Group) and parts is not None and parts[0] == layout.kind:
-        items = [widened(x, y, label, since) for x, y in zip(layout.items, parts[1], strict=True)]
+        items = [
+            widened(x, y, label, since, may_be_none)
+            for x, y in zip(layout.items, parts[1], strict=True)
+        ]
         lost = next((x for x in items if isinstance(x, Lost)), None)
         return lost or Group(layout.kind, items, layout.model)
     return _mismatch(model, value, label)
@@ -179,16 +193,6 @@ def _opened(value: Any) -> Layout | None:
     return slot_of(value) or (parts and Group(parts[0], list(map(Fixed, parts[1])), value)) or None
 
 
-def _as_pending(value: Any) -> Pending:
-    return Pending(IGNORED, False) if value is UNSET else Pending(value, True)
-
-
-def _pending(layout: Layout) -> Group:
-    is_unset = isinstance(layout, Fixed) and layout.value is UNSET
-    items = [Fixed(IGNORED) if is_unset else layout, Fixed(not is_unset)]
-    return Group(Pending, items, Pending(None, None))
-
-
 def _joined(a: Slot, b: Slot) -> Slot | None:
     gaps = [x - y for x, y in zip(a.shape, b.shape, strict=False)]
     if len(a.shape) != len(b.shape) or any(isinstance(gap, int) and gap for gap in gaps):
@@ -197,7 +201,11 @@ def _joined(a: Slot, b: Slot) -> Slot | None:
         return None
     kinds = (x.dtype.type().item() if x.is_python else x.dtype for x in (a, b))
     return Slot(
-        np.result_type(*kinds), a.shape, a.is_python and b.is_python, a.is_array or b.is_array
+        np.result_type(*kinds),
+        a.shape,
+        a.is_python and b.is_python,
+        a.is_array or b.is_array,
+        a.is_mixed or b.is_mixed or a.dtype.kind != b.dtype.kind,
     )
 
 
@@ -239,8 +247,8 @@ def leaves_of(layout: Layout, value: Any) -> Iterator[Any]:
     if isinstance(layout, Slot):
         yield as_array(value) if isinstance(value, np.ndarray) and value.ndim else value
     elif isinstance(layout, Group):
-        if layout.kind is Pending and value is not IGNORED and not isinstance(value, Pending):
-            value = _as_pending(value)
+        if isinstance(layout.model, Pending):
+            value = layout.model.of(value)
         parts = parts_of(value)
         for i, item in enumerate(layout.items):
             yield from leaves_of(item, IGNORED if parts is None else parts[1][i])
@@ -260,12 +268,16 @@ def expression_for(slot: Slot, leaf: Any) -> Expr:
     """The present value of a leaf, in the type of its slot."""
     if leaf is IGNORED:
         return filled(0, slot.dtype, slot.shape)
+    if type(leaf) is int and slot.dtype.kind == "f" and float(leaf) != leaf:
+        raise refusal(f"{leaf} shares a variable with a float, which cannot hold it")
     operand = as_operand(as_expr(leaf.read()) if isinstance(leaf, Array) else leaf)
     return resize(to_dtype(operand, slot.dtype), slot.shape, "a variable must keep its shape")
 
 
 def leaf_for(slot: Slot, x: Expr) -> Any:
     """What the user's code gets for the new node `x` in a slot."""
+    if slot.is_mixed:
+        tracer().mixed.add(x)
     return Array(Buffer(x)) if slot.is_array else as_python(x) if slot.is_python else x
 
 

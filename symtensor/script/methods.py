@@ -28,9 +28,9 @@ from symtensor.script.arrays import (
     read_only,
     wrapped,
 )
-from symtensor.script.errors import refusal
+from symtensor.script.errors import is_located, refusal
 from symtensor.script.memory import Buffer
-from symtensor.script.operators import fresh, result_for, target_of
+from symtensor.script.operators import fresh, reading_only, result_for, target_of
 from symtensor.script.scalars import as_python
 from symtensor.script.selections import Selection
 from symtensor.script.state import tracer
@@ -75,7 +75,7 @@ class Method(NamedTuple):
         if isinstance(owner, np.ndarray):
             written = owner if name in _WRITING_METHODS else kwargs.get("out")
             if not is_symbolic((args, kwargs)) and _are_direct([written]):
-                return fresh(getattr(owner, name)(*args, **kwargs), owner)
+                return fresh(reading_only(getattr(owner, name), args, kwargs), owner)
             owner = as_array(owner) if owner.ndim else as_expr(owner)
         if name in ("reshape", "transpose") and len(args) > 1:
             args = (args,)
@@ -153,7 +153,14 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             return found
     out = items.pop() if name == "dot" and len(items) == 3 else kwargs.pop("out", None)
     order = kwargs.pop("order", None) if name in _CREATING else None
-    value = hooks.call_function(function, plain(tuple(items)), plain(kwargs))
+    try:
+        value = hooks.call_function(function, plain(tuple(items)), plain(kwargs))
+    except TypeError as error:
+        if is_located(error):
+            raise
+        raise refusal(f"np.{name} cannot be compiled with these arguments: {error}") from error
+    if name in ("array", "asarray") and not value.shape:
+        tracer().without_axes.add(value := copy(value))
     if out is not None:
         return _written(out, value)
     if name in _ORDERED and order != "F":

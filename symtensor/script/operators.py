@@ -15,11 +15,12 @@ from symtensor.expr.dtypes import BOOL
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.promotion import broadcast_shapes
+from symtensor.expr.primitives.promotion import broadcast_shapes, cast
 from symtensor.expr.size import Size
 from symtensor.script import scalars, selections, text
 from symtensor.script.arrays import Array, as_array, current, held, is_symbolic, operand_of, wrapped
 from symtensor.script.branches import both, either, negated, truth
+from symtensor.script.checks import Optional
 from symtensor.script.errors import refusal
 from symtensor.script.lists import as_list
 from symtensor.script.memory import root_of
@@ -37,6 +38,7 @@ from symtensor.script.users import NOT_DEFINED, special
 
 CONTAINERS = (list, dict, set, collections.deque)
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_NO_AXES = "an array of no axes cannot be written; use a number, or an array of one"
 _NUMERIC = (int, float, complex, np.generic, np.ndarray)
 
 
@@ -70,7 +72,7 @@ def result_for(value: Any, operands: Sequence[Any]) -> Any:
 def binary(name: str, a: Any, b: Any) -> Any:
     """`a + b`, or another operator by the name of its special method."""
     if name in ("is", "is not"):
-        return _is(held(a), held(b)) if name == "is" else negated(_is(held(a), held(b)))
+        return _is(a, b) if name == "is" else negated(_is(a, b))
     if name in ("in", "not in"):
         return _contains(b, a) if name == "in" else negated(_contains(b, a))
     reflected = _MIRRORED.get(name, f"r{name}")
@@ -134,6 +136,9 @@ def _compare_sequences(name: str, a: Any, b: Any) -> Any:
 
 
 def _is(a: Any, b: Any) -> Any:
+    if isinstance(a, Optional) and b is None:
+        return negated(a.is_set)
+    a, b = held(a), held(b)
     for x, y in ((a, b), (b, a)):
         if isinstance(x, Expr) and x.dtype == BOOL and is_python(x) and isinstance(y, bool):
             return x if y else negated(x)
@@ -191,11 +196,27 @@ def unary(name: str, value: Any) -> Any:
 
 def target_of(array: np.ndarray, *values: Any) -> Any:
     """What to write `values` to: NumPy's array itself, if nothing will ever have to undo that."""
+    return array if _is_direct(array) and not is_symbolic(values) else as_array(array)
+
+
+def _is_direct(array: np.ndarray) -> bool:
     active, root = tracer(), root_of(array)
-    is_direct = id(root) not in active.places and id(root) not in active.given
-    if is_direct and active.born(root) >= active.traced_since and not is_symbolic(values):
-        return array
-    return as_array(array)
+    is_known = id(root) in active.places or id(root) in active.given
+    return not is_known and active.born(root) >= active.traced_since
+
+
+def reading_only(function: Any, args: Any, kwargs: Any) -> Any:
+    """Call NumPy or a library, and refuse if it writes an array behind the back of the trace."""
+    arrays = [x for x in (*args, *kwargs.values()) if isinstance(x, np.ndarray)]
+    watched = [(x, x.copy()) for x in arrays if x.flags.writeable and not _is_direct(x)]
+    result = function(*args, **kwargs)
+    for array, before in watched:
+        if array.tobytes() != before.tobytes():
+            array[...] = before
+            raise refusal(
+                "this call writes an array in a way that cannot be compiled; assign its result"
+            )
+    return result
 
 
 def changing(container: Any) -> Any:
@@ -234,11 +255,16 @@ def updated(name: str, target: Any, value: Any) -> Any:
             )
         target.write(new)
         return target
+    if isinstance(target, Selection):
+        target.place.set(cast(binary(name, target, value).values, target.dtype))
+        return target
+    if isinstance(target, Expr) and target in tracer().without_axes:
+        raise refusal(_NO_AXES)
     is_mutable = isinstance(target, (*CONTAINERS, np.ndarray)) or is_table(target)
     if not is_mutable:
         return binary(name, target, value)
     if isinstance(target, np.ndarray) and target_of(target, value) is not target:
-        raise refusal("an array of no axes cannot be written; use a number, or an array of one")
+        raise refusal(_NO_AXES)
     if is_table(target) and tracer().traced_since:
         raise refusal("a table cannot be changed inside a compiled loop or branch")
     value = list(value) if isinstance(current(value), Array) else as_list(value)

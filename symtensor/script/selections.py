@@ -16,6 +16,7 @@ from symtensor.script.arrays import plain, spread_mask
 from symtensor.script.checks import require
 from symtensor.script.errors import refusal
 from symtensor.script.scalars import as_python, is_number
+from symtensor.script.state import Place
 
 
 class Selection(Changing):
@@ -24,7 +25,11 @@ class Selection(Changing):
     ndim = 1
 
     def __init__(self, values: Expr, mask: Expr) -> None:
-        self.values, self.mask, self.dtype = values, mask, values.dtype
+        self.place, self.mask, self.dtype = Place("selection", values), mask, values.dtype
+
+    @property
+    def values(self) -> Expr:
+        return self.place.value
 
     def read(self) -> Expr:
         raise refusal(

@@ -24,6 +24,7 @@ from symtensor.script.lists import Growing, Rows
 from symtensor.script.memory import Buffer
 from symtensor.script.scalars import apply
 from symtensor.script.state import made, tracer
+from symtensor.script.users import NOT_DEFINED, special
 
 #: A list of more numbers than this is data, and a shorter one is a few Python objects.
 _FEW = 16
@@ -107,6 +108,8 @@ def _listed(items: Any, position: Dim, length: Dim) -> Any:
 
 def iterate(value: Any) -> Any:
     """Something that Python can iterate over, with the present items of `value`."""
+    if not isinstance(value, Iterator) and (found := special(value, "iter")) is not NOT_DEFINED:
+        return found
     value = current(value)
     if isinstance(value, np.ndarray | Rows | Growing):
         return steps_of(value) or value
@@ -116,8 +119,13 @@ def iterate(value: Any) -> Any:
 
 def require_fresh(value: Any) -> None:
     """An iterator remembers how far it has come, which a traced loop or branch cannot undo."""
-    if isinstance(value, Iterator) and tracer().born(value) < tracer().traced_since:
-        raise refusal("an iterator cannot advance inside a compiled loop or branch; index an array")
+    active = tracer()
+    if isinstance(value, Iterator) and active.born(value) < max(
+        active.traced_since, active.overrun
+    ):
+        raise refusal(
+            "an iterator cannot advance for as long as a test on data holds; index an array"
+        )
 
 
 def combined(function: Any, *args: Any, **kwargs: Any) -> Steps | None:

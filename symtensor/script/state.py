@@ -196,6 +196,11 @@ class Tracer:
         self.merged: dict[int, Any] = {}
         #: The bool Scalars that would be Python's bools, and so add up as integers.
         self.bools: set[Expr] = set()
+        #: The Scalars that would be integers on some paths, and those that would be arrays.
+        self.mixed: set[Expr] = set()
+        self.without_axes: set[Expr] = set()
+        #: Iterators from before this time may have been advanced past a `break`.
+        self.overrun = 0
         #: The counters of loops.
         self.counters: set[Expr] = set()
         #: For each call in progress, its code and the number of regions around it.

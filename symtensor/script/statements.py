@@ -183,7 +183,7 @@ class _Rewriter(ExpressionRewriter):
     def visit_Return(self, node: ast.Return) -> ast.AST:
         if not self.is_traced:
             return self.generic_visit(node)
-        return ast.Expr(hook("return_", node.value and self.visit(node.value)))
+        return ast.Expr(hook("return_", node.value and self.unchecked(node.value)))
 
     def visit_Break(self, node: ast.Break) -> ast.stmt:
         return ast.Expr(hook("break_")) if self.is_traced else node
@@ -191,8 +191,13 @@ class _Rewriter(ExpressionRewriter):
     def visit_Continue(self, node: ast.Continue) -> ast.stmt:
         return ast.Expr(hook("continue_")) if self.is_traced else node
 
-    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> ast.stmt:
-        return ast.Pass() if self.is_traced else node
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Block:
+        if self.is_traced:
+            return [ast.Pass()]
+        names = self.names(frozenset(node.names))
+        shared, in_module = ((), names) if isinstance(node, ast.Global) else (names, ())
+        cells = deferred(ast.Tuple(list(map(variable, shared)), ast.Load()))
+        return [node, ast.Expr(hook("places_of", cells, shared, in_module))]
 
     visit_Nonlocal = visit_Global
 
@@ -242,6 +247,8 @@ class _Rewriter(ExpressionRewriter):
 
     def visit_With(self, node: ast.With) -> ast.stmt:
         node.items, node.body = list(map(self.visit, node.items)), self.block(node.body)
+        for item in node.items:
+            item.context_expr = hook("Entered", item.context_expr, at=item.context_expr)
         return node
 
     def visit_Try(self, node: ast.Try) -> Block:

@@ -115,5 +115,5 @@ def test_cholera(capsys):
     # The same function in Python, by a method that needs no gradient.
     loss, options = example["loss"], {"xatol": 1e-6, "fatol": 1e-9}
     expected = minimize(loss, [0.1, 0.6, 0.2, 0.1], example["data"], "Nelder-Mead", options=options)
-    fitted = [row[0] for row in table(capsys.readouterr().out).values()]
+    fitted = [float(row.split()[-2]) for row in capsys.readouterr().out.splitlines()[1:5]]
     assert_allclose(fitted, expected.x, atol=1e-3)

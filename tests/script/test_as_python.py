@@ -368,6 +368,59 @@ def types_settle(x, m):
     return weighed(sums) + best * count + level
 
 
+def if_positive(v):
+    if v > 0:
+        return v
+
+
+@program
+def values_that_may_be_none(x, m):
+    best, total = None, 0
+    for v in x:
+        if v < 1 and (best is None or v > best):
+            best = v
+        found = if_positive(v)
+        total += found if found else -1
+    return total if best is None else total * best
+
+
+class Visits:
+    def __init__(self):
+        self.count = 0
+
+    def __enter__(self):
+        self.count += 1
+
+    def __exit__(self, *_):
+        pass
+
+    def __iter__(self):
+        for k in (1, 2):
+            self.count += k
+            yield k
+
+
+@dataclasses.dataclass
+class Ledger:
+    start: np.ndarray
+    entries: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(2))
+
+    def __post_init__(self):
+        self.start += 1
+
+
+@program
+def code_that_runs_unnamed(x, m):
+    visits, ledger = Visits(), Ledger(m[0])
+    for v in x:
+        with visits:
+            for k in visits:
+                if v > 0:
+                    break
+                ledger.entries[k - 1] += v
+    return visits.count * weighed(ledger.entries, m)
+
+
 @program
 def long_elif(x, m):
     total = 0.0

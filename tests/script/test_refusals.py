@@ -66,11 +66,11 @@ def set_in_one_branch(x):
     return y  # here
 
 
-@refused("`y` is None on one path through test_refusals.py.* and a number on another")
+@refused("`y` is 'no' on one path through test_refusals.py.* and a number on another")
 def two_types(x):
     y = x[1] if x[0] > 0 else 1
     if x[2] > 0:
-        y = None
+        y = "no"
     return y  # here
 
 
@@ -122,6 +122,28 @@ def iterator_in_a_branch(x):
     return first + next(items)
 
 
+@refused("iterator cannot advance")
+def iterator_after_a_break(x):
+    items = iter(range(9))
+    for v, _ in zip(x, items, strict=False):
+        if v > 1:
+            break
+    return next(items)  # here
+
+
+@refused("writes an array in a way")
+def numpy_writes_in_a_branch(x):
+    a = np.zeros(2)
+    if x[0] < 0:
+        np.clip(np.ones(2), 0, 1, a)  # here
+    return a
+
+
+@refused("integer or a float depends on data")
+def class_from_data(x):
+    return isinstance(0 if x[0] > 0 else 0.5, int)  # here
+
+
 @refused("may have an effect")
 def warns_in_a_branch(x):
     if x[0] < 0:
@@ -145,10 +167,10 @@ def would_swallow_a_refusal(x):
         return x
 
 
-@refused("cannot be suppressed")
+@refused("no version of numpy.unique")
 def suppresses(x):
-    with contextlib.suppress(TypeError):  # here
-        x = np.unique(x)
+    with contextlib.suppress(TypeError):
+        x = np.unique(x)  # here
     return x
 
 
