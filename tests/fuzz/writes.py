@@ -5,6 +5,7 @@ NumPy and finite differences, up to Hessian products. A *thrifty* one never need
 an array, so that what a step costs must not depend on the size of the arrays.
 """
 
+import linecache
 import sys
 from random import Random
 
@@ -75,15 +76,17 @@ class _Drawer:
     def write(self):
         array = self.pick(*_VECTORS, "m")
         index = self.index() + (f", {self.index()}" if array == "m" else "")
-        self.say(f"{array} = at({array})[{index}].{self.pick('set', 'add')}({self.number()})")
+        return self.update(array, index, self.number())
+
+    def update(self, array, index, value):
+        self.say(f"{array} = at({array})[{index}].{self.pick('set', 'add')}({value})")
         return {array}
 
     def write_several(self):
         length = self.pick(2, 3)
         (array, index), source = self.place(length), "{}[{}]".format(*self.place(length))
         value = self.pick(source, f"xp.sin({source} * s)", self.number())
-        self.say(f"{array} = at({array})[{index}].{self.pick('set', 'add')}({value})")
-        return {array}
+        return self.update(array, index, value)
 
     def read(self):
         name = self.pick(*_SCALARS)
@@ -139,12 +142,15 @@ class _Drawer:
         self.lines[header:] = (line.replace("STATE", state) for line in self.lines[header:])
         return names
 
-    def loop(self):
+    def bounds(self):
         outer = self.pick(*self.counters)
-        bounds = self.pick(
+        return self.pick(
             "0, 2", f"0, {outer} % 3", f"{outer} % 4, 3", "0, p % 3", "1, k[1] % 2 + 2"
         )
-        name, header, changed = self.function(self.fresh("i"))
+
+    def loop(self, bounds=None, counter=None):
+        bounds = bounds or self.bounds()
+        name, header, changed = self.function(counter or self.fresh("i"))
         return self.close(header, changed, f"xp.fori_loop({bounds}, {name}, STATE)")
 
     def repeat(self):
@@ -177,12 +183,56 @@ class _Drawer:
         return changed
 
 
-def draw_source(seed, is_thrifty):
+class _PlainDrawer(_Drawer):
+    """Draws thrifty programs in plain Python, for `st.jit`."""
+
+    def update(self, array, index, value):
+        self.say(f"{array}[{index}] {self.pick('=', '+=')} {value}")
+        return set()
+
+    def under(self, header, counter=None, *last):
+        self.say(header)
+        self.depth += 1
+        self.counters += [counter] if counter else []
+        self.block()
+        for line in last:
+            self.say(line)
+        self.counters = [x for x in self.counters if x != counter]
+        self.depth -= 1
+        return set()
+
+    def choose(self):
+        self.say(f"p = {self.index()} if {self.test()} else (p + 1) % {_USED}")
+        return set()
+
+    def swap(self):
+        vector, i, j = self.pick(*_VECTORS), self.index(), self.index()
+        self.say(f"{vector}[{i}], {vector}[{j}] = {vector}[{j}], {vector}[{i}]")
+        return super().swap() if self.pick(0, 1) else set()
+
+    def loop(self, bounds=None, counter=None):
+        bounds, counter = bounds or self.bounds(), counter or self.fresh("i")
+        jump = (
+            [f"if {self.test()}: {self.pick('break', 'continue')}", "u *= 0.9"]
+            if self.counters
+            else []
+        )
+        return self.under(f"for {counter} in range({bounds}):", counter, *self.pick([], [], jump))
+
+    def repeat(self):
+        self.say(f"{(count := self.fresh('i'))} = 0")
+        return self.under(f"while {count} < 3 and {self.test()}:", count, f"{count} += 1")
+
+    def branch(self):
+        self.under(f"if {self.test()}:")
+        return self.under("else:") if self.pick(0, 1) else set()
+
+
+def draw_source(seed, is_thrifty, is_plain):
     """The text of `model(a, w, m, k, steps)`."""
-    drawer = _Drawer(Random(seed), is_thrifty)
-    drawer.say("b, c, s, u, p = xp.cos(a), a * w, a[0], w[1], k[0]")
-    name, header, changed = drawer.function("t")
-    drawer.close(header, changed, f"xp.fori_loop(0, steps, {name}, STATE)")
+    drawer = (_PlainDrawer if is_plain else _Drawer)(Random(seed), is_thrifty)
+    drawer.say("a, m, b, c, s, u, p = a.copy(), m.copy(), xp.cos(a), a * w, a[0], w[1], k[0]")
+    drawer.loop("0, steps", "t")
     whole, part = "xp.sin(a + 2 * b).sum() + (c * c).sum()", "a[1] * b[2] + c[3]"
     drawer.say(f"return s * u + xp.sin(m).sum() + {drawer.pick(whole, whole, part)}")
     return "\n".join(["def model(a, w, m, k, steps):", *drawer.lines])
@@ -191,14 +241,18 @@ def draw_source(seed, is_thrifty):
 class Program:
     """A model with its arguments, of which the first three are differentiated."""
 
-    def __init__(self, seed, is_thrifty):
-        self.seed, self.source = seed, draw_source(seed, is_thrifty)
-        self.thresholds = {} if is_thrifty else draw_thresholds(Random(seed))
+    def __init__(self, seed):
+        #: Of every four programs, two are thrifty. Half of those are in plain Python.
+        self.seed, self.is_thrifty, self.is_plain = seed, seed % 4 < 2, seed % 8 < 2
+        self.source = draw_source(seed, self.is_thrifty, self.is_plain)
+        self.thresholds = {} if self.is_thrifty else draw_thresholds(Random(seed))
 
     def model(self, xp):
-        namespace = {"xp": xp, "at": (lambda x: x.at) if xp is st else plain.At}
-        exec(self.source, namespace)
-        return namespace["model"]
+        at = (lambda x: x.at) if xp is st else plain.At
+        namespace, file = {"xp": np if self.is_plain else xp, "at": at}, f"<writes {self.seed}>"
+        linecache.cache[file] = (0, None, f"{self.source}\n".splitlines(True), file)
+        exec(compile(self.source, file, "exec"), namespace)
+        return st.jit(namespace["model"]) if self.is_plain and xp is st else namespace["model"]
 
     def arguments(self, size, steps):
         """The arguments of the model, then a direction for each of the first three."""
@@ -253,12 +307,11 @@ def _dot(xs, ys):
 
 
 def check(seed, backend="python"):
-    """Check the program with this number. Half of them are thrifty."""
-    is_thrifty = seed % 4 < 2
-    program = Program(seed, is_thrifty)
+    """Check the program with this number."""
+    program = Program(seed)
     try:
         f = program.check_values(backend)
-        if is_thrifty and backend == "python" and seed % 3:
+        if program.is_thrifty and backend == "python" and seed % 3:
             program.check_cost(f)
     except Exception as error:
         error.add_note(f"program {seed}:\n{program.source}")
