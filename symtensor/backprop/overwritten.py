@@ -19,7 +19,7 @@ from symtensor.expr.primitives.promotion import Cast
 from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
 from symtensor.expr.size import Dim
 from symtensor.loop.loop import Loop
-from symtensor.loop.writes import is_update
+from symtensor.loop.writes import is_update, partly_touched
 
 
 def perishable_in(body: Body, carried: Sequence[Expr], outside: Collection[Node]) -> set[Node]:
@@ -34,7 +34,7 @@ def perishable_in(body: Body, carried: Sequence[Expr], outside: Collection[Node]
     users = users_of(body.nodes)
     found: set[Node] = {y for x in given for y in _versions(x, users)}
     parts = [y for x in list(found) for y in _large_parts(x, users)]
-    touched = {x.size for x in _partly_touched(body)} if carried else set()
+    touched = {x.size for x in partly_touched(body)} if carried else set()
     pending = [*(x for x in carried if x.size in touched), *parts]
     for x in pending:
         versions = _versions(x, users)
@@ -51,16 +51,6 @@ def _is_pick(node: Node, x: Node) -> bool:
 
 def _large_parts(x: Node, users: dict[Node, list[Node]]) -> list[Expr]:
     return [y for y in users.get(x, ()) if _is_pick(y, x) and isinstance(y, Expr) and is_large(y)]
-
-
-def _partly_touched(body: Body) -> Iterator[Expr]:
-    """The arrays of which a small part is read or written, in `body` or further in."""
-    for x in body.nodes:
-        if isinstance(x, Compound):
-            yield from (array for inner in x.bodies for array in _partly_touched(inner))
-        elif isinstance(x, Expr) and (is_update(x) or isinstance(x.op, Gather | Slice)):
-            part = x.inputs[1] if is_update(x) else x
-            yield from x.inputs[:1] if is_small_part(part, x.inputs[0]) else ()
 
 
 def _versions(array: Expr, users: dict[Node, list[Node]]) -> list[Expr]:

@@ -25,6 +25,7 @@ from symtensor.expr.primitives.factorisations import Cholesky, Solve
 from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.primitives.markers import Resize, resize
 from symtensor.expr.primitives.products import Matmul
+from symtensor.expr.primitives.promotion import Cast
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
     Broadcast,
@@ -44,7 +45,7 @@ from symtensor.expr.size import Shape, computed_in
 
 #: Their backward rules only move and add elements, so that zeros stay zeros.
 _MOVES = (
-    *(Broadcast, Transpose, Reshape, Resize, Concatenate),
+    *(Broadcast, Transpose, Reshape, Resize, Concatenate, Cast),
     *(Slice, SliceUpdate, Gather, Scatter, Windows, OverlapAdd),
 )
 #: Zeros are put in place before the rules of these run, since their results may be far larger than

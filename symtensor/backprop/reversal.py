@@ -8,7 +8,8 @@ from typing import Any
 
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
 from symtensor.backprop.masks import Gradient, total
-from symtensor.backprop.overwritten import Readings, perishable_in
+from symtensor.backprop.overwritten import Readings
+from symtensor.backprop.preparing import ready_to_reverse
 from symtensor.backprop.saving import Outcomes, Recovery, saved_values
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import (
@@ -19,17 +20,14 @@ from symtensor.backprop.sweep import (
 )
 from symtensor.backprop.tapes import read
 from symtensor.expr import size as sizes
-from symtensor.expr.graph import Compound
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.shapes import Reshape, Slice, Transpose
 from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Shape
 from symtensor.loop.accumulators import with_wide_sums
-from symtensor.loop.deferring import defer_failures
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.passes.checkpointing import in_chunks
-from symtensor.loop.passes.merging import merged_results
 
 
 @reverse_compound.register(Loop)
@@ -39,7 +37,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     if (chunked := in_chunks(loop)) is not None:
         subgraph.push(bp, chunked, deltas)
         return
-    loop, perishable = _with_perishable(loop, bp)
+    loop, perishable = ready_to_reverse(loop, bp.perishable)
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name
     parts = BackwardStep(loop, step)
@@ -86,27 +84,6 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     del sums[count : count + len(positions)]
     for x, finish in targets:
         bp.push(x, finish(sums))
-
-
-def _with_perishable(loop: Loop, bp: Backpropagation) -> tuple[Loop, set[Node]]:
-    """An equal loop in which all reads of perishable arrays can be saved, and those arrays."""
-    carried = [] if loop.header.has_checkpoints else [carry.param for carry in loop.carries]
-    perishable = perishable_in(loop.body, carried, bp.perishable)
-    if not perishable or bp.perishable:
-        return loop, perishable
-    results, binder = loop.body.results, loop.body.binder
-    # The variants that an earlier derivative made would each need a gradient of the whole array.
-    users = (x for x in loop.body.nodes if not perishable.isdisjoint(x.deps))
-    kinds = [(type(x), x.origin) for x in users if isinstance(x, Compound)]
-    if len(set(kinds)) < len(kinds):
-        results = tuple(merged_results(loop.body))
-    # A read that only a branch needs could fail if it were saved in every step.
-    results = tuple(defer_failures(results, binder))
-    if loop.body.gives(results):
-        return loop, perishable
-    carries = [carry._replace(next=new) for carry, new in zip(loop.carries, results, strict=False)]
-    loop = loop.variant(carries, outputs=results[len(carries) :])
-    return loop, perishable_in(loop.body, carried, bp.perishable)
 
 
 def _equal_picks(values: list[Expr], bp: Backpropagation) -> list[list[Expr]]:

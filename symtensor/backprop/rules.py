@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from symtensor.backprop.masks import Gradient, Mask, exact_or_zeros, mask_array
 from symtensor.backprop.overwritten import Readings, perishable_in
+from symtensor.backprop.preparing import with_one_name_each
 from symtensor.backprop.registry import register_gradient
 from symtensor.backprop.reversal import reverse_loop
 from symtensor.backprop.saving import Outcomes, Recovery
@@ -28,6 +29,7 @@ from symtensor.loop.scan import scan
 
 @reverse_compound.register(Cond)
 def _reverse_cond(node: Cond, deltas: Sequence[Gradient | None], bp: Backpropagation) -> None:
+    node = with_one_name_each(node, bp.perishable)
     sources = [x for x in node.free if bp.wants(x)]
     perishables = [perishable_in(body, [], bp.perishable) for body in node.bodies]
     sweeps = []

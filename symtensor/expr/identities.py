@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.direct_access import direct
 from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.extents import is_small_part
 from symtensor.expr.graph import toposort
@@ -274,6 +275,11 @@ def _pick_before_selecting(x: Expr, inner: Expr, *indices: Expr) -> Expr | None:
         return None
     pairs = zip(inner.inputs, is_uniform, strict=True)
     return inner.op(*(spread(y.inputs[0], x.shape) if u else x.op(y, *indices) for y, u in pairs))
+
+
+@rule("gather", "slice", "where")
+def _direct_within_bodies(x: Expr, *inputs: Expr) -> Expr | None:
+    return direct(x, lambda y: bool(y.scope))
 
 
 @rule("concatenate")

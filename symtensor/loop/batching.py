@@ -18,6 +18,7 @@ from symtensor.loop.control import Cond, While, released
 from symtensor.loop.loop import Header, Loop, Step
 from symtensor.loop.needs import used_by_every_run
 from symtensor.loop.recording import Recording
+from symtensor.loop.writes import handovers, partly_touched
 
 
 class _Ragged(Exception):
@@ -65,6 +66,8 @@ class _Batcher(Rewriter):
         self.rows = size
         #: Which results of the bodies being rebuilt need the axis even if they do not vary.
         self.force: Sequence[bool] = ()
+        #: Whether these are the nodes of a loop's step.
+        self.in_loop = False
         #: For each node that has been looked at, whether it needs something that can fail.
         self.fallible: dict[Node, bool] = {}
 
@@ -154,13 +157,15 @@ class _Batcher(Rewriter):
             swapaxes(self.operand(x), 0, 1) if self.has_axis(x) else self.operand(x)
             for x in loop.sequences
         ]
-        self.force = flags
+        self.force, was_in_loop, self.in_loop = flags, self.in_loop, True
         try:
             new = loop.rebuilt_on(self, inits, sequences)
         except _Ragged:
+            self.in_loop = was_in_loop
             if any(map(self.has_axis, computed_in(d for t in loop.types for d in t.shape))):
                 raise
             return self._each_row(loop, sources)
+        self.in_loop = was_in_loop
         pairs = zip(new.fors, loop.fors, strict=True)
         return [*new.finals, *(swapaxes(y, 0, 1) if y.ndim > old.ndim else y for y, old in pairs)]
 
@@ -168,6 +173,7 @@ class _Batcher(Rewriter):
         if not self.has_axis(node.predicate):
             self.force = [True] * len(node.types)
             return node.rebuild(self)
+        self._refuse_to_copy(node)
         inside = [n for body in node.bodies for n in body.nodes]
         if any(n.can_fail or n.has_effect or isinstance(n, Loop) for n in inside):
             return self._each_row(node, sources)
@@ -182,6 +188,12 @@ class _Batcher(Rewriter):
         self.run(selected, lambda n: n not in outside and n.serial > node.serial)
         return [self.with_axis(x) for x in selected]
 
+    def _refuse_to_copy(self, node: Compound) -> None:
+        """To take rows apart in each step would copy what is written in place. So the loop must."""
+        written = {x.size for way in handovers(node) for x in way.sources} if self.in_loop else ()
+        if written and any(x.size in written for b in node.bodies for x in partly_touched(b)):
+            raise _Ragged
+
     def _follows_failure(self, x: Expr) -> bool:
         known = self.fallible
         for node in toposort([self.operand(x)], lambda node: node not in known):
@@ -190,6 +202,7 @@ class _Batcher(Rewriter):
 
     def _each_row(self, node: Compound, sources: list[Expr]) -> Sequence[Expr]:
         """Rows that may stop at different steps, or take different branches, run one by one."""
+        self._refuse_to_copy(node)
         for dim in (dim for result in node.types for dim in result.shape):
             self.size(dim)
         step = Step("rows")

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 from weakref import WeakKeyDictionary
 
+from symtensor.expr.extents import is_small_part
 from symtensor.expr.graph import Body, Compound, Result
 from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.primitives.gathering import Scatter
+from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.primitives.markers import Marker
-from symtensor.expr.primitives.shapes import Broadcast, Reshape, SliceUpdate
+from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, SliceUpdate
 from symtensor.expr.primitives.windows import OverlapAdd
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, Loop
@@ -53,6 +54,16 @@ def carries_of(loop: Loop | While) -> Sequence[Carry]:
     if isinstance(loop, Loop):
         return loop.carries
     return list(map(Carry, loop.step.params[1:], loop.inits, loop.step.results))
+
+
+def partly_touched(body: Body) -> Iterator[Expr]:
+    """The arrays of which a small part is read or written, in `body` or further in."""
+    for x in body.nodes:
+        if isinstance(x, Compound):
+            yield from (array for inner in x.bodies for array in partly_touched(inner))
+        elif isinstance(x, Expr) and (is_update(x) or isinstance(x.op, Gather | Slice)):
+            part = x.inputs[1] if is_update(x) else x
+            yield from x.inputs[:1] if is_small_part(part, x.inputs[0]) else ()
 
 
 _known: WeakKeyDictionary[Compound, list[Handover]] = WeakKeyDictionary()

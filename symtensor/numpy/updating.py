@@ -10,7 +10,7 @@ from typing import Any
 from symtensor.expr.dtypes import BOOL
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
-from symtensor.expr.primitives.gathering import Gather, Scatter, may_repeat
+from symtensor.expr.primitives.gathering import Gather, Scatter, last_of_equals, may_repeat
 from symtensor.expr.primitives.indexing import Selection
 from symtensor.expr.primitives.markers import StraightThrough, stop_gradient
 from symtensor.expr.primitives.maths import greater, less, maximum, minimum, multiply
@@ -53,8 +53,17 @@ class At:
     def _combined(self, combine: Combine, value: Any, with_repeats: Callable[..., Expr]) -> Expr:
         selection = Selection(self._x, self._index)
         if selection.indices and may_repeat(selection.indices):
-            return selection.write(value, False, partial(with_repeats, combine))
+            return selection.write(
+                value, False, partial(_on_places, partial(with_repeats, combine))
+            )
         return selection.write(combine(selection.read(), selection.fitted(value)), False)
+
+
+def _on_places(update: Callable[..., Expr], x: Expr, values: Expr, *indices: Expr) -> Expr:
+    """Make an `update`, which costs as much as its array, on just the places that are indexed."""
+    slots, old = last_of_equals(x, indices), Gather()(x, *indices)
+    new = update(reshaped(old, (slots.size, *old.shape[slots.ndim :])), values, slots)
+    return Scatter(False)(x, Gather()(new, slots), *indices)
 
 
 def _in_turn(combine: Combine, x: Expr, values: Expr, *indices: Expr) -> Expr:

@@ -52,6 +52,14 @@ def may_repeat(indices: Sequence[Expr]) -> bool:
     return not any(map(is_distinct, indices))
 
 
+def last_of_equals(x: Expr, indices: Sequence[Expr]) -> Expr:
+    """For each position in the indices into `x`, the last one, flat, that has the same place."""
+    order = reshaped(Iota(indices[0].size)(), indices[0].shape)
+    return Gather()(
+        Scatter(False)(unset(INT64, x.shape[: len(indices)]), order, *indices), *indices
+    )
+
+
 @dataclass(frozen=True)
 class Gather(Op):
     """`x[i, j, ...]`, for int64 indices of one shape on the leading axes."""
@@ -115,9 +123,8 @@ class Scatter(Op):
             return
         picked, shape, kept = Gather()(delta, *indices), indices[0].shape, None
         if not self.accumulate and may_repeat(indices):
-            order = reshaped(Iota(indices[0].size)(), shape)
-            last = self(unset(INT64, x.shape[: len(indices)]), order, *indices)
-            kept = spread(Gather()(last, *indices) == order, picked.shape, range(len(shape)))
+            is_last = last_of_equals(x, indices) == reshaped(Iota(indices[0].size)(), shape)
+            kept = spread(is_last, picked.shape, range(len(shape)))
         sweep.push_gradient_to(values, picked, only=kept)
 
     def batch(self, node: Expr, batch: Batch) -> Expr:
