@@ -9,6 +9,7 @@ from collections.abc import Sequence, Set
 
 from symtensor.backprop.overwritten import perishable_in
 from symtensor.expr.direct_access import direct
+from symtensor.expr.extents import is_large
 from symtensor.expr.graph import Body, Compound
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import building_for
@@ -29,13 +30,18 @@ def ready_to_reverse(loop: Loop, outside: Set[Node]) -> tuple[Loop, set[Node]]:
     loop = _with_results(loop, _Direct(loop.body).run(loop.body.results, loop.body.holds))
     if not (perishable := perishable_in(loop.body, carried, outside)):
         return loop, perishable
-    # An earlier derivative may have made several variants of an inner loop or branch.
-    users = (x for x in loop.body.nodes if not perishable.isdisjoint(x.deps))
-    kinds = [(type(x), x.origin) for x in users if isinstance(x, Compound)]
-    results = merged_results(loop.body) if len(set(kinds)) < len(kinds) else loop.body.results
+    results = merged_results(loop.body) if _has_variants(loop.body) else loop.body.results
     # A read that only a branch needs could fail if it were saved in every step.
     loop = _with_results(loop, defer_failures(results, loop.body.binder))
     return loop, perishable_in(loop.body, carried, outside)
+
+
+def _has_variants(body: Body) -> bool:
+    """Whether an earlier derivative has left several variants of a loop or branch in `body`."""
+    inner = [node for node in body.nodes if isinstance(node, Compound)]
+    arrays = ((node, x) for node in inner for x in node.deps if isinstance(x, Expr) and is_large(x))
+    uses = [(type(node), node.origin, x.serial) for node, x in arrays]
+    return len(set(uses)) < len(uses) or any(_has_variants(b) for x in inner for b in x.bodies)
 
 
 def _with_results(loop: Loop, results: Sequence[Expr]) -> Loop:

@@ -18,7 +18,7 @@ from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.primitives import maths
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.gathering import Scatter, may_repeat
-from symtensor.expr.primitives.markers import Pin, Resize
+from symtensor.expr.primitives.markers import Pin, Resize, unpinned
 from symtensor.expr.primitives.promotion import Cast, is_zero, uniform_value
 from symtensor.expr.primitives.reductions import Reduce
 from symtensor.expr.primitives.shapes import (
@@ -266,15 +266,20 @@ def _slice_less(x: Expr, inner: Expr) -> Expr | None:
 
 @rule("gather", "slice")
 def _pick_before_selecting(x: Expr, inner: Expr, *indices: Expr) -> Expr | None:
-    """A step that reads a little of a gradient must not select all of it by one bool."""
-    is_selection = isinstance(inner.op, Where) or is_call(inner, "bitwise_and")
-    if not (is_selection and inner.scope and may_reorder(inner) and is_small_part(x, inner)):
+    """A step that reads a little of a gradient must not convert all of it, or select all of it."""
+    whole = unpinned(inner)
+    is_cheap = isinstance(whole.op, Where | Cast) or is_call(whole, "bitwise_and")
+    if not (is_cheap and whole.scope and may_reorder(whole) and is_small_part(x, whole)):
         return None
-    is_uniform = [isinstance(y.op, Broadcast) and not y.op.axes for y in inner.inputs]
+    is_uniform = [isinstance(y.op, Broadcast) and not y.op.axes for y in whole.inputs]
     if is_uniform.count(False) > 1:
         return None
-    pairs = zip(inner.inputs, is_uniform, strict=True)
-    return inner.op(*(spread(y.inputs[0], x.shape) if u else x.op(y, *indices) for y, u in pairs))
+
+    def part(y: Expr) -> Expr:
+        return x.op(y if inner is whole else Pin()(y, inner.inputs[1]), *indices)
+
+    pairs = zip(whole.inputs, is_uniform, strict=True)
+    return whole.op(*(spread(y.inputs[0], x.shape) if uniform else part(y) for y, uniform in pairs))
 
 
 @rule("gather", "slice", "where")

@@ -95,7 +95,34 @@ def seldom_whole(xp, a, w, steps):
     return xp.fori_loop(0, steps, step, a)
 
 
+def two_names(xp, a, w, steps):
+    def step(t, a):
+        b, i = a.copy(), t * 3 % 7
+        return xp.cond(t % 2 == 0, lambda: put(xp, b, i, a[1] * w[i]), lambda: put(xp, a, i, b[2]))
+
+    return xp.fori_loop(0, steps, step, a)
+
+
+def selection(xp, a, w, steps):
+    def step(t, a):
+        return xp.where(a[t % 7] > 0, put(xp, a, t * 3 % 7, xp.sin(a[t % 5] * w[1])), a)
+
+    return xp.fori_loop(0, steps, step, a)
+
+
+def views(xp, a, w, steps):
+    def step(t, m):
+        return put(xp, m, (t % 3, t * t % 5), xp.sin(m[t * t % 4][t % 5] * m.T[t % 2, t % 3]))
+
+    return xp.fori_loop(0, steps, step, a[:, None] * w)
+
+
+def batch(xp, a, w, steps):
+    return xp.vmap(lambda row: branches(xp, row, w, steps))(xp.stack([a, w]))
+
+
 MODELS = [ring, ragged_nest, branches, insertion, swaps, gathers, several_at_once, rows]
+MODELS += [seldom_whole, two_names, selection, views, batch]
 
 
 def results_at(order, model):
@@ -112,7 +139,7 @@ def results_at(order, model):
 @pytest.mark.parametrize(
     "order", [0, 1, *(pytest.param(x, marks=pytest.mark.extended) for x in (2, "slope"))]
 )
-@pytest.mark.parametrize("model", [*MODELS, seldom_whole])
+@pytest.mark.parametrize("model", MODELS)
 def test_what_a_step_costs_does_not_depend_on_the_size_of_its_arrays(model, order):
     f = st.function(*results_at(order, model), backend="python")
 
@@ -130,8 +157,7 @@ def test_derivatives_agree_with_differences():
     def with_steps(model):
         return lambda xp, a, w: model(xp, a, w, 8)
 
-    models = [*MODELS, seldom_whole]
-    cases = [case(f.__name__, with_steps(f), normal(0, 9), normal(1, 9)) for f in models]
+    cases = [case(f.__name__, with_steps(f), normal(0, 9), normal(1, 9)) for f in MODELS]
     for one in cases:
         check_derivatives([one], "python", named=True, order=1)
 
@@ -211,7 +237,7 @@ def test_each_row_of_a_batch_writes_at_its_own_place():
 
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    ("seed", "backend"), [(5, "python"), (8, "python"), (14, "numba"), (22, "emulated")]
+    ("seed", "backend"), [(5, "python"), (16, "python"), (6, "numba"), (22, "emulated")]
 )
 def test_random_programs(seed, backend):
     writes.check(seed, backend)
