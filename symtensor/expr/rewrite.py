@@ -128,6 +128,7 @@ def edit(roots: Sequence[Expr], edits: Mapping[Expr, Expr], binder: Binder | Non
             stack.pop()
             continue
         target = edits.get(node) if isinstance(node, Expr) else None
+        target = None if target is node else target
         deps = node.deps if target is None else (target,)
         waiting = [d for d in deps if d not in done and (binder is None or binder in d.scope)]
         if waiting:

@@ -5,6 +5,7 @@ import pytest
 
 import symtensor as st
 from symtensor.expr.graph import all_nodes
+from symtensor.expr.rewrite import edit
 from symtensor.expr.simplify import simplify
 from tests.helpers import assert_close, assert_equal, evaluate, normal, uncompiled
 
@@ -208,3 +209,10 @@ def test_names_and_comments_reach_the_source():
     source = st.emit([x, rate], [loss, st.grad(loss, rate)])
     for text in ("surprise", "what the level missed", "level", "dsmooth", "dL/drate"):
         assert text in source
+
+
+def test_an_edit_may_leave_a_node_as_it_is():
+    x = st.scalar("x")
+    kept, old = st.exp(x), x + x
+    (edited,) = edit([kept * old], {kept: kept, old: 2 * x}, None)
+    assert edited.inputs[0] is kept and edited.eval({x: 1.0}) == 2 * np.e
