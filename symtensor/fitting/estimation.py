@@ -172,21 +172,17 @@ def fit(
         raise located(ValueError, f"cov={cov!r} needs a term for each observation, not their sum")
     model.require_finite(loss, gradient)
 
+    def slope(z: np.ndarray) -> np.ndarray:
+        return first_order(z)[1]
+
     def exact_hessian() -> Callable[[np.ndarray], np.ndarray]:
         report.say("compiling the Hessian")
         return model.compiled(_hessian)
 
     bounded, is_small = model.layout.bounded(), nodes <= _SMALL_GRAPH
-    search = Search(
-        lambda z: first_order(z)[:2],
-        exact_hessian()
-        if is_small
-        else Differences(lambda z: first_order(z)[1], exact_hessian, bounded),
-        Point(model.start, loss, gradient),
-        bounded,
-        max_steps,
-        report,
-    )
+    hessian = exact_hessian() if is_small else Differences(slope, exact_hessian, bounded)
+    first = Point(model.start, loss, gradient)
+    search = Search(lambda z: first_order(z)[:2], hessian, first, bounded, max_steps, report)
     with np.errstate(all="ignore"):
         try:
             minimum = search.run(_NEWTON_STEPS if is_small and len(bounded) <= _FEW else 0)

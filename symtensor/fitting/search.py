@@ -126,9 +126,10 @@ class Search:
                 previous = math.inf
                 if curvature.least < 0 and self._leave_saddle(curvature):
                     continue
-                is_infinite = (level_sides == 1) | self._runs_off(step, distance)
+                is_idle = self._fade_with(level_sides == 1, hessian) & (level_sides == 0)
+                is_infinite = (level_sides == 1) | self._runs_off(~is_idle * step, distance)
                 z = here.z + step if is_there and curvature.least > _FLAT else here.z
-                return Minimum(z, here.loss, curvature, level_sides > 0, is_infinite)
+                return Minimum(z, here.loss, curvature, (level_sides > 0) | is_idle, is_infinite)
             if self.steps >= self._max_steps:
                 break
             previous, is_early = distance, self.steps < newton_steps
@@ -219,6 +220,13 @@ class Search:
                 break
         self._accept(lowest, self._noise)
         return bool(is_level)
+
+    def _fade_with(self, is_infinite: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+        """The coordinates that lose their effect at a boundary, as a component of weight 0 does."""
+        if not is_infinite.any():
+            return is_infinite
+        further = self._hessian(self.best.z - is_infinite * np.sign(self.best.gradient))
+        return abs(further.diagonal()) < 0.5 * abs(hessian.diagonal())
 
     def _leave_saddle(self, curvature: Curvature) -> bool:
         """Move along the direction of negative curvature, if that helps."""

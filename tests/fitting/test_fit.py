@@ -161,6 +161,14 @@ def test_a_boundary_at_infinity_leaves_the_other_errors():
     assert_allclose([fit.se["mu"], fit.se["sigma"]], y.std() / np.sqrt([200, 400]), 1e-6)
 
 
+def test_a_boundary_takes_away_the_effect_of_another_parameter():
+    def loglik(p, x, y):
+        return norm.logpdf(y, p["size"] * (2 + st.sin(x + p["phase"])), p["sigma"])
+
+    fit = st.fit(loglik, {"size": positive(1), "phase": 0, "sigma": positive(1)}, X[:, 1], -Y)
+    assert notes(fit) == [EDGE, "not identified", ""]
+
+
 def test_two_parameters_that_go_to_their_boundaries_together():
     counts = np.random.default_rng(0).binomial(10, 0.5, 100)
     start = {"n": positive(3), "p": between(0.5, 0, 1)}

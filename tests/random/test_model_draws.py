@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symtensor as st
 from tests.helpers import evaluate
+from tests.helpers.cuda.running import check
 
 KEY, COUNT = st.random.key(3), 40_000
 
@@ -53,18 +54,29 @@ def test_categorical_with_a_size():
     assert_allclose(draws.mean(0), chances[1], atol=0.01)
 
 
-def test_the_emitted_source_draws_the_same():
+def every_draw():
     x = st.vector("x", "n")
-    draws = [
+    return x, [
         st.random.poisson(KEY, x),
         st.random.standard_t(KEY, x + 1),
         st.random.dirichlet(KEY, x + 1, 2),
+        st.random.multivariate_normal(KEY, x, st.diag(x), (2, 2)),
     ]
-    draws.append(st.random.multivariate_normal(KEY, x, st.diag(x), (2, 2)))
-    found, wanted = (evaluate({x: [0, 3, 50]}, draws, backend) for backend in ("python", "numpy"))
+
+
+@pytest.mark.parametrize("backend", ["python", pytest.param("numba", marks=pytest.mark.slow)])
+def test_the_emitted_source_draws_the_same(backend):
+    x, draws = every_draw()
+    found, wanted = (evaluate({x: [0, 3, 50]}, draws, each) for each in (backend, "numpy"))
     assert_array_equal(found[0], wanted[0], strict=True)
     for a, b in zip(found, wanted, strict=True):
         assert_allclose(a, b)
+
+
+@pytest.mark.slow
+def test_on_cuda(cupy):
+    x, draws = every_draw()
+    check([x], draws, [np.array([0.0, 3, 50])])
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_tiny_shapes_keep_six_digits():
 @pytest.mark.extended
 def test_on_cuda(cupy):
     inputs, outputs, values = [], [], []
-    for name in ("gamma", "ndtri", "i1e", "gammaincc", "betainc"):
+    for name in EXACT:
         grid = columns(EXACT[name][1])
         xs = [st.vector(f"{name}{i}", name) for i in range(len(grid))]
         y = getattr(st.special, name)(*xs)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import symtensor as st
 from tests.helpers import Case, check_derivatives, evaluate, normal
-from tests.helpers.cuda.running import check
+from tests.helpers.cuda.running import on_host
 
 POSITIVE, CHANCE = [np.nan, -1, 0, 0.5, 1, 2.5, 40], [np.nan, -0.1, 0, 0.3, 1, 1.1]
 #: For each family, values of each shape. The one before the last is an ordinary one.
@@ -124,9 +124,7 @@ def far_tails():
     return values, [(y, st.grad(y, x)) for y, x in zip(logs, last, strict=True)]
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.extended)])
-def test_far_tails_against_mpmath(backend):
-    results = evaluate(*far_tails(), backend)
+def check_far_tails(results):
     with mpmath.workdps(60):
         for (path, arguments, exact), (value, slope) in zip(FAR_TAILS, results, strict=True):
             *fixed, x = map(mpmath.mpf, arguments)
@@ -137,11 +135,14 @@ def test_far_tails_against_mpmath(backend):
             assert_allclose(slope, wanted, rtol=1e-10, atol=1e-14 / abs(float(x)), err_msg=path)
 
 
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.extended)])
+def test_far_tails_against_mpmath(backend):
+    check_far_tails(evaluate(*far_tails(), backend))
+
+
 @pytest.mark.extended
 def test_far_tails_on_cuda(cupy):
-    values, outputs = far_tails()
-    check(list(values), outputs, list(values.values()), tolerance=1e-3)
-    check(list(values), [value for value, _ in outputs], list(values.values()))
+    check_far_tails(on_host(evaluate(*far_tails(), "cupy")))
 
 
 def test_distributions_of_vectors():
