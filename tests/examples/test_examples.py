@@ -117,3 +117,10 @@ def test_cholera(capsys):
     expected = minimize(loss, [0.1, 0.6, 0.2, 0.1], example["data"], "Nelder-Mead", options=options)
     fitted = [float(row.split()[-2]) for row in capsys.readouterr().out.splitlines()[1:5]]
     assert_allclose(fitted, expected.x, atol=1e-3)
+
+
+@pytest.mark.extended
+def test_theophylline(run):
+    rows = run("theophylline").splitlines()[1:8]
+    fitted, published = np.array([row[22:].split() for row in rows], float).T
+    assert_allclose(fitted, published, rtol=0, atol=5.1e-5)
