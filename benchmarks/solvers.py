@@ -183,7 +183,7 @@ def lyapunov():
 
 
 def first_gradient(method):
-    """Print the seconds and the lines that the gradient of three states takes, from a cold cache."""
+    """Print the seconds and the lines that a gradient takes, from a cold cache."""
     import numba  # noqa: F401
 
     start, p = time.process_time(), st.vector("p", 3)
@@ -198,10 +198,14 @@ def compiling():
     for method, target in (("dopri5", 4), ("stiff", 8)):
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, __file__, "--first-gradient", method]
-            printed = subprocess.check_output(command, env=os.environ | {"SYMTENSOR_CACHE_DIR": folder})
+            printed = subprocess.check_output(
+                command, env=os.environ | {"SYMTENSOR_CACHE_DIR": folder}
+            )
         seconds, lines = map(float, printed.split())
         verdict = "ok" if seconds <= target and (method == "stiff" or lines <= 700) else "MISSED"
-        print(f"compiling {method}: {seconds:.1f} s, {lines:.0f} lines  target {target} s {verdict}")
+        print(
+            f"compiling {method}: {seconds:.1f} s, {lines:.0f} lines  target {target} s {verdict}"
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.expr.diagonals import as_scaling
 from symtensor.expr.direct_access import direct
 from symtensor.expr.dtypes import accumulating_dtype
 from symtensor.expr.extents import is_small_part
@@ -40,7 +41,7 @@ from symtensor.expr.size import Dim, Size, is_at_least
 Rule = Callable[..., Expr | None]
 
 #: Rules by the name of the op they apply to. They take the node and its inputs.
-RULES: dict[str, list[Rule]] = {}
+RULES: dict[str, list[Rule]] = {"matmul": [as_scaling]}
 
 _LARGEST_FOLDED = 256
 _LONGEST_CHAIN = 64

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from symtensor.backprop.stabilising import stabilise
 from symtensor.expr import tree
 from symtensor.expr.collective_order import order_collectives
-from symtensor.expr.graph import Compound, all_nodes, requirements_of, toposort
+from symtensor.expr.failures import with_nan_for_failures
+from symtensor.expr.graph import all_nodes, requirements_of, toposort
 from symtensor.expr.leaves import Parameter, Shared, Variable, as_expr, tensor
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.patch import Patch
 from symtensor.expr.pickling import reduce_holder
-from symtensor.expr.primitives.factorisations import Factorisation
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import adopt_dtype
 from symtensor.expr.recomputed_prints import without_repeated_prints
-from symtensor.expr.rewrite import Rewriter, inherit
 from symtensor.expr.size import Requirement, Size, Symbol, leaves_of
 from symtensor.loop.deferring import defer_failures
 
@@ -65,7 +63,7 @@ class FunctionGraph:
         self.requirements = self.checkable(requirements_of(roots))
         roots = stabilise(order_collectives(roots))
         if on_singular == "nan":
-            roots = _NeverRaise({}).run(roots)
+            roots = with_nan_for_failures(roots)
         self.roots = defer_failures(without_repeated_prints(roots))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,15 +150,3 @@ def _checked_updates(updates: Any) -> dict[Shared, Expr]:
             raise located(ValueError, f"{context}: the ranks differ")
         assigned[target] = resize(new, target.shape, context)
     return assigned
-
-
-class _NeverRaise(Rewriter):
-    def expr(self, node: Expr) -> Expr:
-        if not isinstance(node.op, Factorisation):
-            return super().expr(node)
-        new = dataclasses.replace(node.op, raises=False)(*map(self.operand, node.inputs))
-        inherit(new, node)
-        return new
-
-    def reaches_into(self, node: Compound) -> bool:
-        return node.can_fail

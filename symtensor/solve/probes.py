@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from symtensor.backprop.masks import Gradient, exact_or_zeros
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.backprop.sweep import Backpropagation, carries_gradient
+from symtensor.expr.failures import with_nan_for_failures
 from symtensor.expr.leaves import parameter
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import arange, concatenate
@@ -45,8 +46,10 @@ class Probed:
         y, *probes = self.split(whole)
         slopes = [self._along({self._y: x, **more}) for x, more in zip(probes, ({}, pushes))]  # noqa: B905
         both = Traced(slope.binder, [self._y, whole], concatenate([self._value, *slopes]))
+        # A trial step may go where a factorisation fails, which must only reject that step.
+        (probed,) = with_nan_for_failures([both(y, whole)], slope.holds)
         #: The slopes of the state and of its probes.
-        self.slope = Traced(slope.binder, [whole, *others], both(y, whole))
+        self.slope = Traced(slope.binder, [whole, *others], probed)
 
     def split(self, whole: Expr) -> list[Expr]:
         """The state proper, the probe of the first state, and that of the parameters if any."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from symtensor.backprop.gradients import vjp
 from symtensor.expr import tree
+from symtensor.expr.failures import with_nan_for_failures
 from symtensor.expr.leaves import as_expr, constant
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
@@ -24,7 +25,7 @@ from symtensor.solve.implicit import dense_jacobian, implicit, solved
 
 _USUAL_STEPS = 500
 #: A Jacobian serves for another step while each correction is at most this part of the last.
-_CONTRACTION = 0.125
+_CONTRACTION = 0.25
 #: By what part of its size a point moves if the Jacobian gives it no direction.
 _NUDGE = 1e-2
 
@@ -84,11 +85,19 @@ class _Search(NamedTuple):
     """Steps with one Jacobian."""
 
     x: Expr
-    #: The Newton correction at `x`, and the part of it to try next.
+    #: The Newton correction at `x`, the step that follows from it, and the part of that to try.
     change: Expr
+    step: Expr
     damping: Expr
     has_moved: Expr
     goes_on: Expr
+
+
+def _by_secant(last: _Search, change: Expr) -> Expr:
+    """The next step, corrected for how far the last one fell short (Anderson's acceleration)."""
+    difference = change - last.change
+    weight = (change * difference).sum() / (difference * difference).sum()
+    return change - where(isfinite(weight), weight, 0) * (last.step + difference)
 
 
 def _by_newton(residual: Traced, start: Expr, tol: float, max_steps: int) -> tuple[Expr, Expr]:
@@ -100,6 +109,8 @@ def _by_newton(residual: Traced, start: Expr, tol: float, max_steps: int) -> tup
     eps = epsilon(start.dtype)
     # An element that goes to zero never settles in proportion to itself.
     floor = eps * eps * largest(start)
+    # A step may go where a factorisation fails, which must only shorten that step.
+    lenient = residual.part(*with_nan_for_failures([residual.results], residual.holds))
 
     def with_new_jacobian(now: dict[str, Expr]) -> dict[str, Expr]:
         x = labelled(now["x"])
@@ -109,8 +120,8 @@ def _by_newton(residual: Traced, start: Expr, tol: float, max_steps: int) -> tup
         is_usable = isfinite(jacobian).all() & isfinite(change).all()
 
         def try_step(at: _Search) -> _Search:
-            trial = at.x + at.damping * at.change
-            change = solved(jacobian, -residual(trial))
+            trial = at.x + at.damping * at.step
+            change = solved(jacobian, -lenient(trial))
             before, after = excess(at.change, at.x, tol), excess(change, trial, tol)
             is_better = after < (1 - at.damping / 4) * before
             is_fast = (at.damping == 1) & (after < _CONTRACTION * before) & (after > floor)
@@ -118,6 +129,7 @@ def _by_newton(residual: Traced, start: Expr, tol: float, max_steps: int) -> tup
             return _Search(
                 x=where(is_better, trial, at.x),
                 change=where(is_better, change, at.change),
+                step=where(is_better, _by_secant(at, change), at.step),
                 damping=where(is_better, at.damping, at.damping / 2),
                 has_moved=at.has_moved | is_better,
                 goes_on=where(is_better, is_fast, can_halve),
@@ -125,7 +137,7 @@ def _by_newton(residual: Traced, start: Expr, tol: float, max_steps: int) -> tup
 
         is_zero = (value == 0).all()
         goes_on = is_usable & (excess(change, x, tol) > floor)
-        first = _Search(x, change, constant(1, x.dtype), constant(False), goes_on)
+        first = _Search(x, change, change, constant(1, x.dtype), constant(False), goes_on)
         end = while_loop(lambda at: at.goes_on, try_step, first)
         left = excess(end.change, end.x, tol)
         # If no step helps, what is left must be the noise of rounding.

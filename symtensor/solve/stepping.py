@@ -35,6 +35,8 @@ _FIRST_STEP = 1e-6
 _NO_SWITCH = np.iinfo(INT64).max
 #: A step that is a smaller part than this of the way so far would be lost in rounding.
 _SMALLEST_STEP = 4 * float(np.finfo(FLOAT64).eps)
+#: At the start of an interval, the way so far counts as this.
+_LEAST_WAY = 1e-30
 #: The probes have no say in a smaller part of an interval than this, so that they cannot stall.
 _SMALLEST_PROBED_STEP = 1e-12
 #: A solution chatters if it meets so many switches in a row without moving.
@@ -203,7 +205,8 @@ class _Pass:
         elapsed = where(is_step, now.elapsed + moved, now.elapsed)
         is_reached = (is_step & is_whole).named("is_reached")
         h = self._next_length(error)
-        is_stuck = ~is_taken & ~(h > _SMALLEST_STEP * abs(now.elapsed))
+        way = abs(now.elapsed) + _LEAST_WAY * minimum(self.width, 1.0)
+        is_stuck = ~is_taken & ~(h > _SMALLEST_STEP * way)
         status = where(now.tries >= self.stepper.max_steps, TOO_MANY_STEPS, RUNNING)
         switching, flipped, is_over = None, None, is_reached
         if now.switching:

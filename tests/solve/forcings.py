@@ -20,3 +20,7 @@ def by_table(a):
 
 def pulse(a):
     return infused(8, 8 + a)
+
+
+def repeated(a):
+    return sum(infused(10 * a * i, 10 * a * i + a) for i in range(3))

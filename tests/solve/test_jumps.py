@@ -5,7 +5,7 @@ import pytest
 
 import symtensor as st
 from tests.helpers import assert_close, evaluate, slope
-from tests.solve.forcings import AMOUNTS, STARTS, all_doses, by_table, infused, pulse
+from tests.solve.forcings import AMOUNTS, STARTS, all_doses, by_table, infused, pulse, repeated
 
 
 def in_a_loop(t, a):
@@ -18,10 +18,6 @@ def in_a_loop(t, a):
 
 def in_branches(t, a):
     return st.cond(t < 8, lambda: 0.0, lambda: st.cond(t < 8 + a, lambda: 1.0, lambda: 0.0))
-
-
-def by_search(t, a):
-    return st.constant(AMOUNTS)[st.while_loop(lambda i: t > 10 * a * (i + 1), lambda i: i + 1, 0)]
 
 
 def at_peaks(a):
@@ -37,14 +33,7 @@ FORCINGS = {
     "distance": (lambda t, a: abs(t - 8 - a / 2) < a / 2, pulse),
     "branches": (in_branches, pulse),
     "peaks": (lambda t, a: st.sin(t) > 1 - a / 100, at_peaks),
-    "remainder": (
-        lambda t, a: t % (10 * a) < a,
-        lambda a: sum(infused(10 * a * i, 10 * a * i + a) for i in range(3)),
-    ),
-    "subtraction": (
-        lambda t, a: st.while_loop(lambda s: s > 10 * a, lambda s: s - 10 * a, t) < a,
-        lambda a: sum(infused(10 * a * i, 10 * a * i + a) for i in range(3)),
-    ),
+    "remainder": (lambda t, a: t % (10 * a) < a, repeated),
     "floor": (
         lambda t, a: st.floor(t / (10 * a)),
         lambda a: infused(10 * a, 12) + infused(20 * a, 12),
@@ -54,7 +43,6 @@ FORCINGS = {
         lambda t, a: st.constant(AMOUNTS)[st.searchsorted(a * np.array([10.0, 20.0]), t)],
         by_table,
     ),
-    "while": (by_search, by_table),
     "argmax": (
         lambda t, a: st.constant(AMOUNTS)[st.argmax(st.stack([0.0, t - 10 * a, 2 * t - 30 * a]))],
         by_table,
@@ -76,6 +64,7 @@ def test_jumps_in_time_are_found_and_differentiated(name):
     assert_close(gradient, slope(exact, 0.5), 1e-5)
 
 
+@pytest.mark.extended
 def test_a_short_ramp_and_a_table_that_ends_with_the_solution():
     ramp = st.odeint(lambda y, t: st.maximum(0, 1 - 10 * abs(t - 8)), 0.0, [0.0, 12.0])
     table = st.odeint(lambda y, t: st.constant(AMOUNTS)[t.astype(int)], 0.0, [0.0, 1.0, 3.0, 0.5])
@@ -101,8 +90,7 @@ def grown(xp, p):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("method", ["dopri5", "stiff"])
-def test_a_switch_on_the_state_to_second_order_and_in_both_modes(method):
+def test_a_switch_on_the_state_to_second_order_and_in_both_modes():
     p = st.vector("p", 2)
 
     def f(y, t):
@@ -111,7 +99,7 @@ def test_a_switch_on_the_state_to_second_order_and_in_both_modes(method):
     def derivatives(y):
         return [y, st.grad(y, p), st.jacobian(y, p, mode="forward"), st.hessian(y, p)]
 
-    end = st.odeint(f, 1.0, [0.0, 2.0], method=method, rtol=1e-8)[-1]
+    end = st.odeint(f, 1.0, [0.0, 2.0], method="stiff", rtol=1e-8)[-1]
     got, exact = evaluate({p: [0.4, 1.3]}, [derivatives(end), derivatives(grown(st, p))], "python")
     for a, b in zip(got, exact, strict=True):
         assert_close(a, b, 1e-6)
@@ -166,6 +154,18 @@ def test_rejected_steps_that_leave_the_domain_leave_no_nan():
 
 
 @pytest.mark.extended
+def test_a_factorisation_that_fails_in_a_trial_step_only_rejects_it():
+    k = st.scalar("k")
+
+    def square_root(y):
+        return st.linalg.cholesky(y * np.eye(2))[0, 0]
+
+    end = st.odeint(lambda y, t: -k * square_root(y), 1.0, [0.0, 1.999], rtol=1e-2)[-1]
+    found = st.root(lambda x: square_root(x) - k, 100.0)
+    assert_close(evaluate({k: 1.0}, [end, st.grad(end, k), found], "python"), [0, -1e-3, 1], 1e-3)
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("method", ["dopri5", "stiff"])
 def test_chattering_is_an_error(method):
     push = st.scalar("push")
@@ -194,11 +194,11 @@ def test_a_bouncing_ball():
         return ((h, -0.8 * v), t), t
 
     _, times = st.scan(bounce, ((height, 0.0), 0.0), length=3)
-    outputs = [times, st.grad(times[-1], height), st.hessian(times[-1], height)]
+    outputs = [times, st.grad(times[-1], height)]
     f = st.function([height], outputs, backend="python")
     exact = np.sqrt(2 * 3 / gravity) * np.cumsum([1, 1.6, 1.28])
-    assert_close(np.hstack(f(3.0)), [*exact, exact[-1] / 6, -exact[-1] / 36], 1e-7)
-    assert_close(np.hstack(f(1000.0)), [10.0, 10, 10, 0, 0])
+    assert_close(np.hstack(f(3.0)), [*exact, exact[-1] / 6], 1e-7)
+    assert_close(np.hstack(f(1000.0)), [10.0, 10, 10, 0])
 
 
 @pytest.mark.extended

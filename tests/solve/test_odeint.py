@@ -18,6 +18,7 @@ def by_scipy(rates, y0, ts):
     return solve_ivp(f, ts[[0, -1]], y0, "DOP853", ts, rtol=1e-13, atol=1e-13).y.T
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("backend", "options"), [("python", {"rtol": 1e-9}), ("numba", {"method": "rk4", "steps": 50})]
 )

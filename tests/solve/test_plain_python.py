@@ -7,7 +7,7 @@ import pytest
 
 import symtensor as st
 from tests.helpers import assert_close, evaluate, slope
-from tests.solve.forcings import AMOUNTS, STARTS, all_doses, by_table, pulse
+from tests.solve.forcings import AMOUNTS, STARTS, all_doses, by_table, pulse, repeated
 
 pytestmark = pytest.mark.extended
 
@@ -24,6 +24,12 @@ def with_a_loop(t, a):
         if STARTS[i] <= t < STARTS[i] + a:
             total += AMOUNTS[i]
     return total
+
+
+def with_subtraction(t, a):
+    while t > 10 * a:
+        t -= 10 * a
+    return 1.0 if t < a else 0.0
 
 
 def with_a_return(t, a):
@@ -48,6 +54,7 @@ def with_a_while(t, a):
         (with_a_loop, all_doses),
         (with_a_return, by_table),
         (with_a_while, by_table),
+        (with_subtraction, repeated),
     ],
 )
 def test_the_jumps_of_plain_equations_are_found(forcing, exact):

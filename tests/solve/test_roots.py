@@ -139,3 +139,14 @@ def test_a_value_function_needs_no_history_and_no_jacobian():
 def test_wrong_arguments(changes, message):
     with pytest.raises(ValueError, match=message):
         st.root(**{"f": lambda x: x, "x0": np.ones(3), **changes})
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_jacobian_scales_rows_instead_of_multiplying_by_unit_vectors(mode):
+    m, x = st.matrix("m", 20, 20), st.vector("x", 20)
+    y = st.tanh(m @ x) if mode == "reverse" else m @ st.tanh(x)
+    f = st.function([m, x], st.jacobian(y, x, mode=mode), backend="python")
+    values = normal(0, 20, 20), normal(1, 20)
+    values[0][3, 4] = np.inf
+    assert_close(f(*values), st.jacobian(y, x, mode=mode).eval({m: values[0], x: values[1]}))
+    assert "20, 20, 20)" not in f.source
