@@ -85,3 +85,29 @@ def test_a_backward_step_makes_few_passes(stencil, passes):
     source = st.emit(*waves(stencil, (40, 48)))
     backward = re.search(r"# dscan: backward.*?\n\n    \S", source, re.DOTALL).group()
     assert len(re.findall(r"for i in range\((?:[34]\d|0, 1\d\d\d\b)", backward)) == passes
+
+
+def test_a_grid_may_be_sized_by_an_argument():
+    def spread(rate, n):
+        u = np.ones(n)
+        for _ in range(9):
+            u[1:-1] += rate * (u[:-2] * u[2:] - 2 * u[1:-1])
+        return np.sum(u * u)
+
+    rate, n = st.scalar("rate"), st.scalar("n", "int64")
+    f = st.function([rate, n], st.grad(st.jit(spread)(rate, n), rate), backend="python")
+    assert "load_between" in f.source
+    for size in (0, 2, 3, 21):
+        slope = (spread(0.1 + 1e-6, size) - spread(0.1 - 1e-6, size)) / 2e-6
+        np.testing.assert_allclose(f(0.1, size), slope, rtol=1e-7)
+
+
+def test_the_adjoint_of_a_short_slice_touches_no_more_than_that():
+    table, weights = st.vector("table", "n"), st.vector("weights", "k")
+
+    def step(table, _):
+        head = table[: weights.shape[0]]
+        return table.at[: weights.shape[0]].add(st.sin(head)), None
+
+    loss = st.scan(step, table, length=9)[0].sum()
+    assert "load_between" not in st.emit([table, weights], st.grad(loss, table))

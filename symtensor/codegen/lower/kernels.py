@@ -70,15 +70,15 @@ class _Builder:
         labelled = x
         while is_index_map(x) and x.size != 1 and not self._is_given(x):
             if isinstance(x.op, Shifted):
-                index, more = x.op.source(x.inputs[0], index)
+                index, more = x.op.source(x.inputs[0], index, self.scope.dim)
                 x, guards = x.inputs[0], (*guards, *more)
             else:
                 x, index = x.inputs[0], self._source_index(x, index)
             labelled = labelled if labelled.name or labelled.note else x
         if x.size == 1:
             return self.scope.tile(x)
-        axes = set(mentioned(index))
-        guards = tuple(g for g in dict.fromkeys(guards) if axes.issuperset(mentioned(g)))
+        unused = {axis for axis, _ in self.axes}.difference(mentioned(index)) if guards else set()
+        guards = tuple(g for g in dict.fromkeys(guards) if unused.isdisjoint(mentioned(g)))
         key = (x.serial, *index, guards)
         if key not in self._known:
             self._known[key] = self._computed(x, index, guards, labelled)
@@ -97,7 +97,7 @@ class _Builder:
             operands = [self.element(y, index, guards) for y in x.inputs]
             with building_for(x.origin):
                 if isinstance(x.op, Overlay):
-                    inside = margins(x.op.starts, x.op.extents, x.shape, index)
+                    inside = margins(x.op.starts, x.op.extents, x.shape, index, self.scope.dim)
                     value: Value = values.select(values.none_negative(inside), *operands)
                 else:
                     value = values.pointwise(x, operands, self.scope.rounding)

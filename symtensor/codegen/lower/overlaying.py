@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from symtensor import costs
 from symtensor.codegen.lower.kinds import POINTWISE, is_tile
 from symtensor.codegen.lower.overlays import Overlay, Shifted, margins
+from symtensor.expr.extents import covers
 from symtensor.expr.graph import all_nodes, region, users_of
 from symtensor.expr.inequalities import is_proved
 from symtensor.expr.node import Binder, Expr, Node
@@ -41,10 +42,10 @@ def with_overlays(roots: Sequence[Expr]) -> Sequence[Expr] | None:
 
 
 def _is_plain(x: Expr) -> bool:
-    """Whether `x` is in memory, and made of whole runs of elements at places known in advance."""
+    """Whether `x` is in memory, and made of whole runs of elements that no step moves."""
     steps = x.op.steps if isinstance(x.op, Slice | SliceUpdate) else ()
-    sizes = [*x.op.sizes(), *(dim for y in (x, *x.inputs) for dim in y.shape)]
-    return not is_tile(x) and set(steps) <= {1} and not computed_in(sizes)
+    sizes = computed_in([*x.op.sizes(), *(dim for y in (x, *x.inputs) for dim in y.shape)])
+    return not is_tile(x) and set(steps) <= {1} and not any(size.scope for size in sizes)
 
 
 def _is_pointwise(x: Node) -> bool:
@@ -67,8 +68,9 @@ def _is_dense(x: Node) -> bool:
         pieces = x.inputs if len(x.inputs) <= costs.MOST_OVERLAID_PIECES else ()
     else:
         pieces = x.inputs[1:] if _is_adjoint(x) else ()
-    largest = max((estimate(piece.size) for piece in pieces), default=0)
-    return largest >= max(costs.OVERLAID_SHARE * estimate(x.size), 1) and _is_plain(x)
+    least = max(costs.OVERLAID_SHARE * estimate(x.size), 1) if pieces else 0
+    is_filled = any(estimate(y.size) >= least and covers(y.size, x.size) for y in pieces)
+    return is_filled and _is_plain(x)
 
 
 def _in_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
@@ -151,7 +153,7 @@ class _Reader:
         return result
 
     def _is_within(self, x: Expr, starts: Shape) -> bool:
-        return not list(margins(starts, x.shape, self._shape, starts))
+        return not list(margins(starts, x.shape, self._shape, starts, lambda dim: dim))
 
     def _meets(self, x: Expr, starts: Shape) -> bool:
         parts = zip(starts, x.shape, self._shape, strict=True)

@@ -221,7 +221,7 @@ class Scope:
             return self.packed(x, view) if op.sliding.may_overlap(op.taps) else view
         if isinstance(op, Shifted):
             (axes, index), view = grid(shape), self.allocate(hint(x), x.dtype, x.shape)
-            shifted, guards = op.source(x.inputs[0], index)
+            shifted, guards = op.source(x.inputs[0], index, self.dim)
             load = Load(views.indexed(source, shifted), guards=guards)
             output = Output(views.indexed(view, index), load)
             self.block.append(Kernel(axes, [], [output], view.buffer.name, x.origin))

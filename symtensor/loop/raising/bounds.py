@@ -80,7 +80,7 @@ def _steps_in_range(x: Node, steps: Steps) -> Dim | None:
         return None
     room = expanded(x.op.size) - steps.position_at(index, 0)
     # A length that began to vary from run to run would cost more than the checks do.
-    if not set(computed_in([room])) <= set(computed_in([steps.loop.length])):
+    if not {x for x in computed_in([room]) if x.scope} <= set(computed_in([steps.loop.length])):
         return None
     room = sizes.maximum(room, 0)
     if speed < 0:

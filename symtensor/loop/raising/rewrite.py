@@ -51,8 +51,8 @@ def _raised(
     if check is not None and loop.scope and any(carry.param.shape for carry in carries):
         return None
     lengths = computed_in([expanded(loop.length)])
-    # Sequences whose length depends on data would need memory that indexing does without.
-    is_bounded = all(isinstance(x.op, Parameter) for x in lengths)
+    # Sequences whose length varies with data would need memory that indexing does without.
+    is_bounded = all(isinstance(x.op, Parameter) or not x.scope for x in lengths)
     if not (arrays or check is not None or (feeds and is_bounded)):
         return None
     feeds = [*loop.feeds, *(Feed(param, if_it_runs(x)) for param, x in feeds)]
