@@ -23,6 +23,9 @@ _CHOICES = {
     "SMALL_PRODUCT": [0],
     "REGISTER_STATE": [0, 4],
     "MOVED_GROWTH": [1, 1000],
+    "OVERLAID_SHARE": [0.1],
+    "SAVED_INSTEAD": [0, 10],
+    "SELECTED_COST": [0, 1000],
 }
 _BLOCK = "rows_per_block"
 
