@@ -305,10 +305,10 @@ class Carried:
         is_run = self.length is None and self.going.value is True
         is_run = is_run or (self.length is not None and counting.is_at_least(self.length, 1))
         leaves = self._assign(finals, lambda _: True)
-        is_counted = self.length is not None and self.going not in self.layouts
+        length = None if self.going in self.layouts else self.length
         self._follow_rotations(
-            finals, counting.as_scalar(self.length) if is_counted else results[-1]
-        )  # type: ignore[arg-type]
+            finals, results[-1] if length is None else counting.as_scalar(length)
+        )
         for place in self.layouts if is_run else ():
             if (
                 isinstance(place.get(), Pending)
@@ -343,7 +343,7 @@ class Carried:
         """Where each step passes the same arrays around, their number says where each ends up."""
         receivers = {source: key for key, source in self.moves.items()}
         for key in self.moves:
-            cycle = [key]
+            cycle: list[Any] = [key]
             while (following := receivers.get(cycle[-1])) not in (None, *cycle):
                 cycle.append(following)
             buffer = self.sources[key].buffer if _is_whole(self.sources[key]) else None

@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from symtensor import costs
 from symtensor.expr.origin import Origin, located
-from symtensor.script.errors import Aliased, Refused, Unbounded, UnrollingWarning
+from symtensor.script.errors import Aliased, Refused, Unbounded, warn_of_unrolling
 from symtensor.script.hooks import call
 from symtensor.script.isolation import isolated
-from symtensor.script.loops import QUIET_STEPS
 from symtensor.script.state import is_tracing, tracer, tracing
 from symtensor.script.users import is_rewritten
 
@@ -55,8 +53,7 @@ def _with_fallback(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
                 raise error from None
             finally:
                 active.is_eager = False
-            if (active.steps or 0) > QUIET_STEPS:
-                warnings.warn(f"the loops are unrolled, as {error}", UnrollingWarning, stacklevel=2)
+            warn_of_unrolling(active.steps or 0, f"loops are unrolled, as {error}", _origin(fn))
             return result
 
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+import warnings
 
-from symtensor.expr.origin import current_origin, located
+from symtensor.expr.origin import Origin, current_origin, located
+
+#: What was not meant to unroll may do so for this many steps without a warning.
+QUIET_STEPS = 100
 
 
 class Refused(TypeError):
@@ -50,3 +54,9 @@ class Lost:
 
 class UnrollingWarning(UserWarning):
     """A long loop over a range or an array has been traced step by step."""
+
+
+def warn_of_unrolling(steps: int, message: str, origin: Origin | None = None) -> None:
+    """Say that something was traced step by step, unless the steps are few."""
+    if steps > QUIET_STEPS:
+        warnings.warn_explicit(message, UnrollingWarning, *(origin or current_origin()))

@@ -15,7 +15,7 @@ from symtensor.expr.primitives.promotion import as_operand, cast, common_dtype
 from symtensor.expr.size import Dim
 from symtensor.script import counting
 from symtensor.script.arrays import Array, as_array, held, plain
-from symtensor.script.errors import refusal
+from symtensor.script.errors import refusal, warn_of_unrolling
 from symtensor.script.memory import Buffer, constant_of
 from symtensor.script.scalars import as_python, is_number, is_python
 from symtensor.script.state import Place, Snapshot, made, tracer
@@ -147,6 +147,7 @@ def as_list(container: Any) -> Any:
             rows.read()
         if not isinstance(rows.length, int):
             raise refusal("the length of this list is not known; convert it with np.array first")
+        warn_of_unrolling(rows.length, "this list is taken apart; convert it with np.array first")
         place.set(Snapshot(rows.items()))
     return container
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from symtensor.expr.dtypes import BOOL
 from symtensor.expr.graph import Compound, all_nodes, toposort
 from symtensor.expr.leaves import Placeholder, constant
 from symtensor.expr.node import Expr
-from symtensor.expr.origin import current_origin, located
+from symtensor.expr.origin import located
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.control import Cond
 from symtensor.loop.loop import Loop
@@ -21,15 +20,13 @@ from symtensor.script import counting
 from symtensor.script.branches import Block, Scope, branch, negated, unless_jumped
 from symtensor.script.carries import Carried
 from symtensor.script.checks import assume, is_programs_own, raise_if
-from symtensor.script.errors import Mismatch, Unbounded, UnrollingWarning
+from symtensor.script.errors import QUIET_STEPS, Mismatch, Unbounded, warn_of_unrolling
 from symtensor.script.merging import Slot
 from symtensor.script.sequences import iterate, steps_of, unpacked
 from symtensor.script.state import Frame, Place, now, tracer, tracing
 
 #: So many first steps are traced on their own, if they leave other types than they find.
 _MOST_PEELED = 2
-#: A loop that was not meant to unroll may do so for this many steps without a warning.
-QUIET_STEPS = 100
 #: Unrolling stops once it has built this many nodes.
 _MOST_NODES = 400_000
 
@@ -107,11 +104,9 @@ class _Loop:
                 why = f": {reason}" if reason else "; loop over a range or an array instead"
                 raise located(Unbounded, f"this loop is too long to unroll{why}")
         is_meant = reason is None and (tracer().is_eager or isinstance(items, Sized))
-        if not is_meant and steps > QUIET_STEPS and constant(0).serial - first > steps:
-            file, line = current_origin()
-            why = reason or "it runs over an iterator; loop over a range or an array instead"
-            message = f"this loop is unrolled into {steps} steps, as {why}"
-            warnings.warn_explicit(message, UnrollingWarning, file, line)
+        if not is_meant and constant(0).serial - first > steps:
+            why = str(reason or "it runs over an iterator; loop over a range or an array instead")
+            warn_of_unrolling(steps, f"this loop is unrolled into {steps} steps, as {why}")
 
     def run(
         self, item: Callable[[Dim], Any], first: int = 0, reason: Exception | None = None

@@ -12,10 +12,11 @@ from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import normalize_axes
+from symtensor.expr.primitives.arranging import moveaxis, normalize_axes
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import copy
 from symtensor.expr.primitives.promotion import astype
+from symtensor.expr.primitives.shapes import replaced
 from symtensor.expr.size import Size
 from symtensor.script import counting, selections
 from symtensor.script.arrays import (
@@ -29,6 +30,7 @@ from symtensor.script.arrays import (
     wrapped,
 )
 from symtensor.script.errors import is_located, refusal
+from symtensor.script.lists import Rows
 from symtensor.script.memory import Buffer
 from symtensor.script.operators import fresh, reading_only, result_for, target_of
 from symtensor.script.scalars import as_python
@@ -147,6 +149,8 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if name in _WRITERS:
         target = as_array(first) if isinstance(first, np.ndarray) else first
         return _WRITERS[name](target, *items[1:], **kwargs)
+    if isinstance(first, Rows) and name in _JOINING and kwargs.keys() <= {"axis"}:
+        return wrapped(_JOINING[name](first.read(), *items[1:], **kwargs))
     if isinstance(first, Array | Selection):
         found = _without_copying(function, first, items[1:], kwargs)
         if found is not None:
@@ -181,6 +185,26 @@ def _without_copying(function: Any, array: Any, args: list[Any], kwargs: dict[st
     if name in _READ_ONLY:
         return read_only(array, lambda x: hooks.call_function(function, (x, *plain(args)), kwargs))
     return _VIEWS[name](array, *args, **kwargs) if name in _VIEWS else None
+
+
+def _concatenated(rows: Expr, axis: int | None = 0) -> Expr:
+    if axis is None:
+        return rows.ravel()
+    (axis,) = normalize_axes(axis, rows.ndim - 1, rows)
+    shape = rows.shape[1:]
+    return moveaxis(rows, 0, axis).reshape(replaced(shape, axis, rows.shape[0] * shape[axis]))
+
+
+#: The functions that join the items of a list, for a list that is stacked already.
+_JOINING: dict[str, Callable[..., Expr]] = {
+    "stack": lambda x, axis=0: moveaxis(x, 0, axis),
+    "concatenate": _concatenated,
+    "vstack": lambda x: _concatenated(x) if x.ndim > 2 else x if x.ndim == 2 else x[:, None],
+    "hstack": lambda x: _concatenated(x, int(x.ndim > 2)) if x.ndim > 1 else x,
+    "column_stack": lambda x: (
+        _concatenated(x, 1) if x.ndim > 2 else x.T if x.ndim == 2 else x[None]
+    ),
+}
 
 
 def _share(result: Any, buffers: list[Buffer]) -> None:

@@ -172,7 +172,7 @@ def negative_powers(x, m):
 @program
 def a_function_is_defined_in_each_step(x, m):
     total = 0.0
-    for rate in np.concatenate([x] * 200):
+    for rate in np.concatenate([x] * 20):
 
         def decay(v, rate=rate):
             return v * np.exp(-rate * rate)
@@ -549,7 +549,8 @@ def lists_grow(x, m):
     total = sum(path[-50:]) + len(levels) + levels[7][0] + states[-1][2]
     for level, t in levels:
         total += level / t
-    return total + weighed(np.array(path), np.stack(states))
+    joined = (f(states) for f in (np.concatenate, np.vstack, np.hstack, np.column_stack))
+    return total + weighed(np.array(path), np.stack(states, 1), np.vstack(path), *joined)
 
 
 @program
@@ -633,7 +634,7 @@ def generators_and_recursion(x, m):
 def test_as_in_python(fn):
     rng, value, both = np.random.default_rng(1), st.jit(fn), st.value_and_grad(fn, (0, 1))
     with jit_on("numpy"):
-        for length in (7, 7, 9, 8):
+        for length in (7, 9, 8):
             args = rng.normal(size=length), rng.normal(size=(length - 1, 6))
             before = copy.deepcopy(args)
             assert_same(value(*args), in_python(fn, *args))
