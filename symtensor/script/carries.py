@@ -13,6 +13,7 @@ from symtensor.expr.graph import Body
 from symtensor.expr.inequalities import counting as in_range
 from symtensor.expr.leaves import as_expr, parameter
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.gathering import Scatter
 from symtensor.expr.primitives.markers import copy
@@ -24,7 +25,7 @@ from symtensor.loop.loop import Carry, Header, Loop, Step
 from symtensor.loop.tracing import require_outside
 from symtensor.script import counting, merging
 from symtensor.script.arrays import Array, as_array
-from symtensor.script.checks import Pending
+from symtensor.script.checks import Pending, require
 from symtensor.script.errors import Lost, refusal
 from symtensor.script.lists import Growing, Rows, agreeing, buffers_of, guard_for
 from symtensor.script.memory import Buffer, root_of
@@ -106,7 +107,8 @@ class Carried:
         entries = {place: self._entry(place, place.get()) for place in self.layouts}
         self.sources = self._leaves(entries)
         with active.region() as region, bounded:
-            self.since = region.start
+            self.since, self.invariant_checks = region.start, region.invariant_checks
+            region.counter = None if self.length is None else index
             for place in self.assigned:
                 place.touch()
             starts = self._enter(entries)
@@ -305,6 +307,9 @@ class Carried:
         is_run = self.length is None and self.going.value is True
         is_run = is_run or (self.length is not None and counting.is_at_least(self.length, 1))
         leaves = self._assign(finals, lambda _: True)
+        for holds, error, message, origin in self.invariant_checks:
+            with building_for(origin):
+                require(holds if is_run else holds | (as_expr(self.length) == 0), error, message)
         length = None if self.going in self.layouts else self.length
         self._follow_rotations(
             finals, results[-1] if length is None else counting.as_scalar(length)

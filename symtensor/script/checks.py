@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symtensor.expr.dtypes import INT64
+from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, as_expr
 from symtensor.expr.node import Expr, is_weak
 from symtensor.expr.op import Batch, Sweep
@@ -44,18 +45,31 @@ def after(effects: Expr, value: Any) -> Expr:
     return result
 
 
-def happen(effect: Expr) -> None:
-    """Make the function's results wait for an int64 Scalar that is 0."""
-    place = tracer().effects
-    place.set(effect if isinstance(place.value.op, Constant) else place.value + effect)
-
-
 def require(holds: Any, error: type[Exception], message: str) -> None:
     """Raise unless `holds`: in each call, or now if that is known."""
-    if isinstance(holds, Expr):
-        happen(Refusal(message, _portable(error))(cast(holds, INT64) - 1))
-    elif not holds:
-        raise raised(located(error, message), message)
+    if not isinstance(holds, Expr):
+        if not holds:
+            raise raised(located(error, message), message)
+        return
+    active = tracer()
+    active.checks += 1
+    region = active.regions[-1] if active.regions else None
+    if region is not None and region.counter is not None and _is_invariant(holds, region.counter):
+        region.invariant_checks.append((holds, error, message, current_origin()))
+    else:
+        _check(holds, error, message)
+
+
+def _is_invariant(x: Expr, counter: Expr) -> bool:
+    """Whether `x` can be computed outside the loop of a counter, even if that has no steps."""
+    if counter.scope <= x.scope:
+        return False
+    return not any(y.can_fail for y in toposort([x], lambda y: y.serial > counter.serial))
+
+
+def _check(holds: Expr, error: type[Exception], message: str) -> None:
+    effect, place = Refusal(message, _portable(error))(cast(holds, INT64) - 1), tracer().effects
+    place.set(effect if isinstance(place.value.op, Constant) else place.value + effect)
 
 
 def assume(size: Dim, least: int, message: str) -> None:
@@ -92,7 +106,8 @@ def raise_if(condition: Expr, error: Exception) -> None:
     """Raise `error` in the calls where `condition` holds."""
     message, origin = vars(error).get("_symtensor_raised", (str(error).split(" (at ")[0], None))
     with building_for(origin or _origin_of(error)):
-        require(~condition, type(error), message)
+        tracer().checks += 1
+        _check(~condition, type(error), message)
 
 
 def _origin_of(error: BaseException) -> Origin:

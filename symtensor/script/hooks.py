@@ -168,14 +168,12 @@ class Trying:
         self.handled = handled
 
     def __enter__(self) -> None:
-        self.effects, self.index_checks = tracer().effects.value, tracer().index_checks
+        self.checks, self.index_checks = tracer().checks, tracer().index_checks
 
     def __exit__(self, failure: Any, *_: Any) -> None:
         active = tracer()
         has_indexed = active.index_checks > self.index_checks
-        if active.effects.value is not self.effects or (
-            has_indexed and issubclass(IndexError, self.handled())
-        ):
+        if active.checks > self.checks or (has_indexed and issubclass(IndexError, self.handled())):
             raise refusal(
                 "`except` cannot catch an error that depends on data; test for its cause instead"
             )

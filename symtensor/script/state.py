@@ -150,6 +150,9 @@ class Region:
         self.lines: dict[Place, Origin] = {}
         #: Nodes that later code in this region may use again.
         self.nodes: dict[Any, Expr] = {}
+        #: If it is the step of a counted loop: the counter, and checks that are the same each step.
+        self.counter: Expr | None = None
+        self.invariant_checks: list[tuple[Expr, type[Exception], str, Origin]] = []
 
     def changes(self) -> dict[Place, Any]:
         """The present value of each place that differs from what it was."""
@@ -211,8 +214,8 @@ class Tracer:
         self.steps: int | None = None
         #: What has come out of those loops.
         self.finals: set[Expr] = set()
-        #: How many indices have been left for the call to check.
-        self.index_checks = 0
+        #: How many conditions, and how many indices, have been left for the call to check.
+        self.checks = self.index_checks = 0
         #: Each pair of buffers that have been made twins, both ways round.
         self.twins: list[tuple[Any, Any]] = []
         #: Whether code has run that may have taken a named size for a number that it is not.

@@ -257,6 +257,17 @@ def integer_division(x, s):
     return x[7 % int(s)]  # here
 
 
+@raising(ZeroDivisionError, 2.0, 0.0)
+def the_same_division_in_each_step(x, s):
+    total = 0.0
+    for _ in range(int(x[0])):
+        total += 1 / (s - 2)
+    for v in x:
+        for k in range(int(x[4])):
+            total += v * (k / s)  # here
+    return total
+
+
 @raising(ValueError, 2.0, math.nan)
 def integer_of_nan(x, s):
     return x[0] * int(s)  # here
