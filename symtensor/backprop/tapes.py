@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from symtensor.expr import size as sizes
-from symtensor.expr.dtypes import INT64
+from symtensor.expr.dtypes import INT64, is_inexact
 from symtensor.expr.graph import Body, Result
 from symtensor.expr.leaves import constant, parameter, size_value
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import building_for
+from symtensor.expr.primitives.checks import NonNegative
 from symtensor.expr.primitives.markers import Pin, unset
 from symtensor.expr.primitives.shapes import Slice, SliceUpdate, reshaped
 from symtensor.expr.rewrite import size_of_scalar
@@ -24,6 +25,11 @@ from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Carry, For, Loop, Step
 from symtensor.loop.writes import base_of
 
+_OVERRUN = (
+    "a loop took more steps than when they were counted for its gradient, as a test was within "
+    "rounding error of its threshold; the room that is left is"
+)
+
 
 class Write(NamedTuple):
     """A `value` that goes on a `tape` from `start` on."""
@@ -31,6 +37,17 @@ class Write(NamedTuple):
     tape: Expr
     start: Dim
     value: Expr
+    #: Whether the length of the tape follows from floats, which two loops might round differently.
+    is_checked: bool = False
+
+    def done(self) -> Expr:
+        """The tape with the value on it."""
+        tape, start, value, is_checked = self
+        if is_checked:
+            last = tape.size - value.size
+            check = NonNegative(_OVERRUN, RuntimeError)
+            start = last - size_of_scalar(check(size_value(last - start)))
+        return SliceUpdate((start,), (1,), accumulate=False)(tape, reshaped(value, (value.size,)))
 
 
 def read(tape: Expr, start: Dim, shape: Shape) -> Expr:
@@ -54,7 +71,8 @@ class Tapes:
         """
         counters = {size: _counter(loop, 0, size) for size in {x.size: None for x in values}}
         totals = dict(zip(counters, _finals(loop, list(counters.values()), True), strict=True))
-        writes = [Write(_blank(x, totals[x.size]), 0, x) for x in values]
+        is_checked = _follow_from_floats(list(totals.values()))
+        writes = [Write(_blank(x, totals[x.size]), 0, x, is_checked) for x in values]
         found = self._by_steps(loop, writes, is_inner=False)
         for x, (tape, _) in zip(values, found, strict=True):
             self._contents[tape] = loop, loop.body, x
@@ -83,12 +101,13 @@ class Tapes:
         return [(tape, ends[key]) for tape, key in zip(finals, keys, strict=False)]
 
     def _by_rows(self, loop: Loop, writes: list[Write]) -> Sequence[Expr]:
-        starts = [start + size_of_scalar(loop.index) * row.size for _, start, row in writes]
+        starts = [x.start + size_of_scalar(loop.index) * x.value.size for x in writes]
         return _finals(loop, self._carried(loop, writes, starts), is_inner=True)
 
     def _carried(self, loop: Loop, writes: list[Write], starts: list[Dim]) -> list[Carry]:
-        params = [Step.of(loop).like(tape, _name(x)) for tape, _, x in writes]
-        written = self._written(list(map(Write, params, starts, (x.value for x in writes))))
+        params = [Step.of(loop).like(x.tape, _name(x.value)) for x in writes]
+        inside = zip(writes, params, starts, strict=True)
+        written = self._written([x._replace(tape=tape, start=at) for x, tape, at in inside])
         return list(map(Carry, params, (write.tape for write in writes), written))
 
     def _by_branch(self, node: Cond, body: Body, writes: list[Write]) -> Sequence[Expr]:
@@ -99,17 +118,16 @@ class Tapes:
         """The tapes after `writes`. What a loop or branch has collected, that writes itself."""
         done: dict[Expr, Expr] = {}
         inner: dict[tuple[Loop | Cond, Body | None], list[Write]] = {}
-        for tape, start, value in writes:
-            x = base_of(value)
+        for write in writes:
+            tape, x = write.tape, base_of(write.value)
             if x in self._contents:
                 node, body, part = self._contents[x]
-                inner.setdefault((node, body), []).append(Write(tape, start, part))
+                inner.setdefault((node, body), []).append(write._replace(value=part))
             elif isinstance(x, For) and isinstance(x.op, Result) and tape.scope <= x.scope:
                 row = x.loop.body.results[x.op.index]
-                inner.setdefault((x.loop, None), []).append(Write(tape, start, row))
+                inner.setdefault((x.loop, None), []).append(write._replace(value=row))
             else:
-                update = SliceUpdate((start,), (1,), accumulate=False)
-                done[tape] = update(tape, reshaped(value, (value.size,)))
+                done[tape] = write.done()
         for (node, where), group in inner.items():
             if isinstance(node, Cond):
                 tapes = self._by_branch(node, cast(Body, where), group)
@@ -119,6 +137,13 @@ class Tapes:
                 tapes = [tape for tape, _ in self._by_steps(node, group, is_inner=True)]
             done.update(zip((write.tape for write in group), tapes, strict=True))
         return [done[write.tape] for write in writes]
+
+
+def _follow_from_floats(totals: list[Expr]) -> bool:
+    """Whether some results of one loop need any float."""
+    results = [x.op for x in totals if isinstance(x.op, Result)]
+    needed = results[0].source.needed_for({result.index for result in results})
+    return any(isinstance(x, Expr) and is_inexact(x.dtype) for x in needed)
 
 
 def _counter(loop: Loop, start: Dim, size: Dim) -> Carry:
