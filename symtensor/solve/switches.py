@@ -12,23 +12,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtensor.expr.dtypes import FLOAT64
+from symtensor.expr.dtypes import FLOAT64, INT64
 from symtensor.expr.graph import Body, Compound, Result, toposort, users_of
-from symtensor.expr.leaves import parameter
+from symtensor.expr.leaves import parameter, size_value
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives import maths
-from symtensor.expr.primitives.arranging import concatenate, full, ravel
+from symtensor.expr.primitives.arranging import concatenate, flip, full, ravel
+from symtensor.expr.primitives.checks import NonNegative
 from symtensor.expr.primitives.elementwise import Elementwise, where
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.promotion import Cast, cast
 from symtensor.expr.primitives.reductions import Reduce
-from symtensor.expr.primitives.shapes import Broadcast, Reshape, reshaped, slice_axis, spread
-from symtensor.expr.rewrite import Rewriter, inherit
-from symtensor.expr.size import Dim, Shape, computed_in
+from symtensor.expr.primitives.shapes import (
+    Broadcast,
+    Reshape,
+    SliceUpdate,
+    reshaped,
+    slice_axis,
+    spread,
+)
+from symtensor.expr.rewrite import Rewriter, inherit, size_of_scalar
+from symtensor.expr.size import Dim, Shape
 from symtensor.loop.control import Cond
 from symtensor.loop.loop import Loop
 from symtensor.solve.equations import Traced
-from symtensor.solve.searches import with_fixed_searches
+from symtensor.solve.searches import TOO_LONG, longest_search, varies, with_fixed_searches
 from symtensor.solve.variation import COMPARISONS, ROUNDINGS, is_kink, smooth_in
 
 #: The mode of a switch that follows its argument.
@@ -149,12 +157,24 @@ class _Holder(Rewriter):
         self, node: Expr, fresh: Expr, margin_for: Callable[[Expr], Expr], at_rest: Any = FREE
     ) -> Expr:
         """Add a switch that would be `fresh` if it were not held, and return its value."""
-        modes = parameter(self.equations.binder, FLOAT64, self.lengths + fresh.shape)
+        shape = fresh.shape
+        room = tuple(
+            longest_search(self.equations) if varies(n, self.equations) else n for n in shape
+        )
+        modes = parameter(self.equations.binder, FLOAT64, self.lengths + room)
         mode = Gather()(modes, *self.indices) if self.indices else modes
+        for axis, (size, most) in enumerate(zip(shape, room, strict=True)):
+            if size != most:
+                # An axis whose size varies is cut from the far end, after a check that it fits.
+                spare = NonNegative(TOO_LONG, RuntimeError)(cast(size_value(most - size), INT64))
+                mode = flip(slice_axis(flip(mode, axis), axis, size_of_scalar(spare), size), axis)
         is_held = maths.isfinite(mode)
         value = where(is_held, mode, cast(fresh, FLOAT64))
         margin = where(is_held, cast(margin_for(mode), FLOAT64), 1.0)
         level = where(mode == RESTING, at_rest, value)
+        if room != shape:
+            write = SliceUpdate((0,) * len(room), (1,) * len(room), accumulate=False)
+            level, margin = write(full(room, FREE), level), write(full(room, 1.0), margin)
         self.found.append(_Switch(modes, level, margin, not self.on_state.isdisjoint(node.inputs)))
         return value
 
@@ -201,8 +221,7 @@ class _Holder(Rewriter):
 
     def compound(self, node: Compound) -> Sequence[Expr]:
         length = node.length if isinstance(node, Loop) else 0
-        is_fixed = not any(x.scope - self._outer_scope() for x in computed_in([length]))
-        if not isinstance(node, Cond | Loop) or not is_fixed:
+        if not isinstance(node, Cond | Loop) or varies(length, self.equations):
             plain = Rewriter({x: self.operand(x) for x in node.deps if isinstance(x, Expr)})
             return node.rebuild(plain)
         around, self.inner = self.lengths, []
@@ -227,11 +246,6 @@ class _Holder(Rewriter):
         extra = iter(results[len(node.results) :])
         self.found += [x._replace(level=next(extra), margin=next(extra)) for x in switches]
         return results[: len(node.results)]
-
-    def _outer_scope(self) -> frozenset[object]:
-        """The bodies around the solver, in which a length is the same throughout a solution."""
-        results = self.equations.results
-        return frozenset().union(*(x.scope for x in results)) - {self.equations.binder}
 
     def run_body(self, body: Body) -> list[Expr]:
         self.found, self.signs, self.users = [], {}, users_of(body.nodes)

@@ -19,6 +19,7 @@ COMPARISONS = {"less": -1, "less_equal": -1, "greater": 1, "greater_equal": 1}
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 KINKS = ("absolute", "maximum", "minimum")
 _PIECEWISE_CONSTANT = (*ROUNDINGS, "sign", "floor_divide")
+JUMPS = (*COMPARISONS, *_PIECEWISE_CONSTANT, "remainder", "fmod")
 
 
 def smooth_in(nodes: Iterable[Node], found: set[Node]) -> set[Node]:

@@ -119,8 +119,7 @@ def test_cholera(capsys):
     assert_allclose(fitted, expected.x, atol=1e-3)
 
 
-@pytest.mark.extended
 def test_theophylline(run):
-    rows = run("theophylline").splitlines()[1:8]
+    rows = run("theophylline")[0].splitlines()[1:8]
     fitted, published = np.array([row[22:].split() for row in rows], float).T
     assert_allclose(fitted, published, rtol=0, atol=5.1e-5)

@@ -32,6 +32,19 @@ def with_subtraction(t, a):
     return 1.0 if t < a else 0.0
 
 
+def with_doses_so_far(t, a):
+    total = 0.0
+    for k in range(int(t / (10 * a)) + 1):
+        if t - 10 * a * k < a:
+            total += 1.0
+    return total
+
+
+def with_a_slice(t, a):
+    starts = 10 * a * np.arange(3.0)
+    return np.sum(t - starts[: int(t / (10 * a)) + 1] < a)
+
+
 def with_a_return(t, a):
     for i in range(3):
         if t < 10 * a * (i + 1):
@@ -55,6 +68,8 @@ def with_a_while(t, a):
         (with_a_return, by_table),
         (with_a_while, by_table),
         (with_subtraction, repeated),
+        (with_doses_so_far, repeated),
+        (with_a_slice, repeated),
     ],
 )
 def test_the_jumps_of_plain_equations_are_found(forcing, exact):
@@ -69,6 +84,12 @@ def test_the_jumps_of_plain_equations_are_found(forcing, exact):
     value, gradient = evaluate({a: 0.5}, [end, st.grad(end, a)], "python")
     assert_close(value, exact(0.5), 2e-6)
     assert_close(gradient, slope(exact, 0.5), 1e-5)
+
+
+def test_a_search_that_is_too_long_to_follow_is_an_error():
+    ys = st.odeint(lambda y, t: with_doses_so_far(t, 0.5), 0.0, [1000.0, 1001.0])
+    with pytest.raises(RuntimeError, match="cannot be followed"):
+        evaluate({}, ys, "python")
 
 
 def test_solvers_inside_a_plain_function():
