@@ -22,6 +22,7 @@ def carried_ranks(expr):
     return [[carry.param.ndim for carry in loop.carries] for loop in st.loops(expr)]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(16))
 def test_random_nests_agree_with_python(seed):
     nests.check(seed, BACKENDS[seed % 2])
