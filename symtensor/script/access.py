@@ -30,7 +30,7 @@ from symtensor.script.memory import Buffer
 from symtensor.script.methods import Method, attribute_of
 from symtensor.script.operators import changing, fresh, target_of
 from symtensor.script.scalars import is_number
-from symtensor.script.selections import Selection, is_same_mask
+from symtensor.script.selections import Selection, gathered, is_same_mask
 from symtensor.script.state import Entry, Field, tracer
 from symtensor.script.users import (
     NOT_DEFINED,
@@ -81,11 +81,9 @@ class Items:
     def __getitem__(self, index: Any) -> Any:
         if (found := special(self.owner, "getitem", index)) is not NOT_DEFINED:
             return found
-        owner, index = current(self.owner), held(index)
+        owner, index = gathered(current(self.owner)), gathered(held(index))
         if isinstance(owner, Rows | Growing):
             return owner.get(index)
-        if isinstance(owner, Selection):
-            owner.read()
         if isinstance(owner, Expr):
             if not owner.shape:
                 return owner[index] if index in ((), ...) else Array(Buffer(owner[index]))
@@ -119,7 +117,7 @@ class Items:
     def __setitem__(self, index: Any, value: Any) -> None:
         if special(self.owner, "setitem", index, value) is not NOT_DEFINED:
             return
-        owner, index = current(self.owner), held(index)
+        owner, index = gathered(current(self.owner)), gathered(held(index))
         if isinstance(owner, np.ndarray):
             owner = target_of(owner, index, value)
         if isinstance(owner, Array):

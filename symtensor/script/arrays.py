@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from symtensor.expr.dtypes import BOOL, INT64, DType
-from symtensor.expr.leaves import Changing, as_expr, constant
+from symtensor.expr.hooks import hooks
+from symtensor.expr.leaves import Changing, Constant, as_expr, constant
 from symtensor.expr.node import Expr, describe, is_weak
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import ravel
@@ -103,7 +104,7 @@ class Array(Changing):
         part = self.part(index)
         if part is not None:
             return part if part.ndim else part.read()
-        return wrapped(self.read()[plain_index(index)], is_ordered=False)
+        return wrapped(self.read()[_unmasked(plain_index(index), self.read())], is_ordered=False)
 
     def set(self, index: Any, value: Any) -> None:
         """`self[index] = value`."""
@@ -188,11 +189,40 @@ def _with_elements(x: Expr, index: tuple[Any, ...], value: Any) -> Expr:
         i == at or (isinstance(y, slice) and y == slice(None)) for i, y in enumerate(index)
     )
     if not is_alone or new.ndim > rest:
-        raise refusal(
-            f"the number of elements that {describe(mask)} selects depends on data; assign one "
-            "value to them all, or write np.where(mask, new, old)"
-        )
+        return x.at[_unmasked(index, x)].set(new)
     return where(spread_mask(mask, x, at), new, x)
+
+
+def true_positions(mask: Expr) -> tuple[Expr, ...]:
+    """`np.nonzero(mask)`, whose length depends on data."""
+    total = counting.remembered(("true", mask.serial), lambda: (mask != 0).sum())
+    return hooks.call_function(np.nonzero, (mask,), {"size": counting.as_size(total)})
+
+
+def _unmasked(index: tuple[Any, ...], x: Expr) -> tuple[Any, ...]:
+    """An index into `x` with positions in the place of each mask that depends on data."""
+
+    def width(item: Any) -> int:
+        if item is None or item is ...:
+            return 0
+        is_mask = not isinstance(item, slice) and as_expr(item).dtype == BOOL
+        return as_expr(item).ndim if is_mask else 1
+
+    items: list[Any] = []
+    for i, item in enumerate(index):
+        is_mask = isinstance(item, Expr) and item.dtype == BOOL and item.ndim
+        if not is_mask or isinstance(item.op, Constant):
+            items.append(item)
+            continue
+        is_from_end = any(y is ... for y in index[:i])
+        axis = x.ndim - sum(map(width, index[i:])) if is_from_end else sum(map(width, index[:i]))
+        sizes = x.shape[axis : axis + item.ndim]
+        fits = len(sizes) == item.ndim and axis >= 0
+        for a, b in zip(sizes, item.shape, strict=False):
+            fits &= a == b or counting.as_scalar(a) == counting.as_scalar(b)
+        require(fits, IndexError, f"the mask {describe(item)} does not match {describe(x)}")
+        items += true_positions(item)
+    return tuple(items)
 
 
 def spread_mask(mask: Expr, x: Expr, axis: int = 0) -> Expr:

@@ -12,7 +12,7 @@ from symtensor.expr.hooks import hooks
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import moveaxis, normalize_axes
+from symtensor.expr.primitives.arranging import moveaxis, normalize_axes, stack
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import copy
 from symtensor.expr.primitives.promotion import astype
@@ -27,6 +27,7 @@ from symtensor.script.arrays import (
     is_symbolic,
     plain,
     read_only,
+    true_positions,
     wrapped,
 )
 from symtensor.script.errors import is_located, refusal
@@ -72,8 +73,9 @@ class Method(NamedTuple):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         owner, name = current(self.owner), self.name
-        if isinstance(owner, Selection):
-            return getattr(owner, name)(*args, **kwargs)
+        if isinstance(owner, Selection) and selections.is_reduction(name, args, kwargs):
+            return getattr(owner, name)(**kwargs)
+        owner = selections.gathered(owner)
         if isinstance(owner, np.ndarray):
             written = owner if name in _WRITING_METHODS else kwargs.get("out")
             if not is_symbolic((args, kwargs)) and _are_direct([written]):
@@ -120,8 +122,8 @@ def attribute_of(owner: Any, name: str) -> Any:
         )
     if name in ("shape", "size", "ndim", "dtype") and not isinstance(owner, Size):
         return getattr(owner, name)
-    if isinstance(owner, Selection):
-        return Method(owner, name) if name in selections.REDUCTIONS else owner.read()
+    if name in _PROPERTIES:
+        owner = selections.gathered(owner)
     if name in _PROPERTIES and isinstance(owner, Array):
         return _PROPERTIES[name](owner)
     if name in _METHODS or callable(getattr(np.ndarray, name, None) or getattr(Expr, name, None)):
@@ -147,8 +149,9 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     kwargs.update((key, _as_size(kwargs[key])) for key in _SIZE_KEYWORDS if key in kwargs)
     first = items[0] if items else None
     if name in _WRITERS:
-        target = as_array(first) if isinstance(first, np.ndarray) else first
-        return _WRITERS[name](target, *items[1:], **kwargs)
+        return _WRITERS[name](_as_target(first), *items[1:], **kwargs)
+    if name in _FINDING and len(items) == 1 and not kwargs:
+        return wrapped(_FINDING[name](as_expr(plain(first))))
     if isinstance(first, Rows) and name in _JOINING and kwargs.keys() <= {"axis"}:
         return wrapped(_JOINING[name](first.read(), *items[1:], **kwargs))
     if isinstance(first, Array | Selection):
@@ -171,7 +174,7 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return result_for(value, () if order == "C" else items)
     result = wrapped(value, is_ordered=False)
     if name in _SHARING:
-        _share(result, [x.buffer for x in items if isinstance(x, Array)])
+        _share(result, [x.buffer for x in map(selections.gathered, items) if isinstance(x, Array)])
     return result
 
 
@@ -180,8 +183,9 @@ def _without_copying(function: Any, array: Any, args: list[Any], kwargs: dict[st
     name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
     if name in ("shape", "size", "ndim") and not (args or kwargs):
         return attribute_of(array, name)
-    if isinstance(array, Selection):
-        return getattr(array, name)(*args, **kwargs) if name in selections.REDUCTIONS else None
+    if isinstance(array, Selection) and selections.is_reduction(name, args, kwargs):
+        return getattr(array, name)(**kwargs)
+    array = selections.gathered(array)
     if name in _READ_ONLY:
         return read_only(array, lambda x: hooks.call_function(function, (x, *plain(args)), kwargs))
     return _VIEWS[name](array, *args, **kwargs) if name in _VIEWS else None
@@ -207,6 +211,14 @@ _JOINING: dict[str, Callable[..., Expr]] = {
 }
 
 
+#: The functions that find where an array is not zero. Without a `size`, data gives their length.
+_FINDING: dict[str, Callable[[Expr], Any]] = {
+    **{"where": true_positions, "nonzero": true_positions},
+    "flatnonzero": lambda x: true_positions(x.ravel())[0],
+    "argwhere": lambda x: stack(true_positions(x), 1),
+}
+
+
 def _share(result: Any, buffers: list[Buffer]) -> None:
     for array in result if isinstance(result, tuple | list) else [result]:
         if isinstance(array, Array):
@@ -222,11 +234,8 @@ def apply_ufunc(ufunc: Any, method: str, args: tuple[Any, ...], kwargs: dict[str
     if method == "__call__" and len(items) > ufunc.nin:
         out = items.pop()
     mask = kwargs.pop("where", True) if out is not None and method == "__call__" else True
-    if (
-        method == "__call__"
-        and ufunc.signature is None
-        and any(isinstance(x, Selection) for x in items)
-    ):
+    is_elementwise = method == "__call__" and ufunc.signature is None and ufunc.nout == 1
+    if is_elementwise and out is None and selections.are_aligned(items):
         return selections.elementwise(
             lambda *xs: hooks.call_ufunc(ufunc, method, xs, kwargs), items
         )
@@ -237,8 +246,12 @@ def apply_ufunc(ufunc: Any, method: str, args: tuple[Any, ...], kwargs: dict[str
     return _written(out, value, mask)
 
 
+def _as_target(value: Any) -> Any:
+    return as_array(value) if isinstance(value, np.ndarray) else selections.gathered(value)
+
+
 def _written(out: Any, value: Expr, mask: Any = True) -> Any:
-    target = as_array(out) if isinstance(out, np.ndarray) else out
+    target = _as_target(out)
     if not isinstance(target, Array):
         raise refusal("`out` must be an array that this function has made or been given")
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
@@ -252,7 +265,7 @@ def _written(out: Any, value: Expr, mask: Any = True) -> Any:
 
 
 def _at(ufunc: Any, target: Any, index: Any, value: Any = None) -> None:
-    target = as_array(target) if isinstance(target, np.ndarray) else target
+    target = _as_target(target)
     updates = {
         np.add: "add",
         np.subtract: "add",

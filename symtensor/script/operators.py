@@ -15,7 +15,7 @@ from symtensor.expr.dtypes import BOOL
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.promotion import broadcast_shapes, cast
+from symtensor.expr.primitives.promotion import broadcast_shapes
 from symtensor.expr.size import Size
 from symtensor.script import scalars, selections, text
 from symtensor.script.arrays import Array, as_array, current, held, is_symbolic, operand_of, wrapped
@@ -82,10 +82,11 @@ def binary(name: str, a: Any, b: Any) -> Any:
     a, b = held(as_list(a)), held(as_list(b))
     if isinstance(a, str | text.Text) and is_symbolic((a, b)) and name in ("add", "mod"):
         return text.joined(a, b) if name == "add" else text.with_percent(str(a), b)
-    if isinstance(a, Selection) or isinstance(b, Selection):
+    if selections.are_aligned([a, b]):
         if name == "matmul":
             return selections.elementwise(np.multiply, [a, b]).sum()
         return selections.elementwise(functools.partial(scalars.apply, name), [a, b])
+    a, b = selections.gathered(a), selections.gathered(b)
     if not any(isinstance(x, Array | Expr | Size) for x in (a, b)) and not _mixes_lists(a, b):
         return _on_objects(name, a, b)
     if any(isinstance(x, str | None) for x in (a, b)) and name in ("eq", "ne"):
@@ -256,7 +257,10 @@ def updated(name: str, target: Any, value: Any) -> Any:
         target.write(new)
         return target
     if isinstance(target, Selection):
-        target.place.set(cast(binary(name, target, value).values, target.dtype))
+        if name != "matmul" and selections.are_aligned([target, value]):
+            updated(name, target.whole, value.whole if isinstance(value, Selection) else value)
+        else:
+            updated(name, target.gathered(), value)
         return target
     if isinstance(target, Expr) and target in tracer().without_axes:
         raise refusal(_NO_AXES)

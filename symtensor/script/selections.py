@@ -6,17 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from symtensor.expr.leaves import Changing
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.primitives.maths import sqrt
-from symtensor.script.arrays import plain, spread_mask
+from symtensor.script.arrays import Array, plain, spread_mask, true_positions
 from symtensor.script.checks import require
-from symtensor.script.errors import refusal
+from symtensor.script.memory import Buffer, Rearranged
 from symtensor.script.scalars import as_python, is_number
-from symtensor.script.state import Place
 
 
 class Selection(Changing):
@@ -25,17 +23,23 @@ class Selection(Changing):
     ndim = 1
 
     def __init__(self, values: Expr, mask: Expr) -> None:
-        self.place, self.mask, self.dtype = Place("selection", values), mask, values.dtype
+        self.whole, self.mask, self.dtype = Array(Buffer(values)), mask, values.dtype
 
     @property
     def values(self) -> Expr:
-        return self.place.value
+        return self.whole.read()
+
+    def gathered(self) -> Array:
+        """A view of the selected elements alone, for whatever needs them side by side."""
+        at = true_positions(spread_mask(self.mask, self.values))
+        return Array(
+            Rearranged(
+                self.whole, lambda x: Gather()(x, *at), lambda x, y: Scatter(False)(x, y, *at)
+            )
+        )
 
     def read(self) -> Expr:
-        raise refusal(
-            "the number of elements that a mask selects depends on data, so they can only be "
-            "computed with, reduced or assigned back; write np.where(mask, x, 0) to keep the shape"
-        )
+        return self.gathered().read()
 
     @property
     def size(self) -> Expr:
@@ -80,14 +84,21 @@ class Selection(Changing):
         require(self.mask.any(), ValueError, "a mask selects nothing, so there is no extreme")
         return self.filled(neutral)
 
-    def dot(self, other: Any) -> Expr:
-        return elementwise(np.multiply, [self, other]).sum()
-
     def copy(self) -> Selection:
         return Selection(self.values, self.mask)
 
 
-REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min", "dot", "copy")
+_REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min", "copy")
+
+
+def is_reduction(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a selection has a method of its own for this call."""
+    return name in _REDUCTIONS and not args and kwargs.keys() <= {"ddof"}
+
+
+def gathered(value: Any) -> Any:
+    """A selection as an array, and anything else as it is."""
+    return value.gathered() if isinstance(value, Selection) else value
 
 
 def is_same_mask(a: Expr, b: Expr, depth: int = 8) -> bool:
@@ -97,11 +108,18 @@ def is_same_mask(a: Expr, b: Expr, depth: int = 8) -> bool:
     return all(is_same_mask(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True))
 
 
+def are_aligned(operands: Sequence[Any]) -> bool:
+    """Whether there are selections among these, all by one mask, and otherwise only numbers."""
+    masks = [x.mask for x in operands if isinstance(x, Selection)]
+    return (
+        bool(masks)
+        and all(is_same_mask(mask, masks[0]) for mask in masks)
+        and all(isinstance(x, Selection) or is_number(x) for x in operands)
+    )
+
+
 def elementwise(function: Callable[..., Expr], operands: Sequence[Any]) -> Selection:
-    """A function of numbers, and of selections by one mask."""
+    """A function of operands that are aligned."""
     first = next(x for x in operands if isinstance(x, Selection))
-    for x in operands:
-        if not (is_number(x) or (isinstance(x, Selection) and is_same_mask(x.mask, first.mask))):
-            first.read()
     values = (x.values if isinstance(x, Selection) else plain(x) for x in operands)
     return Selection(function(*values), first.mask)

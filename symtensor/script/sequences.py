@@ -23,6 +23,7 @@ from symtensor.script.errors import refusal
 from symtensor.script.lists import Growing, Rows
 from symtensor.script.memory import Buffer
 from symtensor.script.scalars import apply
+from symtensor.script.selections import gathered
 from symtensor.script.state import made, tracer
 from symtensor.script.users import NOT_DEFINED, special
 
@@ -65,7 +66,7 @@ def range_(*bounds: Any) -> Steps:
 
 def steps_of(value: Any) -> Steps | None:
     """The steps of a loop over `value`, or None if it runs over Python objects."""
-    original, value = value, current(value)
+    original, value = value, gathered(current(value))
     if isinstance(value, Steps):
         return value
     if isinstance(value, range):
@@ -205,7 +206,7 @@ def unpacked(value: Any, pattern: Any) -> Any:
     """`value` as nested tuples for the targets of an assignment, which have `pattern`."""
     if not isinstance(pattern, tuple):
         return value
-    value = current(value)
+    value = gathered(current(value))
     steps = steps_of(value) if isinstance(value, Array | Expr | Rows) else None
     if steps is not None and isinstance(steps.length, Size) and "*" not in pattern:
         require(

@@ -243,6 +243,42 @@ def masks(x, m):
 
 
 @program
+def selections_are_arrays(x, m):
+    chosen, total = x[x > -0.3], 0
+    tail = chosen[1:]
+    chosen *= 2
+    tail[0] = chosen[-1]
+    np.sin(chosen, out=chosen)
+    chosen += np.arange(len(chosen))
+    for k, v in enumerate(chosen):
+        total = total / 2 + v * k
+    rows = chosen @ m[:1, :2].repeat(len(chosen), 0)
+    return total + weighed(tail, rows, np.cumsum(m[m > 0])) + np.median(chosen) + chosen.dot(chosen)
+
+
+@program
+def masks_of_one_axis(x, m):
+    total, columns = 0, x[:6] > -0.3
+    for v in x:
+        rows = m[:, 0] > v
+        if rows.any():
+            total += weighed(m[rows].mean(axis=0))
+            m[rows, 1] += m[rows, 2] * v
+    m[..., columns] *= x[:6][columns]
+    return total + weighed(m, m[1:, columns])
+
+
+@program
+def positions_of_a_mask(x, m):
+    total = len(np.flatnonzero(m > 1)) + x[np.nonzero(x < 0)].sum()
+    for i in np.where(x > 0)[0]:
+        total = total / 2 + x[i] * i
+    for i, j in np.argwhere(m > 0.5):
+        m[i, j - 1] += total
+    return total + weighed(m, *(m > 0).nonzero())
+
+
+@program
 def integer_arrays_cut_fractions(x, m):
     counts = np.zeros(4, dtype=int)
     for v in x:

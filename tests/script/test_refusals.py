@@ -184,11 +184,6 @@ def cached_helper(x):
     return functools.cache(lambda v: v)(x[0])  # here
 
 
-@refused("mask selects depends on data")
-def length_from_a_mask(x):
-    return np.cumsum(x[x > 0])  # here
-
-
 @refused("returns nothing")  # here
 def returns_nothing(x):
     x[0] = 1
