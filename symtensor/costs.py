@@ -158,6 +158,13 @@ REGISTER_SUMS = 12
 #: Channels are shared out until there are this many jobs, or a product has only this many rows.
 ENOUGH_JOBS, FEWEST_JOB_ROWS = 8, 64
 
+# Peeling the last step off a backward loop.
+
+#: A copy of a step may have this many statements. All larger ones may add this share to a program.
+PEELED_STATEMENTS, PEELED_SHARE = 100, 0.5
+#: A loop takes about as long to compile as this many statements.
+STATEMENTS_PER_LOOP = 8
+
 # The GPU's schedule. These are estimates, which no device has confirmed.
 
 #: The cycles for a call of a library, for a launch, for a barrier, and for one operation.

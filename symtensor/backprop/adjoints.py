@@ -14,9 +14,11 @@ from symtensor.backprop.masks import Axes, Condition, Gradient, Mask, exact_or_z
 from symtensor.backprop.sweep import adjoint_labels
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import DerivativeOrigin, adding_for
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.size import is_at_least
 from symtensor.loop.loop import Carry, Feed, Loop, Step
+from symtensor.loop.naming import label_of
 from symtensor.loop.needs import has_steps
 
 #: Makes the gradient of an operand of the loop from the results of the backward loop's parts.
@@ -37,9 +39,7 @@ class BackwardStep:
     def is_not_last(self) -> Expr:
         """Whether `loop` took another step after this one."""
         last = 0 if self.loop.header.reverse else self.loop.length - 1
-        test = self.step.index == size_value(last)
-        test.alias = "is_last"
-        return ~test
+        return ~(self.step.index == size_value(last))
 
     @functools.cached_property
     def if_it_runs(self) -> Mask:
@@ -59,9 +59,11 @@ class BackwardStep:
         self.carries.append(Carry(param, init, new))
         return operator.itemgetter(len(self.carries) - 1)
 
-    def output(self, y: Expr) -> Callable[[Sequence[Expr]], Expr]:
+    def output(self, y: Expr, name: str | None) -> Callable[[Sequence[Expr]], Expr]:
         """Add an output, and return what finds its stack among those results."""
         position = len(self.outputs)
+        if y.inputs and isinstance(y.origin, DerivativeOrigin):
+            y.hint = y.hint or name
         self.outputs.append(y)
         return lambda results: results[len(self.carries) + position]
 
@@ -82,10 +84,12 @@ class BackwardStep:
 
     def summed(self, x: Expr, gradient: Gradient, needs_mask: bool) -> Finish:
         """Add up over the steps the `gradient` of `x`, which the body closes over."""
-        value, mask = gradient.zeroed(self._varies)
-        varying, fixed = mask.split(self._varies)
         param = self.adjoint(x)
-        total = self.carry(param, zeros_of(x), param + value)
+        value, mask = gradient.zeroed(self._varies)
+        with adding_for(value.origin):
+            new = param + value
+        varying, fixed = mask.split(self._varies)
+        total = self.carry(param, zeros_of(x), new)
         if not varying or not needs_mask:
             return lambda results: Gradient(total(results), fixed & self.if_it_runs)
         axes, test = varying.axes, varying.array(x.shape, varying.axes)
@@ -93,14 +97,14 @@ class BackwardStep:
         used = self.carry(so_far, zeros_of(test), so_far | test)
         return lambda results: Gradient(total(results), fixed & varying.derive(used(results), axes))
 
-    def stacked(self, gradient: Gradient, needs_mask: bool) -> Finish:
-        """Stack over the steps the `gradient` of an element of a sequence."""
+    def stacked(self, x: Expr, gradient: Gradient, needs_mask: bool) -> Finish:
+        """Stack over the steps the `gradient` of `x`, an element of a sequence."""
         value, mask = gradient.zeroed(self._varies)
         varying, fixed = mask.split(self._varies)
-        fixed, stack = fixed.moved(lambda axis: axis + 1), self.output(value)
+        fixed, stack = fixed.moved(lambda axis: axis + 1), self.output(value, adjoint_labels(x)[0])
         if not varying or not needs_mask:
             return lambda results: Gradient(stack(results), fixed)
-        used = self.output(varying.array(value.shape, varying.axes))
+        used = self.output(varying.array(value.shape, varying.axes), mask_name(x))
         axes = [0, *(axis + 1 for axis in varying.axes)]
         return lambda results: Gradient(stack(results), fixed & varying.derive(used(results), axes))
 
@@ -169,4 +173,4 @@ class Adjoint:
 
 def mask_name(x: Expr) -> str:
     """What emitted source calls the mask of `x`."""
-    return f"{x.name or x.alias or 'value'}_is_used"
+    return f"{label_of(x) or 'value'}_is_used"

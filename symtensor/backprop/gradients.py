@@ -35,6 +35,8 @@ def vjp(y: Any, wrt: Any, delta: Any) -> Any:
     if deltas is None:
         raise located(ValueError, f"delta is {tree.flatten(delta)[1]} but y is {layout}")
     outputs = list(map(differentiated, outputs))
+    for output in outputs:
+        output.learn_alias()
     leaves, structure = tree.flatten(wrt)
     seeds = [Gradient(seed_for(y, seed)) for y, seed in zip(outputs, deltas, strict=True)]
     return structure.fill(pull_back(outputs, sources_in(outputs, leaves), seeds))

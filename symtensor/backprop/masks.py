@@ -20,6 +20,7 @@ from symtensor.expr.evaluate import evaluate
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, constant
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import adding_for
 from symtensor.expr.primitives.elementwise import Where, is_call
 from symtensor.expr.primitives.shapes import (
     Broadcast,
@@ -202,7 +203,8 @@ class Gradient(NamedTuple):
         due, others = self.mask.split(lambda c: not c.is_applied and is_chosen(c))
         if not due:
             return self
-        value = _selected(due, self.value, zeros_of(self.value))
+        with adding_for(self.value.origin):
+            value = _selected(due, self.value, zeros_of(self.value))
         return Gradient(value, others & due.marked(True))
 
     def within(self, mask: Mask) -> Gradient:
@@ -222,7 +224,8 @@ class Gradient(NamedTuple):
             value = _selected(left, self.value, other.value)
             return Gradient(value, self.mask.union(other.mask, value.shape))
         a, b = (x.zeroed(lambda condition: condition not in shared) for x in (self, other))
-        return Gradient(a.value + b.value, a.mask.union(b.mask, a.value.shape))
+        with adding_for(other.value.origin):
+            return Gradient(a.value + b.value, a.mask.union(b.mask, a.value.shape))
 
 
 def _selected(mask: Mask, inside: Expr, outside: Expr) -> Expr:

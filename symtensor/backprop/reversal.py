@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from symtensor.backprop.adjoints import Adjoint, BackwardStep, Finish
+from symtensor.backprop.derivations import derivations
 from symtensor.backprop.masks import Gradient, total
 from symtensor.backprop.overwritten import Readings
 from symtensor.backprop.preparing import ready_to_reverse
@@ -27,6 +28,7 @@ from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Shape
 from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.loop import Carry, Feed, Loop, Step
+from symtensor.loop.naming import name_step
 from symtensor.loop.passes.checkpointing import in_chunks
 
 
@@ -38,6 +40,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         subgraph.push(bp, chunked, deltas)
         return
     loop, perishable = ready_to_reverse(loop, bp.perishable)
+    name_step(loop)
     step = Step(f"d{loop.name}")
     step.index.name = loop.index.name
     parts = BackwardStep(loop, step)
@@ -69,7 +72,7 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
         targets.append((x, parts.summed(x, gradient, bp.needs_mask(x))))
     for param, sequence in fed:
         if (found := inner.gradient(param)) is not None:
-            targets.append((sequence, parts.stacked(found, bp.needs_mask(sequence))))
+            targets.append((sequence, parts.stacked(param, found, bp.needs_mask(sequence))))
 
     results = [*(c.next for c in parts.carries), *parts.outputs]
     results, saved, positions = _on_saved_values(loop, step, results, perishable, bp)
@@ -77,10 +80,11 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     header = replace(
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True
     )
+    header = replace(header, derivations=derivations(loop, inner))
     feeds, count = [*parts.feeds, *saved], len(carries)
-    sums = list(
-        with_wide_sums(Loop(header, step.index, carries + positions, feeds, results[count:]))
-    )
+    backward = Loop(header, step.index, carries + positions, feeds, results[count:])
+    name_step(backward)
+    sums = list(with_wide_sums(backward))
     del sums[count : count + len(positions)]
     for x, finish in targets:
         bp.push(x, finish(sums))

@@ -20,6 +20,7 @@ from symtensor.expr.rewrite import Rewriter
 from symtensor.expr.size import Shape, computed_in, estimate
 from symtensor.loop.control import Cond, While
 from symtensor.loop.loop import Loop
+from symtensor.loop.naming import label_of
 from symtensor.loop.needs import risky_nodes, surely_needed
 from symtensor.loop.passes.motion import has_outer_shape
 
@@ -63,6 +64,7 @@ class Recovery:
         for x in self.ragged:
             rewriter.run(computed_in(x.shape))
             rewriter.done[x] = from_tape(x, tuple(map(rewriter.size, x.shape)))
+            rewriter.done[x].hint = label_of(x)
         return rewriter.run(self._results)
 
 
@@ -178,6 +180,7 @@ def _worth_saving(loop: Loop) -> set[Node]:
 
     candidates = [*recurrence, *(node for node in loop.body.nodes if node.has_effect)]
     saved: set[Node] = {x for x in candidates if isinstance(x, Expr) and is_worth_it(x)}
+    saved.update(_sums_of_products(saved, loop))
     # The new value of a carry shares the history of its old one.
     saved.update(x for x in nexts if x in varying)
     if state <= costs.LATENCY_BOUND_STATE:
@@ -188,6 +191,22 @@ def _worth_saving(loop: Loop) -> set[Node]:
 def _is_total(x: Expr) -> bool:
     """Whether `x` is a single number that an inner loop has computed."""
     return isinstance(x.op, Result) and isinstance(x.op.source, Loop) and not x.shape
+
+
+def _sums_of_products(saved: set[Node], loop: Loop) -> list[Node]:
+    """Where a product is only added to something, the sum takes no more room, and spares that."""
+    users, found = users_of(loop.body.nodes), []
+    for x in (x for x in saved if isinstance(x, Expr) and isinstance(x.op, Matmul)):
+        total = x
+        while len(users.get(total, ())) == 1 and not (total.name or total.alias):
+            (y,) = users[total]
+            if not isinstance(y, Expr) or y.size != x.size:
+                break
+            if not (isinstance(y.op, Reshape) or is_call(y, "add") or is_call(y, "subtract")):
+                break
+            total = y
+        found += [] if isinstance(total.op, Reshape) else [total]
+    return found  # type: ignore[return-value]
 
 
 def _stages(chain: list[Node], saved: set[Node], state: int) -> Iterator[Node]:

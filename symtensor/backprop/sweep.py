@@ -358,7 +358,7 @@ def adjoint_labels(x: Expr) -> tuple[str | None, str | None]:
         if array and all(isinstance(start, int) for start in pick.starts):
             index = list(map(str, pick.starts))
             return "_".join(["d", array, *index]), f"dL/d{array}[{', '.join(index)}]"
-    return None, None
+    return x.hint and f"d_{x.hint}", None
 
 
 def _named_after(delta: Expr, x: Expr) -> Expr:
@@ -367,6 +367,10 @@ def _named_after(delta: Expr, x: Expr) -> Expr:
     if x.alias and uniform_value(delta) is None:
         delta = labelled(delta)
         delta.alias = adjoint_labels(x)[0]
+    elif x.hint and delta.inputs and isinstance(delta.origin, DerivativeOrigin):
+        # One reshaping of a value gets only a part of that value's gradient.
+        is_part = len(x.inputs) == 1 and x.hint in (x.inputs[0].name, x.inputs[0].alias)
+        delta.hint = delta.hint or f"d_{x.hint}{'_part' * is_part}"
     return delta
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.origin import Origin, inherited_origin
 from symtensor.expr.size import Computed, Dim, Shape, Size, computed_in, count, of_atom
+from symtensor.loop.loop import Derivation
 
 #: The shape of a value in registers. A string stands for the target's number of lanes.
 TileShape: TypeAlias = tuple[int | str, ...]
@@ -144,15 +145,24 @@ class Call:
 Value: TypeAlias = Local | Literal | Index | Load | Call
 
 
+@dataclass(eq=False, kw_only=True)
+class Cited:
+    """A statement that emitted source shows under a line of the model."""
+
+    origin: Origin | None = field(default_factory=inherited_origin)
+    #: The line that it is shown under instead, because it only prepares for that one.
+    moved_to: Origin | None = None
+
+
 @dataclass(eq=False)
-class Assign:
+class Assign(Cited):
     target: Local
     value: Value
     note: str | None = None
 
 
 @dataclass(eq=False)
-class Store:
+class Store(Cited):
     view: View
     value: Value
     lanes: Lanes | None = None
@@ -160,7 +170,7 @@ class Store:
 
 
 @dataclass(eq=False)
-class Output:
+class Output(Cited):
     """What a Kernel does with a value at each point: store it, or `combine` it into its place.
 
     A reduction is `over` some axes and starts from its identity. With `combine` but no such axes,
@@ -206,6 +216,11 @@ class For:
     polls: bool = False
     #: The work of all iterations, where that is known better than from the body.
     cost: Dim | None = None
+    #: Whether it is a loop of the graph, as opposed to one over the elements of an array.
+    is_step: bool = False
+    #: The buffers that keep nothing from one iteration to the next.
+    private: list[Buffer] = field(default_factory=list)
+    derivations: tuple[Derivation, ...] = ()
 
 
 @dataclass(eq=False)
@@ -245,7 +260,15 @@ class If:
     body: list[Statement]
     otherwise: list[Statement] = field(default_factory=list)
     title: str | None = None
-    origin: Origin | None = None
+    origin: Origin | None = field(default_factory=inherited_origin)
+    moved_to: Origin | None = None
+
+
+@dataclass(eq=False)
+class Peeled(If):
+    """One step of a loop, which runs if the loop has any. No local of its own outlives it."""
+
+    derivations: tuple[Derivation, ...] = ()
 
 
 @dataclass(eq=False)
@@ -274,7 +297,7 @@ class Product:
 
 
 @dataclass(eq=False)
-class Routine:
+class Routine(Cited):
     """A call that may overwrite any buffer among its arguments, except the `unchanged` one."""
 
     function: str
@@ -379,6 +402,11 @@ def blocks_of(statement: Statement) -> list[list[Statement]]:
     return [statement.body] if isinstance(statement, For | Parallel | Repeat | Kernel) else []
 
 
+def line_of(statement: Statement) -> Origin | None:
+    """The line of the model that a statement is shown under, if it has one of its own."""
+    return getattr(statement, "moved_to", None) or getattr(statement, "origin", None)
+
+
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement of a block, nested ones included."""
     for statement in block:
@@ -387,17 +415,24 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+_HOLDERS = frozenset([View, Address, Index, Lanes, Load, Call, Output])
+_VARIABLES = (Local, Buffer)
+
+
 def mentioned(item: Any) -> Iterator[Local | Buffer]:
     """The locals and buffers in a value, view, size, or tuple of those, once for each use."""
-    if isinstance(item, Local | Buffer):
-        yield item
-    elif isinstance(item, Size):
-        yield from computed_in([item])  # type: ignore[misc]
-    elif isinstance(item, tuple | list):
-        for part in item:
-            yield from mentioned(part)
-    elif isinstance(item, View | Address | Index | Lanes | Load | Call | Output):
-        yield from mentioned(list(vars(item).values()))
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind is tuple or kind is list:
+            pending += reversed(item)
+        elif kind in _HOLDERS:
+            pending += reversed(vars(item).values())
+        elif kind is Size:
+            yield from computed_in([item])  # type: ignore[misc]
+        elif isinstance(item, _VARIABLES):
+            yield item
 
 
 def reads(statement: Statement) -> Iterator[Local | Buffer]:
@@ -410,7 +445,7 @@ def reads(statement: Statement) -> Iterator[Local | Buffer]:
     if isinstance(statement, Stacked):
         settings = (*statement.recipe.settings, *statement.recipe.cpu_settings)
         return mentioned((statement.out, statement.source, statement.scratch, settings))
-    skipped = ("target", "index", "result", "private")
+    skipped = ("target", "index", "result", "private", "derivations", "origin", "moved_to")
     return mentioned([part for name, part in vars(statement).items() if name not in skipped])
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 _LONGEST_NAME = 40
+_SUFFIXES = {"input": "_in", "output": "_out"}
 
 
 def identifier(text: str) -> str:
@@ -25,6 +26,11 @@ def _spelled(character: str) -> str:
     if words[:1] != ["GREEK"]:
         return "" if unicodedata.combining(character) else "_"
     return words[-1].capitalize() if "CAPITAL" in words else words[-1].lower()
+
+
+def array_name(name: str, role: str) -> str:
+    """What a kernel calls a buffer, where a value in registers has the buffer's own name."""
+    return name + _SUFFIXES.get(role, "_array")
 
 
 def comment_text(text: str) -> str:
@@ -53,22 +59,27 @@ class Names:
             self._names[thing] = name
         return self._names[thing]
 
+    def rename(self, thing: Hashable, wish: str) -> None:
+        """Give a thing another name, and free the one that it has."""
+        self._taken.discard(self._names.pop(thing, ""))
+        self(thing, wish)
+
     def fix(self, names: dict[Any, str]) -> None:
         """Give things names that were reserved for them."""
         self._names.update(names)
 
     @contextmanager
-    def block(self, keeping: Container[Any] = ()) -> Iterator[None]:
-        """The names first given within this block are free again after it, except `keeping`."""
+    def block(self, keeping: Container[Any] = (), hiding: Iterable[Any] = ()) -> Iterator[None]:
+        """The names first given within this block are free again after it, except `keeping`.
+
+        Those of the things in `hiding`, which are no longer needed, are free within it.
+        """
         count, suffixes = len(self._names), dict(self._next_suffix)
+        hidden = {self._names[thing] for thing in hiding if thing in self._names}
+        self._taken -= hidden
         yield
         for thing in list(self._names)[count:]:
             if thing not in keeping:
                 self._taken.discard(self._names.pop(thing))
         self._next_suffix = suffixes
-
-    def release(self, things: Iterable[Hashable]) -> None:
-        """Let the names of loop indices be used again."""
-        for thing in things:
-            self._taken.discard(self._names.pop(thing))
-        self._next_suffix.clear()
+        self._taken |= hidden

@@ -15,7 +15,7 @@ from symtensor.expr.extents import is_small_part
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import Constant, Iota, SizeValue, constant
 from symtensor.expr.node import Expr
-from symtensor.expr.origin import DerivativeOrigin
+from symtensor.expr.origin import DerivativeOrigin, adding_for
 from symtensor.expr.primitives import maths
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
 from symtensor.expr.primitives.gathering import Scatter, may_repeat
@@ -362,7 +362,8 @@ def _add_in_place(x: Expr, a: Expr, b: Expr) -> Expr | None:
         links, base = _chain_of_additions(other)
         if links and is_zero(base) and (may_reorder(x) or _adds_once(links)):
             for link in reversed(links):
-                target = link.op(target, *link.inputs[1:])
+                with adding_for(link.origin):
+                    target = link.op(target, *link.inputs[1:])
             return target
     return None
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from symtensor.expr.dtypes import DType
 from symtensor.expr.foreign import conversion_error
 from symtensor.expr.hooks import hooks
-from symtensor.expr.origin import current_origin, located, variables_holding
+from symtensor.expr.origin import current_origin, last_variables, located, variables_holding
 from symtensor.expr.size import Dim, Shape, Size, computed_in, count
 
 if TYPE_CHECKING:
@@ -48,16 +49,17 @@ class Node:
     binder of each body whose parameters it depends on, and `serial` orders nodes by age.
 
     `name` and `note` are the user's name and comment for it. `alias` is the Python variable that
-    held it, which only emitted source uses.
+    held it, and `hint` is a name made up for it. Only emitted source uses those two.
     """
 
-    __slots__ = ("alias", "deps", "name", "note", "origin", "scope", "serial")
+    __slots__ = ("alias", "deps", "hint", "name", "note", "origin", "scope", "serial")
 
     def __init__(self, deps: Iterable[Node]) -> None:
         self.deps = tuple(deps)
         self.name: str | None = None
         self.note: str | None = None
         self.alias: str | None = None
+        self.hint: str | None = None
         self.origin = current_origin()
         self.serial = next(_serials)
         self.scope = _OUTERMOST
@@ -67,12 +69,12 @@ class Node:
             if dep.origin != self.origin:
                 dep.learn_alias()
 
-    def learn_alias(self) -> None:
-        """Remember what the user's running code calls this node."""
+    def learn_alias(self, variable: str | None = None) -> None:
+        """Remember the `variable` that holds this node, or else find it in the running code."""
         is_parameter = bool(self.scope) and not self.deps
         if self.alias is not None or (self.name is not None and not is_parameter):
             return
-        if names := variables_holding(self):
+        if names := [variable] if variable else variables_holding(self):
             self.alias = self.name if self.name in names else names[0]
             # A parameter's name is only our guess, such as `state_0` for the `m` in `m, p = state`.
             self.name = self.alias if is_parameter else None
@@ -87,6 +89,16 @@ class Node:
     @property
     def has_effect(self) -> bool:
         raise NotImplementedError
+
+
+@contextmanager
+def learning_aliases() -> Iterator[None]:
+    """Also name the nodes that the user's functions return, which no later line of theirs uses."""
+    with last_variables() as variables:
+        yield
+    for name, value in variables:
+        if isinstance(value, Node):
+            value.learn_alias(name)
 
 
 def _method(name: str) -> Callable[..., Expr]:

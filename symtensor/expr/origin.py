@@ -4,6 +4,8 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
@@ -33,6 +35,8 @@ class DerivativeOrigin(Origin):
 
 class _Inherited(threading.local):
     origin: Origin | None = None
+    #: The user's calls that have built nodes, while somebody collects them.
+    frames: dict[FrameType, None] | None = None
 
 
 _inherited = _Inherited()
@@ -43,6 +47,8 @@ def current_origin() -> Origin:
     if _inherited.origin is not None:
         return _inherited.origin
     frame = _users_frame()
+    if _inherited.frames is not None:
+        _inherited.frames[frame] = None
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -56,8 +62,8 @@ def is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "__eq__"
 
 
-def _users_frame() -> FrameType:
-    frame: FrameType = sys._getframe(1)
+def _users_frame(frame: FrameType | None = None) -> FrameType:
+    frame = frame or sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return frame
@@ -65,10 +71,35 @@ def _users_frame() -> FrameType:
 
 def variables_holding(value: object) -> list[str]:
     """The names that the user's running function has for `value`."""
-    variables = {} if _inherited.origin is not None else _users_frame().f_locals
+    found: list[str] = []
+    frame = None if _inherited.origin is not None else _users_frame()
+    while frame is not None:
+        names = [name for name, held in _variables(frame) if held is value]
+        found = names or found
+        # A helper's parameter gives way to what its caller calls the value.
+        is_given = names and set(names) <= set(frame.f_code.co_varnames[: frame.f_code.co_argcount])
+        frame = _users_frame(frame.f_back) if is_given and frame.f_back else None
+    return found
+
+
+def _variables(frame: FrameType) -> list[tuple[str, object]]:
+    variables = frame.f_locals
     if len(variables) > _MOST_VARIABLES:
         return []
-    return [name for name, held in variables.items() if held is value and name[:1] != "_"]
+    return [(name, held) for name, held in variables.items() if name[:1].isalpha()]
+
+
+@contextmanager
+def last_variables() -> Iterator[list[tuple[str, object]]]:
+    """A list that ends up with the variables of the user's calls that built nodes in this block."""
+    found: list[tuple[str, object]] = []
+    outer, frames = _inherited.frames, dict[FrameType, None]()
+    _inherited.frames = frames
+    try:
+        yield found
+    finally:
+        _inherited.frames = outer
+    found += (pair for frame in frames for pair in _variables(frame))
 
 
 class building_for:
@@ -84,6 +115,13 @@ class building_for:
 
     def __exit__(self, *_: object) -> None:
         _inherited.origin = self.outer
+
+
+def adding_for(term: Origin) -> building_for:
+    """Within a backward rule, adding or masking a `term` is charged to that term's line."""
+    own = _inherited.origin
+    is_derived = isinstance(own, DerivativeOrigin) and isinstance(term, DerivativeOrigin)
+    return building_for(term if is_derived else own)
 
 
 class ShapeTypeError(TypeError, ValueError):

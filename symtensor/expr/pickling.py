@@ -22,7 +22,7 @@ from symtensor.expr.node import Expr, Node
 Reduced = tuple[Any, ...]
 
 #: What a result of a Compound has of its own. The rest comes from the Compound.
-_LABELS = ("alias", "name", "note", "origin", "weak")
+_LABELS = ("alias", "hint", "name", "note", "origin", "weak")
 _current = threading.local()
 
 

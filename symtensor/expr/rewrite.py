@@ -26,7 +26,7 @@ def size_of_scalar(x: Expr) -> Dim:
 def inherit(new: Node, old: Node) -> None:
     """Give a node that a pass has just built the name and comment of the one it stands for."""
     new.name, new.note = old.name or new.name, old.note or new.note
-    new.alias = old.alias or new.alias
+    new.alias, new.hint = old.alias or new.alias, old.hint or new.hint
 
 
 class Rewriter:

@@ -108,7 +108,7 @@ def _annotated(kept: Expr, dropped: Expr) -> Expr:
         return kept
     if isinstance(kept.op, Constant) and not isinstance(dropped.op, Label):
         return kept
-    kept.alias = kept.alias or dropped.alias
+    kept.alias, kept.hint = kept.alias or dropped.alias, kept.hint or dropped.hint
     is_named_param = isinstance(kept.op, Placeholder) and kept.name
     if not kept.name or (isinstance(dropped.op, Label) and not is_named_param and dropped.name):
         kept.name = dropped.name

@@ -9,7 +9,7 @@ from symtensor.expr import tree
 from symtensor.expr.dtypes import BOOL, INT64
 from symtensor.expr.graph import Body
 from symtensor.expr.leaves import as_argument, as_expr
-from symtensor.expr.node import Expr, describe, is_weak
+from symtensor.expr.node import Expr, describe, is_weak, learning_aliases
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.checks import CheckedIndex, in_branch
 from symtensor.expr.primitives.promotion import cast, promoted
@@ -38,7 +38,8 @@ def _same_type(a: Any, b: Any) -> tuple[Expr, Expr]:
 def _traced(branch: Callable[..., Any], arguments: Any) -> Any:
     before = in_branch.set(True)
     try:
-        return branch(*arguments)
+        with learning_aliases():
+            return branch(*arguments)
     finally:
         in_branch.reset(before)
 

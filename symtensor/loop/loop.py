@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from symtensor.expr.graph import Body, Compound, Evaluator, Mapper, Result, all_
 from symtensor.expr.leaves import Iota, as_expr, parameter
 from symtensor.expr.node import Binder, Expr, Node, Tensor
 from symtensor.expr.op import Type
-from symtensor.expr.origin import building_for
+from symtensor.expr.origin import Origin, building_for
 from symtensor.expr.primitives.markers import Pin, unpinned
 from symtensor.expr.primitives.shapes import Broadcast, repeat_leading, spread
 from symtensor.expr.pruning import needed_in, prune
@@ -37,6 +37,15 @@ class Feed(NamedTuple):
     sequence: Expr
 
 
+class Derivation(NamedTuple):
+    """A value of a step, by the name of its gradient, and the line that passes that gradient on."""
+
+    name: str
+    origin: Origin
+    #: The name that the same gradient has already, if it arrived unchanged.
+    same_as: str | None = None
+
+
 @dataclass(frozen=True)
 class Header:
     """A loop's settings: everything about it except its operands and its body."""
@@ -49,6 +58,8 @@ class Header:
     is_adjoint: bool = False
     #: Whether its carries are checkpoints, which are saved whole however little a step changes.
     has_checkpoints: bool = False
+    #: What a backward loop differentiates, for the comments of emitted source.
+    derivations: tuple[Derivation, ...] = field(default=(), compare=False, repr=False)
 
 
 class Step:

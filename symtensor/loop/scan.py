@@ -109,6 +109,9 @@ def _build(
         with counting(step.index, header.length):
             new, feeds, y = call(step, carry)
         outputs, structure = tree.flatten(y)
+        for name, output in zip(structure.names(""), outputs, strict=True):
+            if structure.keys and isinstance(output, Expr):
+                output.hint = name
         return new, (feeds, [as_expr(output) for output in outputs], structure)
 
     step, carries, carry_structure, (feeds, outputs, y_structure) = trace_carries(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from symtensor.expr import tree
 from symtensor.expr.graph import toposort
 from symtensor.expr.leaves import as_expr
-from symtensor.expr.node import Expr, describe, is_weak
+from symtensor.expr.node import Expr, describe, is_weak, learning_aliases
 from symtensor.expr.origin import ShapeTypeError, located
 from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import Cast, adopt_dtype
@@ -62,7 +62,8 @@ def trace_carries(
         params = [step.like(x, label) for x, label in zip(inits, names, strict=True)]
         for i in undecided:
             params[i].weak = True
-        returned, extra = call(step, structure.fill(params))
+        with learning_aliases():
+            returned, extra = call(step, structure.fill(params))
         nexts = structure.leaves_of(returned)
         if nexts is None or any(isinstance(x, tuple | list | dict | None) for x in nexts):
             raise located(

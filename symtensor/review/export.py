@@ -24,10 +24,19 @@ from symtensor.expr.tree import Structure
 from symtensor.review import vendoring
 from symtensor.review.files import Destination, write_atomically
 from symtensor.review.model import Model
+from symtensor.review.recording import Record, record
+from symtensor.review.selfcheck import Arrays, Run, sample
 from symtensor.review.wrapper import DRIVER, Wrapper, label, wrong_rank
 
 _LARGEST_WRITTEN_ARRAY = 256
 _DATA_LINE = 92
+#: What the module imports beside the support code of its kernels, each with an underscore.
+_HELPERS = [
+    ("expr.axis_labels", "require_paired"),
+    ("expr.conversion", "to_array"),
+    ("review.selfcheck", "check"),
+    ("review.selfcheck", "made_up"),
+]
 
 _KERNEL_MARK = '''def kernel(function):
     """Marks a function that the end of this file compiles."""
@@ -57,10 +66,10 @@ def _function(*args, **kwargs):
 """
 
 
-def export(model: Model, path: Destination) -> None:
-    """Write the module, which needs only NumPy, SciPy and numba."""
+def export(model: Model, path: Destination, run: Run, example: Arrays | None) -> None:
+    """Write the module, which needs only NumPy, SciPy and numba. `run` gives what it records."""
     model.refuse_host_calls("export")
-    write_atomically(path, _module_text(model))
+    write_atomically(path, _module_text(model, run, example))
 
 
 class _PythonWrapper(Wrapper):
@@ -171,8 +180,8 @@ def _names_in(node: ast.AST, context: type = ast.expr_context) -> set[str]:
     return {x.id for x in found if isinstance(x.ctx, context)}
 
 
-def _module_text(model: Model) -> str:
-    package, support = vendoring.support_code()
+def _module_text(model: Model, run: Run, example: Arrays | None) -> str:
+    package, support = vendoring.support_code(model.module.source, _HELPERS)
     sections, wrapper = _Sections(model, package), _PythonWrapper(model)
     name = _public_name(model.name)
     function = wrapper.definition(name)
@@ -183,19 +192,47 @@ def _module_text(model: Model) -> str:
     lines = [front, "", "", *function, "", "", _DIVIDER]
     lines += ["import base64 as _base64", "import collections as _collections", ""]
     lines += [f"_function = {name}", f"del {name}", "", "", _DECODER, "", ""]
-    for kind, record in wrapper.records.items():
+    for kind, alias in wrapper.records.items():
         fields = f"{identifier(kind.__name__)!r}, {kind._fields!r}"  # type: ignore[attr-defined]
-        lines.append(f"{record} = _collections.namedtuple({fields}, rename=True)")
+        lines.append(f"{alias} = _collections.namedtuple({fields}, rename=True)")
     lines += ["constants = [", *indented(_constants(model)), "]", "", support, ""]
-    lines.append(f"from {package}.expr.axis_labels import require_paired as _require_paired")
-    lines += [f"from {package}.expr.conversion import to_array as _to_array", *sections.back]
+    lines += [f"from {package}.{module} import {x} as _{x}" for module, x in _HELPERS]
+    lines += sections.back
     lines += [f"{kernel} = kernel({kernel})" for kernel in sections.kernels]
     if wrapper.keys:
         lines += [f"{wrapper.state} = {{", *indented(_shared_values(wrapper)), "}"]
     if model.updated:
         lines += ["", _IN_TURN, ""]
     # Until the kernels are compiled, they may need this name for support code or a builtin.
-    return "\n".join([*lines, f"{name} = _function", ""])
+    lines += [f"{name} = _function", "", 'if __name__ == "__main__":']
+    return "\n".join([*lines, *indented(_self_check(wrapper, record(model, run, example))), ""])
+
+
+def _self_check(wrapper: _PythonWrapper, found: Record | None) -> list[str]:
+    """The statements that compare the function with what was `found`, and exit with the verdict."""
+    model = wrapper.model
+    names = [name for name, x, _ in model.module.memory if x.role == "output"]
+    if found is None:
+        example, found = ["None,"], Record([], None, [], [], [])
+    elif found.attempt is None:
+        example = ["[", *indented(x for a in found.arguments for x in _array_lines("", a)), "],"]
+    else:
+        types = [repr((x.dtype.name, x.shape)) for x in found.arguments]
+        example = wrapped("_made_up([", types, f"], {found.attempt}),", indent=8)
+    recorded = []
+    for name, result in zip(names, found.results, strict=False):
+        recorded += [*_array_lines(f"({name!r}, ", sample(result)), "),"]
+    settings = {
+        "read": [wrapper.keys[x] for x in model.shared],
+        "updated": [wrapper.keys[x] for x in model.updated],
+        "arguments": [wrapper.name(x) for x in [*model.inputs, *model.shared]],
+        "gradients": list(map(tuple, found.gradients)),
+        "unchecked": [names[i] for i in found.unchecked],
+    }
+    arguments = [f"_function, {wrapper.state if wrapper.keys else {}},", *example]
+    arguments += [f"{key}={value!r}," for key, value in settings.items()]
+    arguments += ["recorded=[", *indented(recorded), "],"]
+    return ["_sys.exit(_check(", *indented(arguments), "))"]
 
 
 def _public_name(name: str) -> str:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from symtensor.codegen import ir
 from symtensor.codegen.naming import comment_text
 from symtensor.expr.graph import Compound, all_nodes
 from symtensor.expr.origin import DerivativeOrigin, Origin
 from symtensor.review.model import Model
 
-_LOOP_TITLE = re.compile(r"# (.*): (?:forward|backward) over ")
+_STEP_TITLE = re.compile(r"# (.*): (?:forward over|backward over|the first step|the last step) ")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,13 @@ class LoopPair:
 
     name: str
     origin: Origin
+    forward: list[range]
+    backward: list[range]
+
+
+class Groups(NamedTuple):
+    """The emitted lines under the quotes of one statement of the model."""
+
     forward: list[range]
     backward: list[range]
 
@@ -42,34 +49,45 @@ class Listing:
             if isinstance(node, Compound) and isinstance(node.origin, DerivativeOrigin)
         }
         self._loops: dict[tuple[str, Origin], list[range]] = {}
-        self._place_statements(model.module.tables.printed)
-        self._place_blocks(ast.parse(model.module.source), None)
+        #: For each statement of the model, the emitted lines that compute it and its derivative.
+        self.groups: dict[Origin, Groups] = {}
+        self.quotes = model.module.tables.quotes
+        self._ends: set[int] = set()
+        for node in ast.walk(ast.parse(model.module.source)):
+            self._note_block(node)
+        self._place_groups(model.module.tables.quoted)
 
-    def _place_statements(self, printed: list[tuple[str, ir.Statement]]) -> None:
+    def _note_block(self, node: ast.AST) -> None:
+        """No group goes on past the start or the end of a function or of a titled step."""
+        if not isinstance(node, ast.FunctionDef | ast.For | ast.While | ast.If):
+            return
+        span = range(node.lineno - 2, node.end_lineno or node.lineno)
+        heading = self.lines[span.start].strip()
+        if isinstance(node, ast.FunctionDef):
+            self._ends.add(span.stop - 1)
+        elif _STEP_TITLE.match(heading) or isinstance(node, ast.While):
+            if (origin := self._cited_by(heading)) is None:
+                return
+            self._ends.update((span.start, span.stop))
+            self.origins[span.start] = self.origins[span.start + 1] = [origin]
+            title = _STEP_TITLE.match(heading)
+            name = title[1] if title else heading[2:].removesuffix(comment_text(f" ({origin})"))
+            self._loops.setdefault((name, origin), []).append(span)
+
+    def _place_groups(self, quoted: Sequence[tuple[str, Origin]]) -> None:
         stripped, position = [line.strip() for line in self.lines], -1
-        for text, statement in printed:
-            position = stripped.index(text.strip(), position + 1)
-            if isinstance(statement, ir.Assign | ir.Store):
-                self.origins[position] = sorted(set(_origins_in(statement.value)))
-
-    def _place_blocks(self, parent: ast.AST, outer: Origin | None) -> None:
-        """A line that has no origin of its own takes that of the nearest heading around it."""
-        for node in ast.iter_child_nodes(parent):
-            if not isinstance(node, ast.stmt):
-                continue
-            span = range(node.lineno - 1, node.end_lineno or node.lineno)
-            heading = self.lines[span.start - 1].strip()
-            origin = self._cited_by(heading)
-            if origin is not None:
-                span = range(span.start - 1, span.stop)
-                self._note_loop(node, heading, origin, span)
-            origin = origin or outer
-            self._place_blocks(node, origin)
-            is_simple = not hasattr(node, "body")
-            own = self.origins[node.lineno - 1] if is_simple else []
+        headings: dict[int, Origin] = {}
+        for text, origin in quoted:
+            position = stripped.index(text, position + 1)
+            headings[position] = origin
+        ends = sorted({*headings, *self._ends, len(self.lines)})
+        for start, origin in headings.items():
+            stop = ends[bisect.bisect_right(ends, start)]
+            span = range(start, stop if stripped[stop - 1] else stop - 1)
+            sides = self.groups.setdefault(Origin(*origin), Groups([], []))
+            (sides.backward if isinstance(origin, DerivativeOrigin) else sides.forward).append(span)
             for line in span:
-                if self.lines[line] and not self.origins[line]:
-                    self.origins[line] = own or ([origin] if origin else [])
+                self.origins[line] = [origin]
 
     def _cited_by(self, heading: str) -> Origin | None:
         if not heading.startswith("#"):
@@ -77,14 +95,11 @@ class Listing:
         endings = (heading[found.start() :] for found in re.finditer(r"\(", heading))
         return next((self.cited[ending] for ending in endings if ending in self.cited), None)
 
-    def _note_loop(self, node: ast.stmt, heading: str, origin: Origin, span: range) -> None:
-        if isinstance(node, ast.While):
-            name = heading[2:].removesuffix(comment_text(f" ({origin})"))
-        elif isinstance(node, ast.For) and (title := _LOOP_TITLE.match(heading)):
-            name = title[1]
-        else:
-            return
-        self._loops.setdefault((name, origin), []).append(span)
+    def title_above(self, line: int) -> str | None:
+        """The title of the innermost loop or peeled step around a line."""
+        spans = (span for spans in self._loops.values() for span in spans if line in span)
+        start = max((span.start for span in spans), default=None)
+        return None if start is None else self.lines[start].strip().removeprefix("# ")
 
     def loop_pairs(self) -> list[LoopPair]:
         """Each loop beside its derivative, which is the loop of that line with a "d" in front."""
@@ -98,12 +113,3 @@ class Listing:
             )
             for name, at in keys
         ]
-
-
-def _origins_in(item: Any) -> Iterator[Origin]:
-    if isinstance(item, tuple):
-        for part in item:
-            yield from _origins_in(part)
-    elif isinstance(item, ir.Call):
-        yield from [item.origin] if item.origin else []
-        yield from _origins_in(item.arguments)

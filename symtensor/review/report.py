@@ -19,6 +19,7 @@ from symtensor.review.model import Model
 
 #: How many lines around those that built the graph are shown. The rest of a file stays private.
 _CONTEXT = 2
+_NO_TEXT = "# the text is not available"
 
 
 def report(model: Model, path: Destination, sizes: Mapping[str, int]) -> None:
@@ -30,6 +31,7 @@ def report(model: Model, path: Destination, sizes: Mapping[str, int]) -> None:
     )
     sections = {
         "source": ("Model and kernels", joined([tag("p", hint), page.source()])),
+        "lines": ("Line by line", page.lines()),
         "loops": ("Forward and backward loops", page.loops()),
         "memory": ("Memory", memory_section(model, sizes)),
     }
@@ -120,13 +122,15 @@ class _Page:
             if line > previous + 1:
                 rows.append(tag("div", "⋯", class_="gap"))
             origin = Origin(file, line)
-            code = text[line - 1] if 0 < line <= len(text) else "# the text is not available"
+            code = text[line - 1] if 0 < line <= len(text) else _NO_TEXT
             rows.append(_row(line, code, [self._key(origin)] if origin in self.emitted else []))
         return joined(rows, "\n")
 
     def _emitted(self, span: range) -> Markup:
         lines, origins = self.listing.lines, self.listing.origins
-        margin = len(lines[span.start]) - len(lines[span.start].lstrip())
+        margin = (
+            min(len(lines[i]) - len(lines[i].lstrip()) for i in span if lines[i]) if span else 0
+        )
         rows = (
             _row(i + 1, lines[i][margin:], map(self._key, origins[i]), self._note(origins[i]))
             for i in span
@@ -135,6 +139,38 @@ class _Page:
 
     def _note(self, origins: list[Origin]) -> str:
         return ", ".join(str(origin if len(self.files) > 1 else origin.line) for origin in origins)
+
+    def lines(self) -> Markup:
+        """Each statement of the model, above its forward and backward groups."""
+        parts = []
+        for origin, groups in sorted(self.listing.groups.items()):
+            quoted = (
+                _row(
+                    line,
+                    linecache.getline(origin.file, line).strip() or _NO_TEXT,
+                    [self._key(origin)],
+                    str(origin),
+                )
+                for line in self.listing.quotes.span(origin)
+            )
+            sides = [
+                tag(
+                    "div",
+                    tag("h3", kind),
+                    joined(map(self._group, spans), "\n") or tag("p", "Nothing."),
+                    class_=f"pane {kind}",
+                )
+                for kind, spans in zip(groups._fields, groups, strict=True)
+            ]
+            model = tag("div", *quoted, class_="statement")
+            parts.append(tag("div", model, tag("div", *sides, class_="columns"), class_="line"))
+        return joined(parts, "\n") or tag("p", "The kernels compute nothing.")
+
+    def _group(self, span: range) -> Markup:
+        """A group's statements. In place of its quote, which stands above, it says where it is."""
+        start = span.start + len(self.listing.quotes.span(self.listing.origins[span.start][0]))
+        place = self.listing.title_above(span.start) or "outside the loops"
+        return joined([tag("div", place, class_="gap"), self._emitted(range(start, span.stop))])
 
     def loops(self) -> Markup:
         pairs = self.listing.loop_pairs()

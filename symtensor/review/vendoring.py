@@ -1,17 +1,20 @@
-"""Copies of symtensor's support modules, as text that makes itself importable."""
+"""The support code that a module uses, as text that makes itself importable."""
 
 from __future__ import annotations
 
-import functools
+import ast
 import hashlib
 import re
-from pathlib import Path
+from collections.abc import Iterable
 
-_ROOT = Path(__file__).parent.parent
+from symtensor.review.shaking import Need, Shaker
+
 _SUPPORT = "codegen.cpu.support"
+_COMPILED = f"{_SUPPORT}.compiled"
 _OWN_IMPORT = re.compile(r"^(\s*from )symtensor\.([\w.]+)(?= import )", re.MULTILINE)
-#: Conversion asks whether an argument is an expression, and without symtensor none is.
-_STAND_INS = {"expr.node": "Expr = ()\ndescribe = repr\n"}
+#: Conversion asks whether an argument is an expression, and without symtensor none is. Nothing
+#: is published either.
+_STAND_INS = {"expr.node": "Expr = ()\ndescribe = repr\n", "namespace": "publish = id\n"}
 
 # The model's globals have the user's names, which may be those of builtins.
 _IMPORTER = '''
@@ -46,33 +49,36 @@ class _Importer:
 _sys.meta_path.append(_Importer())'''
 
 
-@functools.cache
-def support_code() -> tuple[str, str]:
-    """The name of the copied package, and the statements that define it."""
-    sources = _sources()
+def support_code(source: str, needs: Iterable[Need]) -> tuple[str, str]:
+    """The name and the text of a package that holds what emitted `source` and `needs` use."""
+    sources = _sources(ast.parse(source), needs)
     package = f"_support_{hashlib.sha256(repr(sources).encode()).hexdigest()[:16]}"
     lines = ["_SOURCES = {}"]
-    for name, source in sources.items():
-        text = _OWN_IMPORT.sub(rf"\1{package}.\2", source)
+    for name, text in sources.items():
+        text = _OWN_IMPORT.sub(rf"\1{package}.\2", text)
         lines += ["", f'_SOURCES["{package}{"." if name else ""}{name}"] = {_quoted(text)}']
     return package, "\n".join([*lines, _IMPORTER])
 
 
-def _sources() -> dict[str, str]:
+def _sources(module: ast.Module, needs: Iterable[Need]) -> dict[str, str]:
     """The modules by their names within symtensor. Packages are empty."""
-    folder = _ROOT.joinpath(*_SUPPORT.split("."))
-    paths = (path.relative_to(_ROOT).with_suffix("") for path in folder.rglob("[!_]*.py"))
-    pending = [".".join(path.parts) for path in paths if "plain" not in path.parts]
-    pending.append("expr.conversion")
-    sources = dict(_STAND_INS)
-    while pending:
-        name = pending.pop()
-        if name not in sources:
-            parts = name.split(".")
-            sources.update((".".join(parts[:depth]), "") for depth in range(len(parts)))
-            sources[name] = _ROOT.joinpath(*parts).with_suffix(".py").read_text(encoding="utf-8")
-            pending += (module for _, module in _OWN_IMPORT.findall(sources[name]))
-    return dict(sorted(sources.items()))
+    syntax = list(ast.walk(module))
+    has_threads = any(getattr(x, "attr", "") == "run_parts" for x in syntax)
+    absent = [f"{_SUPPORT}.host.natives", *([] if has_threads else [f"{_SUPPORT}.jit.threads"])]
+    shaker = Shaker(_STAND_INS, absent)
+    imports = (s for s in module.body if isinstance(s, ast.ImportFrom))
+    shaker.need((_COMPILED, alias.name) for s in imports for alias in s.names)
+    shaker.need(needs)
+    # Operators on tiles are used without being imported.
+    used = shaker.syntax | set(map(type, syntax))
+    operators = ["elementwise", "shapes", *(["products"] if ast.MatMult in used else [])]
+    shaker.need((f"{_SUPPORT}.tiles.{name}", None) for name in operators)
+    sources = shaker.sources()
+    sources[_COMPILED] += "".join(f"from .tiles import {name} as _{name}\n" for name in operators)
+    packages = (
+        name.rsplit(".", depth)[0] for name in sources for depth in range(1, name.count(".") + 1)
+    )
+    return dict(sorted({**dict.fromkeys(["", *packages], ""), **sources}.items()))
 
 
 def _quoted(text: str) -> str:

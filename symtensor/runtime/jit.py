@@ -62,9 +62,9 @@ class Jitted:
         """`Function.njit` for the latest call. Its arguments are that call's, flattened."""
         return self._traced().standalone.njit
 
-    def export(self, path: Any) -> None:
+    def export(self, path: Any, example: Any = None) -> None:
         """`Function.export` for the latest call. Its arguments are that call's, flattened."""
-        self._traced().standalone.export(path)
+        self._traced().standalone.export(path, example)
 
     def report(self, path: Any) -> None:
         """`Function.report` for the latest call."""

@@ -12,6 +12,7 @@ from symtensor.expr.graph import toposort
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.collectives import is_collective
 from symtensor.expr.size import Symbol
+from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.pairing import Pairing
 
@@ -27,15 +28,34 @@ class Reviewable:
 
     name: str
     _graph: FunctionGraph
+    _backend: str
+    _run: Run
+    _signature: Signature
 
-    def export(self, path: Destination) -> None:
+    def export(self, path: Destination, example: Sequence[Any] | None = None) -> None:
         """Write a module that runs without symtensor, and defines a function called `self.name`.
 
-        It holds copies of the constants and of the shared values as they are now.
+        It holds copies of the constants and of the shared values as they are now. Run as a script,
+        it checks itself against values recorded now, and its gradients against finite differences.
+        It does so on `example`, a tuple of arguments which it then holds too, or on made-up ones.
         """
         from symtensor.review.export import export
+        from symtensor.runtime.cpu import CpuProgram
 
-        export(self._model(), path)
+        if not isinstance(example, tuple | list | None):
+            raise located(
+                TypeError, f"example is a tuple of arguments, not {type(example).__name__}"
+            )
+        count, own = len(self._graph.inputs), self._run
+        if self._backend == "cupy":
+            own = CpuProgram(self._graph, self.name, compiled=True).load()
+
+        def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+            checked = self._signature.arrays(arrays[:count], {})
+            return [np.asarray(x) for x in own(*checked, *arrays[count:])]
+
+        arguments = None if example is None else self._signature.arrays(example, {})
+        export(self._model(), path, run, arguments)
 
     def report(self, path: Destination, sizes: Mapping[str, int] | None = None) -> None:
         """Write one HTML page of the model beside its kernels, their loops and their memory.

@@ -290,6 +290,7 @@ def as_array(array: np.ndarray) -> Array:
     if id(root) not in active.places:
         buffer = Buffer(constant_of(root), root.flags.c_contiguous, active.born(root))
         buffer.owner, active.places[id(root)] = root, buffer
+        buffer.label = active.labels.get(id(root), buffer.label)
     buffer = active.places[id(root)]
     window = Window.whole(root.shape) if array is root else window_of(array, root)
     found = Array(buffer, window) if window else _picked(Array(buffer), array, root)

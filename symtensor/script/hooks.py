@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
@@ -82,6 +84,8 @@ def places_of(cells: Any, shared: Sequence[str], global_names: Sequence[str]) ->
 
 def name(value: Any, label: str) -> None:
     """Let the emitted source call a value as the user does."""
+    if isinstance(value, np.ndarray) and value.base is None:
+        tracer().labels[id(value)] = label
     if isinstance(value, Array) and value.store is value.buffer and value.buffer.label == "array":
         value.buffer.label, value = label, value.buffer.value
     if isinstance(value, Expr) and value.alias is None and label[0] != "_":

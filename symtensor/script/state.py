@@ -193,6 +193,8 @@ class Tracer:
         #: By the ids of objects, which they keep alive: births, and the places in them.
         self.births: dict[int, tuple[Any, int]] = {}
         self.places: dict[Any, Any] = {}
+        #: By their ids, the variables that NumPy arrays were last assigned to.
+        self.labels: dict[int, str] = {}
         #: The objects that came in through the arguments, by id.
         self.given: dict[int, Any] = {}
         #: The containers whose identity depends on data, by id.

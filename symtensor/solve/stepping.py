@@ -154,8 +154,8 @@ class _Pass:
         left, is_empty = span - now.elapsed, ~now.has_slope
         self.is_flip = switching.pending.any().named("is_flip") if switching else constant(False)
         length = minimum(now.h, switching.aim) if switching else now.h
-        self.is_last = ((length >= abs(left)) & ~is_empty).named("is_last")
-        dt = where(is_empty, 0.0, where(self.is_last, left, sign(span) * length)).named("dt")
+        self.reaches_goal = ((length >= abs(left)) & ~is_empty).named("reaches_goal")
+        dt = where(is_empty, 0.0, where(self.reaches_goal, left, sign(span) * length)).named("dt")
         self.width = abs(span)
         self.trial = Trial(
             y=now.y,
@@ -182,7 +182,7 @@ class _Pass:
 
     def _time_at(self, part: Expr) -> Expr:
         t = self._time(self.now.elapsed + part * self.trial.dt)
-        return where(self.is_last & (part == 1), self.end, t)
+        return where(self.reaches_goal & (part == 1), self.end, t)
 
     def _change(self, weights: Any, slopes: Expr) -> Expr:
         return cast(self.trial.dt, slopes.dtype) * (cast(as_expr(weights), slopes.dtype) @ slopes)
@@ -200,7 +200,7 @@ class _Pass:
         is_taken = (is_taken | trial.is_empty).named("is_taken")
         is_step = is_taken & ~trial.is_empty
         y = where(is_step, y, now.y)
-        is_whole = self.is_last if part is None else self.is_last & (part == 1)
+        is_whole = self.reaches_goal if part is None else self.reaches_goal & (part == 1)
         moved = trial.dt if part is None else part * trial.dt
         elapsed = where(is_step, now.elapsed + moved, now.elapsed)
         is_reached = (is_step & is_whole).named("is_reached")

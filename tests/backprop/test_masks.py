@@ -376,3 +376,15 @@ def test_slices_that_cover_an_array_need_no_mask():
     # What is left chooses by position, at the ends of a shifted slice.
     source = st.emit([u], gradient).split("def ", 1)[1]
     assert source.count("where(") == source.count("where(iota") + source.count("where((iota")
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_a_small_gradient_times_a_larger_matrix_drops_its_masked_terms(backend):
+    w, h, used = st.matrix("w", 24, 20), st.vector("h", 20), st.vector("used", 24, "bool")
+    f = st.function([w, h, used], st.grad(st.where(used, h @ w.T, 0.0).sum(), h), backend=backend)
+    weights, mask = np.random.default_rng(0).normal(size=(24, 20)), np.arange(24) % 3 > 0
+    weights[~mask] = np.nan
+    assert "times_matrix(" in f.source
+    np.testing.assert_allclose(f(weights, np.ones(20), mask), weights[mask].sum(0))
+    weights[1, 2] = np.nan
+    np.testing.assert_allclose(f(weights, np.ones(20), mask), weights[mask].sum(0))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from tests.helpers import code_of
 from tests.helpers.pytorch import torch
 
 _TERMS = [
@@ -101,7 +102,7 @@ def test_a_vector_put_together_from_scalars_is_carried_as_scalars():
     k, start, seen = st.vector("k", 3), st.vector("start", 2), st.matrix("seen", "T", 2)
     source = st.emit([k, start, seen], st.grad(predator_and_prey(k, start, seen), k))
     loops = source[source.index("# model: forward") : source.rindex("# dL/dk[")]
-    assert "stack(" not in loops
+    assert "stack(" not in code_of(loops)
     # Each element of k is picked more than once, and has one sum.
     assert [source.count(f"# dL/dk[{i}]") for i in range(3)] == [1, 1, 1]
 

@@ -1,6 +1,7 @@
 """What the optimiser promises of the emitted code, read from the code itself."""
 
 import ast
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import symtensor as st
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.primitives.products import Matmul
+from tests.helpers import code_of
 from tests.helpers.passes import optimise
 
 
@@ -47,7 +49,7 @@ def test_one_forward_and_one_backward_loop_in_one_kernel():
     assert "# garch: forward over T" in source
     assert "# dgarch: backward over T" in source
     assert "var = omega + rounded(alpha * (r * r)) + rounded(beta * var)" in forward
-    assert "d_beta = d_beta + where(is_last, 0.0, d_var * var_history[t])  # dL/dbeta" in source
+    assert "d_beta += d_var * var_history[t]  # dL/dbeta" in source
     for loop in (forward, backward):
         assert "log" not in loop
         assert "/" not in loop
@@ -71,7 +73,7 @@ def test_a_recurrent_network_has_one_product_in_each_loop_and_one_history():
 
     assert [products(loop.body.nodes) for loop in st.loops(roots)] == [1, 1]
     assert products(all_nodes(roots)) == 2 + 4
-    assert st.emit(*rnn()).count("_history\n") == 2  # of h, and of its gradient
+    assert len(re.findall(r",  # \w+_history\n", st.emit(*rnn()))) == 2  # of h, and of its gradient
 
 
 def test_separate_gradients_share_their_loops():
@@ -85,7 +87,7 @@ def test_elementwise_work_and_its_reductions_are_one_pass():
     z = st.exp(x - y) * 2 + 1
     source = st.emit([x, y], [z.sum(1), (z * z).max(1)])
     assert source.count("load_lanes(x") == 1
-    assert source.count("exp(") == 1
+    assert code_of(source).count("exp(") == 1
 
 
 def test_an_update_in_a_loop_is_made_in_place():

@@ -1,5 +1,6 @@
 """Comparisons and finite differences that tests share."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,11 @@ uncompiled = pytest.mark.parametrize("backend", ["numpy", "python"])
 numba_extended = pytest.mark.parametrize(
     "backend", extended_except(["numpy", "python", "numba"], "numpy", "python")
 )
+
+
+def code_of(source):
+    """Emitted Python without its comments, which quote the model."""
+    return re.sub(r" *#.*", "", source)
 
 
 def normal(seed, *shape):

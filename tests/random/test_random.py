@@ -126,7 +126,8 @@ def test_continuous_distributions(name, parameters, law, dtype):
 def test_float32_draws_do_no_float64_work():
     key = st.scalar("key", "uint64")
     draws = [draw(key, size=100, dtype="float32") for draw in (R.uniform, R.normal, R.exponential)]
-    assert "float64" not in st.emit([key], [*draws, R.categorical(key, draws[0])])
+    source = st.emit([key], [*draws, R.categorical(key, draws[0])])
+    assert "float64" not in source
 
 
 def test_extreme_gamma_shapes():

@@ -156,3 +156,38 @@ def test_a_jitted_function_exports_its_latest_trace(tmp_path):
     assert_array_equal(
         runpy.run_path(str(tmp_path / "model.py"))["scaled"](4, [1, 2, 3]), [4, 8, 12]
     )
+
+
+def run_as_script(path, capsys):
+    with pytest.raises(SystemExit) as ending:
+        runpy.run_path(str(path), run_name="__main__")
+    return ending.value.code, capsys.readouterr().out
+
+
+def test_as_a_script_it_checks_itself_and_finds_a_flipped_sign(tmp_path, capsys):
+    path = tmp_path / "garch.py"
+    st.function(*garch(), backend="numpy").export(path)
+    code, said = run_as_script(path, capsys)
+    assert code == 0 and "ok      d_theta against finite differences of nll in theta" in said
+
+    text = path.read_text()
+    for unused in ("def solve(", "def tanh(", "def fourier_rows(", "def product(", "def spread("):
+        assert unused not in text
+    path.write_text(text.replace("d_beta += ", "d_beta -= "))
+    code, said = run_as_script(path, capsys)
+    assert code == 1 and "ok      nll" in said and said.count("FAILED  d_theta") == 2
+
+
+def test_the_check_takes_an_example_where_made_up_arguments_will_not_do(tmp_path, capsys):
+    path, a, calls = tmp_path / "root.py", st.scalar("a"), st.shared(0, "calls")
+    root = st.while_loop(lambda x: abs(x * x - a) > 1e-13, lambda x: (x + a / x) / 2, a)
+    outputs = {"root": root, "slopes": (st.grad(root, a), st.grad(3 * root, a))}
+    f = st.function([a], outputs, updates={calls: calls + 1}, backend="numpy")
+    f.export(path)
+    assert run_as_script(path, capsys)[0] == 1
+    f.export(path, example=(2.0,))
+    code, said = run_as_script(path, capsys)
+    assert code == 0 and said.count("against finite differences") == said.count("skipped") == 1
+    assert calls.value == 0
+    with pytest.raises(TypeError, match="example is a tuple of arguments, not float"):
+        f.export(path, example=2.0)

@@ -6,6 +6,7 @@ import pytest
 
 import symtensor as st
 from tests.review.models import garch, newton
+from tests.review.readers_models import kalman
 
 
 def written(tmp_path, inputs, outputs, **options):
@@ -46,8 +47,8 @@ def test_lines_stand_beside_their_kernels(tmp_path, visit):
 
     page.locator("#model .row", has_text="return omega + alpha").click()
     chosen = "\n".join(page.locator("#kernels .chosen code").all_text_contents())
-    assert "var = omega" in chosen and "dL/dvar" in chosen and "log(" not in chosen
-    page.locator("#kernels .row", has_text="log(").click()
+    assert "var = omega" in chosen and "dL/dbeta" in chosen and "log(" not in chosen
+    page.locator("#kernels .row", has_text="= log(").click()
     assert "st.log(var)" in page.locator("#model .chosen").inner_text()
 
 
@@ -87,3 +88,17 @@ def test_memory_follows_the_sizes(tmp_path, visit):
     assert figures(page) != expected
     page.get_by_label("T").fill("3001")
     assert figures(page) == expected
+
+
+@pytest.mark.extended
+def test_each_line_stands_above_its_two_groups(tmp_path, visit):
+    page = visit(written(tmp_path, *kalman()))
+    line = page.locator(".line", has=page.locator(".statement", has_text="error = y - H @ guess"))
+    forward, backward = (line.locator(side) for side in (".forward", ".backward"))
+    assert "store(error_history" in forward.inner_text() and "d_guess" not in forward.inner_text()
+    assert "d_guess -= H.T @ d_error" in backward.inner_text()
+    assert "d_F" not in backward.inner_text()
+    left, right = forward.bounding_box(), backward.bounding_box()
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
+    line.locator(".statement .row").click()
+    assert "error = y - H @ guess" in page.locator("#model .chosen").inner_text()

@@ -5,7 +5,7 @@ import pytest
 
 import symtensor as st
 from symtensor import costs
-from tests.helpers import assert_close, evaluate
+from tests.helpers import assert_close, code_of, evaluate
 from tests.helpers.cuda.running import check
 
 
@@ -58,4 +58,5 @@ def test_the_equations_are_traced_once_and_emitted_once_for_the_value():
     assert len(calls) == 1
     assert st.emit([p], [ys, st.grad((ys**2).sum(), p)]).count("\n") < 700
     for method in ("dopri5", "rk4"):
-        assert st.emit([p], st.odeint(wobble, p, [0.0, 1.0], method=method)).count("tanh(") == 1
+        source = st.emit([p], st.odeint(wobble, p, [0.0, 1.0], method=method))
+        assert code_of(source).count("tanh(") == 1

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen import ir
-from symtensor.codegen.cleanup import clean
 from symtensor.codegen.cpu.printer import THREADS, Printer, Tables, literal_text
 from symtensor.codegen.cpu.schedule import as_serial, schedule
 from symtensor.codegen.cpu.stacks import with_stacks_prepared
-from symtensor.codegen.cpu.support import plain
 from symtensor.codegen.cpu.text import as_tuple, indented, with_comment, wrapped
-from symtensor.codegen.naming import Names
+from symtensor.codegen.naming import Names, array_name, identifier
 from symtensor.codegen.op_counts import cost_of
 from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages
+from symtensor.codegen.tidy.arranging import arrange
+from symtensor.codegen.tidy.citing import Quotes
+from symtensor.codegen.tidy.inlining import clean
+from symtensor.codegen.tidy.variables import merge_variables, spare_users_names, with_copies
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.op import Type
-from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import Derived, Dim, Size, Symbol, computed_in, of_atom
 
 #: The support code that kernels import: for numba, and for running as plain Python.
@@ -28,11 +29,17 @@ _SUPPORT = {True: "compiled", False: "plain"}
 _LARGEST_WRITTEN_CONSTANT = 256
 _RESERVED = [
     *keyword.kwlist,
-    *vars(plain)["__all__"],
-    *("np", "status", "work", "workspaces", "constants", "hosts", "first", "last"),
+    *("kernel", "Read", "Write", "Workspaces", "STOPPED", "stop_requested", "thread_count"),
+    *("bool_", "int64", "float64", "LANES32", "LANES64"),
+    *("np", "status", "work", "workspaces", "constants", "hosts"),
     *("range", "max", "min", "int", "IndexError", "RuntimeError", "ValueError"),
 ]
-_SUFFIXES = {"input": "_in", "output": "_out"}
+_LEGEND = {
+    "rounded": "rounded: the product inside, which is not fused with an addition.",
+    "times": "times: a product that is exactly 0 where its first factor is, even against NaN.",
+    "times_either": "times_either: a product that is exactly 0 where either factor is.",
+    "times_matrix": "times_matrix: x @ a, for a matrix in memory.",
+}
 #: Keeps the parts of different workers aligned, and on different cache lines.
 _PADDING = 64
 
@@ -44,7 +51,7 @@ class Module:
     source: str
     entry: str
     namespace: dict[str, Any]
-    #: What reports need: the printed statements, and each buffer's name and slot, if it has one.
+    #: What reports need: the quoted lines, and each buffer's name and slot, if it has one.
     tables: Tables
     program: ir.Program
     memory: list[tuple[str, ir.Buffer, int | None]]
@@ -52,17 +59,30 @@ class Module:
 
 def write_module(program: ir.Program, name: str, compiled: bool) -> Module:
     """Schedule a program and print it. The program is changed on the way."""
+    quotes = Quotes()
+    arrange(program.body, quotes, moves_arrays=True)
     program.body = schedule(with_stacks_prepared(program.body))
     clean(program.body)
-    return _Writer(program, name).module(compiled)
+    merge_variables(program.body)
+    with_copies(program.body)
+    spare_users_names(program.body)
+    stages = cut_into_stages(program.body)
+    # A name of the support code stays the user's, unless the module turns out to need it.
+    writer = _Writer(program, stages, name, set(), quotes)
+    module = writer.module(compiled)
+    needed = module.tables.imports | module.tables.libm.keys()
+    if needed.isdisjoint(writer.wished):
+        return module
+    return _Writer(program, stages, name, needed, quotes).module(compiled)
 
 
 class _Writer:
-    def __init__(self, program: ir.Program, name: str) -> None:
-        self.program, self.tables = program, Tables()
-        self.stages = cut_into_stages(program.body)
+    def __init__(
+        self, program: ir.Program, stages: list[Stage], name: str, support: set[str], quotes: Quotes
+    ) -> None:
+        self.program, self.stages, self.tables = program, stages, Tables(quotes)
         self.slots = assign_slots(self.stages)
-        self.reserved = [*_RESERVED, *(row.name for row in TABLE.values() if row.libm)]
+        self.reserved = [*_RESERVED, *support]
         self.names = Names(self.reserved)
         self.printer = Printer(self.names, self.tables)
         self.entry = self.names(self, name)
@@ -85,6 +105,8 @@ class _Writer:
         private = {x for stage in self.stages if stage.parallel for x in stage.parallel.private}
         self.private = (private - self.growing).intersection(self.slots)
         self.constants: list[np.ndarray] = []
+        self.wished = {identifier(x) for x in [name, *(x.name for x in [*used, *self.symbols])]}
+        self.wished |= {self.printer.name(x) for x in [*program.inputs, *program.outputs]}
 
     def module(self, compiled: bool) -> Module:
         kernels: list[str] = []
@@ -129,7 +151,9 @@ class _Writer:
             *wrapped("-> (", list(map(typed, self.program.outputs)), ")", indent=2),
         ]
         # Python would read a name such as `encoding:` on the second line as a declaration.
-        return ["# Generated by symtensor.", "#", *(with_comment("", line) for line in lines)]
+        legend = [text for name, text in _LEGEND.items() if name in self.tables.imports]
+        lines += ["", *legend] if legend else []
+        return ["# Generated by symtensor.", "#", *(with_comment("", x) or "#" for x in lines)]
 
     def _constants(self) -> list[str]:
         lines = []
@@ -162,7 +186,7 @@ class _Writer:
         parameters = [f"status: {printer.support('Write')}[{printer.dtype(INT64)}]"]
         arguments = [name, "np.inf" if cost is None else self.printer.dim(cost)]
         if loop is None:
-            lines = printer.block(stage.body)
+            lines = printer.body(stage.body)
         else:
             lines, parts = self._worker(stage.body, loop, buffers, printer)
             parameters += ["first: int", "last: int"]
@@ -182,13 +206,16 @@ class _Writer:
 
     def _kernel_names(self, stage: Stage, buffers: list[ir.Buffer]) -> Names:
         """Parameters keep the driver's names, but give way to the values that they hold."""
-        names = Names(self.reserved)
+        names = Names([*self.reserved, *(["first", "last"] if stage.parallel else [])])
         for symbol in self.symbols:
             names(symbol, self.printer.name(symbol))
         values = {x.name for x in ir.touched(stage.body) if isinstance(x, ir.Local)}
         for buffer in buffers:
-            suffix = _SUFFIXES.get(buffer.role, "_array") if buffer.name in values else ""
-            names(buffer, buffer.name + suffix if suffix else self.printer.name(buffer))
+            is_held = buffer.name in values
+            names(
+                buffer,
+                array_name(buffer.name, buffer.role) if is_held else self.printer.name(buffer),
+            )
         return names
 
     def _worker(
@@ -206,7 +233,7 @@ class _Writer:
         lines = [
             f"{printer.name(x)} = {printer.call('own_part', x, first, threads)}" for x in private
         ]
-        lines += printer.block([share if s is loop else s for s in body])
+        lines += printer.body([share if s is loop else s for s in body])
         return lines, threads if private else loop.stop
 
     def _allocations(self, buffers: list[ir.Buffer]) -> list[str]:

@@ -8,15 +8,27 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen import ir
-from symtensor.codegen.cpu.text import as_tuple, indented, paragraphs, with_comment
+from symtensor.codegen.cpu.text import as_tuple, indented, with_comment
 from symtensor.codegen.cpu.vectorise import WIDEST
 from symtensor.codegen.lower import views
 from symtensor.codegen.lower.stacked import places_of
 from symtensor.codegen.naming import Names
+from symtensor.codegen.tidy.citing import Citer, Quotes, is_step
+from symtensor.codegen.tidy.editing import is_call, operands_of
+from symtensor.codegen.tidy.variables import augmented, finished, is_update
 from symtensor.expr.dtypes import FLOAT64, INT64, DType
 from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.elementwise import TABLE, Row
-from symtensor.expr.printing import ATOM, PRECEDENCE, Text, enclosed, infix, negated, number
+from symtensor.expr.printing import (
+    ATOM,
+    PRECEDENCE,
+    Text,
+    enclosed,
+    infix,
+    negated,
+    number,
+    slice_text,
+)
 from symtensor.expr.size import (
     Atom,
     Computed,
@@ -38,12 +50,13 @@ THREADS = Symbol("threads", -1)
 class Tables:
     """What the kernels of one module need it to define."""
 
+    quotes: Quotes
     imports: set[str] = field(default_factory=set)
     libm: dict[str, str] = field(default_factory=dict)
     failures: list[tuple[type[Exception], str]] = field(default_factory=list)
     hosts: list[Any] = field(default_factory=list)
-    #: Each statement without blocks, in order, with its first line. Reports find their text by it.
-    printed: list[tuple[str, ir.Statement]] = field(default_factory=list)
+    #: The first comment above each group, with the line that it quotes. Reports find it by this.
+    quoted: list[tuple[str, Origin]] = field(default_factory=list)
     sizes: dict[Derived, str] = field(default_factory=dict)
 
     def name_of(self, size: Derived) -> str:
@@ -55,6 +68,8 @@ class Printer:
 
     def __init__(self, names: Names, tables: Tables) -> None:
         self.names, self.tables = names, tables
+        self.citer = Citer(tables.quotes)
+        self._finished: dict[ir.Statement, list[ir.Local]] = {}
         #: The sizes that it has printed by name. The driver computes them.
         self.sizes: dict[Symbol | Derived, None] = {}
 
@@ -164,6 +179,10 @@ class Printer:
             return f"{enclosed(self.value(arguments[0]), ATOM)}[{index}]", ATOM
         if function == "transpose" and arguments[1] == (1, 0):
             return enclosed(self.value(arguments[0]), ATOM) + ".T", ATOM
+        if function == "eye" and call.dtype == FLOAT64:
+            return self.call(function, arguments[0]), ATOM
+        if function == "reshape" and (vector := _solved_vector(call)):
+            return self._call(vector)
         if function in TABLE:
             return self._elementwise(TABLE[function], call)
         return self.call(function, *arguments), ATOM
@@ -186,45 +205,88 @@ class Printer:
         text = infix(row.symbol, *operands) if len(operands) == 2 else negated(*operands)
         return text if is_exact or dtype.kind == "b" else (f"{self.dtype(dtype)}({text[0]})", ATOM)
 
-    def block(self, block: list[ir.Statement]) -> list[str]:
-        texts = []
-        for statement in block:
-            texts.append(self._statement(statement))
-            if not ir.blocks_of(statement):
-                self.tables.printed.append((texts[-1][0], statement))
-        return paragraphs(texts) or ["pass"]
+    def body(self, block: list[ir.Statement]) -> list[str]:
+        """The lines of a whole function."""
+        self._finished = finished(block)
+        return self.block(block)
+
+    def block(self, block: list[ir.Statement], owner: ir.Statement | None = None) -> list[str]:
+        lines: list[str] = []
+        was_step = False
+        for comments, s, origin in self.citer.groups(block, owner):
+            lines += [""] if lines and (comments or was_step or is_step(s)) else []
+            lines += (with_comment("", comment) for comment in comments)
+            if comments and origin is not None:
+                self.tables.quoted.append((with_comment("", comments[0]), origin))
+            lines += [] if s is None else self._statement(s)
+            was_step = is_step(s)
+        return lines if block else [*lines, "pass"]
+
+    def _assignment(self, place: str, target: object, value: ir.Value) -> str:
+        symbol, operand = augmented(target, value) or ("", value)
+        return f"{place} {symbol}= {self.value(operand)[0]}"
+
+    def _update(self, x: ir.Local, starts: Any, steps: Any, part: ir.Value) -> str:
+        """`x[1:3] = part`, or `x[1] += ...` where the part is a sum with the old one."""
+        sizes = part.shape
+        while isinstance(part, ir.Call) and part.function == "reshape":
+            if part.arguments[0].shape != tuple(n for n in sizes if n != 1):
+                break
+            part = part.arguments[0]
+        index = []
+        for start, step, size, whole in zip(starts, steps, sizes, x.shape, strict=True):
+            is_dropped = size == 1 and part.shape != sizes
+            index.append(str(start) if is_dropped else slice_text(start, step, size, whole))
+        place = f"{self.name(x)}[{', '.join(index)}]"
+        olds = (y for y in operands_of(part, "add", "subtract") if self.value(y)[0] == place)
+        return self._assignment(place, next(olds, None), part)
 
     def _statement(self, s: ir.Statement) -> list[str]:
         if isinstance(s, ir.Assign):
-            text = self.value(s.value)[0]
-            if isinstance(s.value, ir.Literal) and s.value.dtype == FLOAT64:
+            if is_update(s):
+                text = self._update(*s.value.arguments)  # type: ignore[union-attr]
+            elif isinstance(s.value, ir.Literal) and s.value.dtype == FLOAT64:
                 # Uncompiled, Python's own floats would raise where they are divided by zero.
-                text = f"{self.dtype(FLOAT64)}({text})"
-            return [with_comment(f"{self.name(s.target)} = {text}", s.note)]
+                text = f"{self.name(s.target)} = {self.call('float64', s.value)}"
+            else:
+                text = self._assignment(self.name(s.target), s.target, s.value)
+            return [with_comment(text, s.note)]
+        if isinstance(s, ir.Store) and not s.view.shape and s.lanes is None:
+            place = self._access("load", s.view, None, None)
+            return [with_comment(self._assignment(place, s.view, s.value), s.note)]
         if isinstance(s, ir.Store):
             text = self._access("store", s.view, s.lanes, self.value(s.value)[0])
             return [with_comment(text, s.note)]
         if isinstance(s, ir.For):
             return self._loop(s)
         if isinstance(s, ir.Repeat):
-            body = [*self._poll(), *self.block(s.body)]
-            return [*_heading(s.title, s.origin), "while True:", *indented(body)]
+            return [
+                *_title(s),
+                "while True:",
+                *indented(_apart(self._poll(), self.block(s.body, s))),
+            ]
+        if isinstance(s, ir.Peeled):
+            with self.names.block(self.sizes, self._finished[s]):
+                body = self.block(s.body, s)
+            return [*_title(s), f"if {self.value(s.condition)[0]}:", *indented(body)]
         if isinstance(s, ir.If):
-            lines = [f"if {self.value(s.condition)[0]}:", *indented(self.block(s.body))]
-            lines += ["else:", *indented(self.block(s.otherwise))] if s.otherwise else []
-            return [*_heading(s.title, s.origin), *lines]
+            head, body = f"if {self.value(s.condition)[0]}:", self.block(s.body)
+            if not s.otherwise and [*map(type, s.body)] in ([ir.Fail], [ir.Break]):
+                return [f"{head} {body[0]}"]
+            otherwise = ["else:", *indented(self.block(s.otherwise))] if s.otherwise else []
+            return [head, *indented(body), *otherwise]
         if isinstance(s, ir.Fail):
             self.tables.failures.append((s.kind, s.message))
             return ["return " + self.call("fail", "status", len(self.tables.failures), *s.details)]
         if isinstance(s, ir.Product):
-            return [*_heading(s.title, s.origin), *self._product(s)]
+            return [*_title(s), *self._product(s)]
         if isinstance(s, ir.Routine):
             call = self.call(s.function, *s.arguments)
             return [f"{self.name(s.result)} = {call}" if s.result else call]
         if isinstance(s, ir.Stacked):
             settings = (*s.recipe.settings, *s.recipe.cpu_settings)
             call = self.call(s.recipe.function, *places_of(s), s.out.shape[0], *settings)
-            return [*_heading(s.out.buffer.name, s.origin), call]
+            return [call]
         if isinstance(s, ir.Host):
             self.tables.hosts.append(s.op)
             arrays = ((ir.Address(view), view.shape) for view in s.arrays)
@@ -258,20 +320,35 @@ class Printer:
         elif s.step == 1:
             bounds = bounds[:2] if s.start != 0 else [s.stop]
         steps = f"range({', '.join(map(self.argument, bounds))})"
-        with self.names.block(keeping=self.sizes):
+        with self.names.block(self.sizes, self._finished[s]):
             head = f"for {self.name(s.index)} in {steps}:"
-            body = [*(self._poll() if s.polls else []), *self.block(s.body)]
-        return [*_heading(s.title, s.origin), head, *indented(body)]
+            body = _apart(self._poll() if s.polls else [], self.block(s.body, s))
+        return [*_title(s), head, *indented(body)]
 
     def _poll(self) -> list[str]:
         return self._stop_if(self.call("stop_requested", "status"))
 
     def _stop_if(self, condition: str) -> list[str]:
-        return [f"if {condition}:", f"    return {self.support('STOPPED')}"]
+        return [f"if {condition}: return {self.support('STOPPED')}"]
 
 
-def _heading(title: str | None, origin: Origin | None) -> list[str]:
-    return [with_comment("", title, f"({origin})")] if title else []
+def _title(s: ir.For | ir.Repeat | ir.Peeled | ir.Product) -> list[str]:
+    return [with_comment("", s.title, is_step(s) and f"({s.origin})")] if s.title else []
+
+
+def _apart(first: list[str], rest: list[str]) -> list[str]:
+    return [*first, "", *rest] if first and rest[0].startswith("#") else [*first, *rest]
+
+
+def _solved_vector(call: ir.Call) -> ir.Call | None:
+    """A system with one column on its right, which `call` makes a vector again."""
+    solve = call.arguments[0]
+    if len(call.shape) != 1 or not is_call(solve, "solve", "solve_triangular"):
+        return None
+    matrix, column, *rest = solve.arguments
+    if not is_call(column, "reshape") or column.arguments[0].shape != call.shape:
+        return None
+    return ir.Call(solve.function, (matrix, column.arguments[0], *rest), call.dtype, call.shape)
 
 
 def literal_text(value: np.generic) -> str:

@@ -59,7 +59,9 @@ def _on_threads(statement: Statement, guess: Callable[[Symbol | Computed], int])
 
 
 def as_serial(loop: Parallel) -> For:
-    return For(loop.index, loop.stop, loop.body, title=loop.title, origin=loop.origin, polls=True)
+    return For(
+        loop.index, loop.stop, loop.body, 0, 1, False, loop.title, loop.origin, True, is_step=True
+    )
 
 
 def _chunks(extent: Dim, size: int, index: Local) -> tuple[Dim, Dim]:

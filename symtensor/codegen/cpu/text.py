@@ -34,14 +34,3 @@ def wrapped(opening: str, items: list[str], closing: str, indent: int = 0) -> li
             lines.append("")
         lines[-1] += f" {item}," if lines[-1] else f"{item},"
     return [opening, *indented(lines), closing.removeprefix(",")]
-
-
-def paragraphs(statements: list[list[str]]) -> list[str]:
-    """The lines of several statements, with those that have a heading set apart."""
-    lines: list[str] = []
-    was_apart = False
-    for statement in statements:
-        is_apart = statement[0].startswith("#")
-        lines += ["", *statement] if lines and (is_apart or was_apart) else statement
-        was_apart = is_apart
-    return lines

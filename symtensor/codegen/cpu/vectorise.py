@@ -268,7 +268,7 @@ class _Nest:
         if self.lane is not None and lanes is None and self.lane not in output.over:
             lanes = Lanes(self.width, 0, self.count)  # only in an empty array
         if output.combine is None:
-            after[level].append(Store(view, value, lanes, output.note))
+            after[level].append(Store(view, value, lanes, output.note, origin=output.origin))
             return []
         start = values.literal(identity(output.combine, value.dtype), value.dtype)
         if self.lane in output.over and self.count is not None:
@@ -276,8 +276,9 @@ class _Nest:
         while level and self.order[level - 1][0] in output.over:
             level -= 1
         if level < len(self.order):
-            total = Local(f"{output.combine}_so_far", value.dtype, value.shape, is_named=True)
-            before[level].append(Assign(total, values.filled(start, value.shape)))
+            origin = None if level else self.kernel.origin
+            total = Local(f"{view.buffer.name}_so_far", value.dtype, value.shape, is_named=True)
+            before[level].append(Assign(total, values.filled(start, value.shape), origin=origin))
             before[-1].append(Assign(total, values.combined(output.combine, total, value)))
             value = total
         if self.lane in output.over:
@@ -285,7 +286,7 @@ class _Nest:
         is_partial = any(axis in output.over for axis, _ in self.order[:level])
         if is_partial or not output.over:
             value = values.combined(output.combine, Load(view, lanes), value)
-        after[level].append(Store(view, value, lanes, output.note))
+        after[level].append(Store(view, value, lanes, output.note, origin=output.origin))
         return self._fill(view, output.over, start) if is_partial else []
 
     def _fill(self, view: View, over: tuple[Local, ...], value: Value) -> list[Statement]:

@@ -130,7 +130,9 @@ class DriverPrinter:
             return f"if {self.text(s.condition)}:"
         if isinstance(s, ir.Repeat):
             return "while True:"
-        bounds = (s.stop - 1, -1, -1) if isinstance(s, ir.For) and s.reverse else (s.stop,)
+        bounds: tuple[Dim, ...] = (s.stop,)
+        if isinstance(s, ir.For) and (s.reverse or s.start != 0):
+            bounds = (s.stop - 1, s.start - 1, -1) if s.reverse else (s.start, s.stop)
         return f"for {self.name(s.index)} in range({', '.join(map(self.text, bounds))}):"
 
 

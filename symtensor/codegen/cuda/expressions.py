@@ -140,8 +140,10 @@ class Expressions:
             function = _template("load", view.shape)
             return self.call(function, ir.Address(view), *self.strides(view)), ATOM
         if value.function == "rounded":
-            return self._binary("rounded_product", value.arguments[0])
-        if value.function == "small_power":
+            (product,) = value.arguments
+            is_plain = isinstance(product, ir.Call) and product.function == "multiply"
+            return self._binary("rounded_product", product) if is_plain else self.value(product)
+        if value.function in ("small_power", "times", "times_either"):
             return self._binary(value.function, value)
         if value.function in TABLE:
             return self._elementwise(value)
@@ -204,6 +206,8 @@ class Expressions:
     def _on_tiles(self, call: ir.Call) -> Text:
         function, arguments, shape = call.function, call.arguments, call.shape
         first = arguments[0]
+        if function == "eye":
+            return _template("eye", (type_name(call.dtype), first)) + "()", ATOM
         if function == "subscript":
             return self._subscript(first, arguments[1], shape)
         if function == "reshape" and not shape:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from symtensor.codegen import ir
-from symtensor.codegen.cleanup import clean
 from symtensor.codegen.cuda import prelude
 from symtensor.codegen.cuda.driver import DriverPrinter
 from symtensor.codegen.cuda.printer import LINE_LENGTH, KernelPrinter, Tables, with_comment
@@ -20,6 +19,9 @@ from symtensor.codegen.cuda.steps import Launch
 from symtensor.codegen.cuda.storage import finish, launches_in
 from symtensor.codegen.lower.stacked import with_scratch
 from symtensor.codegen.naming import Names
+from symtensor.codegen.tidy.arranging import arrange
+from symtensor.codegen.tidy.citing import Quotes
+from symtensor.codegen.tidy.inlining import clean
 from symtensor.expr.op import Type
 from symtensor.expr.primitives.elementwise import TABLE
 from symtensor.expr.size import FUNCTIONS, Symbol, leaves_of
@@ -61,6 +63,9 @@ class _Names(Names):
 
 def write_module(program: ir.Program, name: str) -> Module:
     """Schedule a program and print it. The program is changed on the way."""
+    quotes = Quotes()
+    # Sorting kernels by line would cost barriers and launches.
+    arrange(program.body, quotes, moves_arrays=False)
     body = with_scratch(program.body, lambda recipe: recipe.cuda_scratch or ())
     body = with_early_allocations(with_products_in_memory(body, []))
     clean(body)
@@ -69,7 +74,7 @@ def write_module(program: ir.Program, name: str) -> Module:
 
     functions = [row.libm or row.name for row in TABLE.values()]
     reserved = [*_CPP_WORDS.split(), *keyword.kwlist, *prelude.definitions(), *functions]
-    names, tables = _Names([*reserved, *FUNCTIONS, *_OWN_NAMES]), Tables()
+    names, tables = _Names([*reserved, *FUNCTIONS, *_OWN_NAMES]), Tables(quotes)
     entry, kernels, definitions = names(program, name), [], []
 
     def describe(launch: Launch) -> tuple[str, bool, list[Any]]:

@@ -9,7 +9,9 @@ from symtensor.codegen import ir
 from symtensor.codegen.cuda.expressions import Expressions, type_name
 from symtensor.codegen.cuda.steps import Launch, Section, Strided, written_in
 from symtensor.codegen.cuda.storage import buffers_of, can_fail, flow
-from symtensor.codegen.naming import Names, comment_text
+from symtensor.codegen.naming import Names, array_name, comment_text
+from symtensor.codegen.tidy.citing import Citer, Quotes, is_step
+from symtensor.codegen.tidy.variables import augmented, finished, spare_users_names
 from symtensor.expr.origin import Origin
 from symtensor.expr.size import Symbol
 
@@ -20,6 +22,7 @@ LINE_LENGTH = 100
 class Tables:
     """What the kernels of one file need it, or its driver, to define."""
 
+    quotes: Quotes
     lifted: dict[str, None] = field(default_factory=dict)
     failures: list[tuple[type[Exception], str]] = field(default_factory=list)
 
@@ -61,6 +64,7 @@ class KernelPrinter(Expressions):
     def __init__(self, launch: Launch, names: Names, tables: Tables) -> None:
         super().__init__(names, tables.lifted)
         self.launch, self.tables = launch, tables
+        self.citer, self._finished = Citer(tables.quotes), finished(launch.body)
         #: Whether the kernel's first parameters are `status` and `launch`.
         self.has_status = launch.is_guarded or can_fail(launch)
         #: What the driver passes after those.
@@ -75,6 +79,12 @@ class KernelPrinter(Expressions):
             for x in dict.fromkeys([*flow(launch.body)[0], *pool_sizes])
             if isinstance(x, ir.Local)
         ]
+        spare_users_names(launch.body)
+        used = ir.touched(launch.body)
+        values = {x.name for x in used if isinstance(x, ir.Local)}
+        for x in used:
+            if isinstance(x, ir.Buffer) and x.name in values:
+                self.names.rename(x, array_name(x.name, x.role))
         body = [*self._preamble(), *self.block(launch.body, set(given))]
         written = written_in(launch.body)
         written.update(launch.pools.values())
@@ -114,14 +124,19 @@ class KernelPrinter(Expressions):
                 lines.append(f"const Interleaved<{kind}> {own}{{{place}}};")
         return lines
 
-    def block(self, block: list[ir.Statement], declared: set[ir.Local]) -> list[str]:
+    def block(
+        self, block: list[ir.Statement], declared: set[ir.Local], owner: ir.Statement | None = None
+    ) -> list[str]:
         declared = set(declared)
         lines: list[str] = []
-        for s, outliving in zip(block, _outliving(block), strict=True):
-            new = [x for x in outliving if x not in declared]
-            text = [f"{type_name(x.dtype, x.shape)} {self.name(x)};" for x in new]
-            declared.update(new)
-            text += self.statement(s, declared)
+        outliving = dict(zip(block, _outliving(block), strict=True))
+        for comments, s, _ in self.citer.groups(block, owner):
+            text = [with_comment("", comment) for comment in comments]
+            if s is not None:
+                new = [x for x in outliving[s] if x not in declared]
+                text += [f"{type_name(x.dtype, x.shape)} {self.name(x)};" for x in new]
+                declared.update(new)
+                text += self.statement(s, declared)
             is_apart = text[0].startswith("//") or (lines[-1:] == ["}"] and len(block) > 4)
             lines += ["", *text] if lines and is_apart else text
         return lines
@@ -131,7 +146,22 @@ class KernelPrinter(Expressions):
         declared.add(target)
         return f"{kind}{self.name(target)} = {value};"
 
+    def _augmented(self, s: ir.Assign | ir.Store) -> str | None:
+        """The statement as `x += y`, if it is one."""
+        target = s.target if isinstance(s, ir.Assign) else s.view
+        found = augmented(target, s.value)
+        if found is None or (isinstance(target, ir.View) and target.shape):
+            return None
+        symbol, operand = found
+        if target.shape:
+            self._lift(symbol, symbol, 2)
+            self.lifted[f"AUGMENTED_ON_TILES({symbol}=, {symbol})"] = None
+        place = self.name(target) if isinstance(target, ir.Local) else self.element(target)
+        return f"{place} {symbol}= {self.argument(self._stretched(operand, s.value.shape))};"
+
     def statement(self, s: ir.Statement, declared: set[ir.Local]) -> list[str]:
+        if isinstance(s, ir.Assign | ir.Store) and (text := self._augmented(s)):
+            return [with_comment(text, s.note)]
         if isinstance(s, ir.Assign):
             is_size = isinstance(s.value, ir.Index) and isinstance(s.value.dim, int)
             text = self.argument(s.value.dim if is_size else s.value)  # type: ignore[union-attr]
@@ -152,15 +182,17 @@ class KernelPrinter(Expressions):
         if isinstance(s, ir.Break):
             return ["break;"]
         assert isinstance(s, ir.For | ir.Repeat | ir.If), s
-        return [*heading(s.title, s.origin), *self._compound(s, declared)]
+        title = heading(s.title, s.origin if is_step(s) else None)
+        return [*(title if type(s) is not ir.If else []), *self._compound(s, declared)]
 
     def _compound(self, s: ir.For | ir.Repeat | ir.If, declared: set[ir.Local]) -> list[str]:
         if isinstance(s, ir.For):
-            head = self._loop_head(s)
-            body = self.block(s.body, declared | {s.index})
-            self.names.release([s.index])
+            with self.names.block(self.symbols, self._finished[s]):
+                head = self._loop_head(s)
+                body = self.block(s.body, declared | {s.index}, s)
             return [f"{head} {{", *indented(body), "}"]
-        body = self.block(s.body, declared)
+        with self.names.block(self.symbols, self._finished.get(s, ())):
+            body = self.block(s.body, declared, s)
         if isinstance(s, Section):
             is_one_loop = len(s.body) == 1 and isinstance(s.body[0], ir.For)
             return body if is_one_loop else ["{", *indented(body), "}"]
@@ -170,7 +202,7 @@ class KernelPrinter(Expressions):
         if s.otherwise:
             otherwise = self.block(s.otherwise, declared)
             return [f"{head} {{", *indented(body), "} else {", *indented(otherwise), "}"]
-        is_short = len(body) == 1 and len(head + body[0]) < LINE_LENGTH - 12
+        is_short = len(s.body) == len(body) == 1 and len(head + body[0]) < LINE_LENGTH - 12
         return [f"{head} {body[0]}"] if is_short else [f"{head} {{", *indented(body), "}"]
 
     def _loop_head(self, s: ir.For) -> str:

@@ -39,15 +39,14 @@ def with_products_in_memory(
             own = s.private if isinstance(s, ir.Parallel) else private
             inner[:] = with_products_in_memory(inner, own, getattr(s, "origin", None) or origin)
         if isinstance(s, ir.Assign) and getattr(s.value, "function", None) == "times_matrix":
-            tile, matrix, (inner_size, columns), _ = s.value.arguments  # type: ignore[union-attr]
+            tile, matrix, (inner_size, columns), _, *side = s.value.arguments  # type: ignore[union-attr]
             rows = tile.shape[0] if len(tile.shape) == 2 else 1
             left = ir.Buffer(f"{s.target.name}_operand", tile.dtype, (rows, inner_size))
             out = ir.Buffer(f"{s.target.name}_array", tile.dtype, (rows, columns))
             private += [left, out]
-            result.append(ir.Store(views.squeezed(views.whole(left)), tile))
-            result.append(
-                ir.Product(views.whole(out), views.whole(left), matrix.view, s.target.name, origin)
-            )
+            result.append(ir.Store(views.squeezed(views.whole(left)), tile, origin=s.origin))
+            matrices = views.whole(out), views.whole(left), matrix.view
+            result.append(ir.Product(*matrices, s.target.name, s.origin or origin, *side))
             s.value = ir.Load(views.squeezed(views.whole(out)))
         result.append(s)
     return result

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from symtensor.codegen import ir
-from symtensor.codegen.cleanup import clean
 from symtensor.codegen.cuda.steps import Builtin, Fetch, Launch, Section, Step, Team
 from symtensor.codegen.lower import values, views
+from symtensor.codegen.tidy.inlining import clean
+from symtensor.codegen.tidy.variables import merge_variables
 from symtensor.expr.dtypes import DType
 from symtensor.expr.size import count
 
@@ -28,6 +29,7 @@ def finish(steps: list[Step], known: set[ir.Local]) -> None:
     _hand_over_locals(steps, known)
     for launch in launches:
         clean(launch.body)
+        merge_variables(launch.body)
     _choose_shared_memory(steps)
     for launch in launches:
         if launch.is_cooperative:

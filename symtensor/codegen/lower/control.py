@@ -25,6 +25,7 @@ from symtensor.codegen.lower.scope import Destination, Scope
 from symtensor.expr.dtypes import INT64
 from symtensor.expr.graph import Body, Compound, region
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.primitives.markers import is_unset
 from symtensor.expr.size import Dim, computed_in, floor_divide, maximum, minimum
 from symtensor.loop.control import Cond, While
@@ -150,7 +151,7 @@ class _State:
     def advance(self, inner: Scope) -> None:
         """End a step. All new values are read before any is assigned, so carries may swap."""
         held = [carry for carry in self.carries if carry.param in self.registers]
-        nexts = {c.param: inner.assign(f"{_name(c.param)}_next", inner.tile(c.next)) for c in held}
+        nexts = {c.param: inner.assign(f"{_name(c.param)}_new", inner.tile(c.next)) for c in held}
         # What no other carry reads goes first, which lets most of the copies be inlined.
         readers = dict.fromkeys(nexts, 0)
         for carry in held[:32]:
@@ -187,7 +188,7 @@ def _offset(scope: Scope, x: Expr) -> Index:
 
 
 def _name(param: Expr) -> str:
-    return param.name or "total"
+    return hint(param)
 
 
 def _spelled(length: Dim) -> str:
@@ -202,6 +203,8 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     inner.tiles[loop.index], inner.counter = index, (loop.index, loop.length)
     for param, sequence in loop.feeds:
         inner.views[param] = views.indexed(scope.view(sequence), [index.dim])
+        if isinstance(sequence.origin, DerivativeOrigin) and sequence.inputs:
+            inner.lines[param] = sequence.origin
     stacked = dict(zip(loop.outputs, loop.fors, strict=True))
     recorded = _recorded_carries(scope, loop, stacked)
     shared = {y for i in recorded for y in (loop.carries[i].param, loop.carries[i].next)}
@@ -249,7 +252,13 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     else:
         reverse = loop.header.reverse
         title = f"{loop.name}: {'backward' if reverse else 'forward'} over {_spelled(length)}"
-        scope.block.append(For(index, length, inner.block, 0, 1, reverse, title, loop.origin, True))
+        steps = For(index, length, inner.block, 0, 1, reverse, title, loop.origin, True)
+        steps.is_step, steps.private, steps.derivations = (
+            True,
+            inner.scratch,
+            loop.header.derivations,
+        )
+        scope.block.append(steps)
     for i, history in histories.items():
         param, _, new = loop.carries[i]
         state.now[param] = views.indexed(history, [after * length])

@@ -101,11 +101,13 @@ class _Builder:
                     value: Value = values.select(values.none_negative(inside), *operands)
                 else:
                     value = values.pointwise(x, operands, self.scope.rounding)
-            return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
+                return self.assign(hint(labelled), value, bool(labelled.name), labelled.note)
         load = Load(views.indexed(self.scope.view(x), index), guards=guards)
-        if labelled is x:
-            return self.assign(self.scope.hint(x).removesuffix("_history"), load)
-        return self.assign(hint(labelled), load, bool(labelled.name), labelled.note)
+        with building_for(self.scope.lines.get(x)):
+            if labelled is x:
+                is_named = bool(x.name) and not x.deps
+                return self.assign(hint(x).removesuffix("_history"), load, is_named)
+            return self.assign(hint(labelled), load, bool(labelled.name), labelled.note)
 
     def assign(
         self, name: str, value: Value, is_named: bool = False, note: str | None = None
@@ -140,7 +142,8 @@ class _Builder:
 
     def finish(self, x: Expr, ordered: int = 0) -> None:
         names = dict.fromkeys(output.view.buffer.name for output in self.outputs)
-        kernel = Kernel(self.axes, self.body, self.outputs, ", ".join(names), x.origin, ordered)
+        title = f"each element of {', '.join(names)}"
+        kernel = Kernel(self.axes, self.body, self.outputs, title, x.origin, ordered)
         self.scope.block.append(kernel)
 
 

@@ -21,8 +21,6 @@ from symtensor.codegen.ir import (
     Product,
     Routine,
     Statement,
-    Store,
-    Value,
     View,
 )
 from symtensor.codegen.lower import values, views
@@ -32,9 +30,9 @@ from symtensor.codegen.lower.scope import Scope, filling, grid
 from symtensor.codegen.op_counts import cost_of
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.node import Expr
-from symtensor.expr.origin import Origin
 from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
 from symtensor.expr.primitives.products import Matmul, sums_gradients
+from symtensor.expr.primitives.shapes import Reshape, Transpose
 from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
 
 
@@ -68,16 +66,15 @@ def lower_product(scope: Scope, x: Expr) -> None:
     absorbing = None if x.op.absorbing is None else x.op.absorbing ^ bool(swaps)
     if is_tile(a) and is_tile(x) and is_short and right.strides[1] == 1:
         arguments = (scope.tile(a), Address(right), right.shape, right.strides[0])
-        result = scope.define(x, Call("times_matrix", arguments, x.dtype, tile_shape(x)))
-        if absorbing is not None:
-            assert isinstance(result, Local)
-            _absorb_in_memory(scope, result, scope.tile(a), right, absorbing, x.origin)
+        side = () if absorbing is None else (absorbing,)
+        scope.define(x, Call("times_matrix", (*arguments, *side), x.dtype, tile_shape(x)))
         return
     left = _flipped(scope.view(a)) if swaps else scope.view(a)
     left = _with_unit_stride(scope, a, left, by_rows=False)
     place = scope.place(x)
     out = views.dense(place.buffer, place.offset, (left.shape[0], right.shape[1]))
-    title = "; ".join(filter(None, [place.buffer.name, x.note]))
+    formula = f"{hint(x)} = {' @ '.join(map(_factor, x.inputs))}"
+    title = "; ".join(filter(None, [formula, x.note]))
     product = Product(out, left, right, title, x.origin, absorbing)
     if sums_gradients(x) and not is_at_least(costs.LONGEST_PRODUCT, left.shape[1]):
         _lower_long_product(scope, product)
@@ -85,23 +82,10 @@ def lower_product(scope: Scope, x: Expr) -> None:
         scope.block.append(product)
 
 
-def _absorb_in_memory(
-    scope: Scope, result: Local, tile: Value, matrix: View, side: int, origin: Origin
-) -> None:
-    """If the product of a tile and a matrix holds NaN, let the zeros of one `side` absorb."""
-    rows = tile.shape[0] if len(tile.shape) == 2 else 1
-    left, out = (
-        views.whole(scope.buffer(f"{result.name}_{part}", result.dtype, (int(rows), columns)))
-        for part, columns in zip(("operand", "array"), matrix.shape, strict=True)
-    )
-    again: list[Statement] = [
-        Store(views.squeezed(left), tile),
-        Product(out, left, matrix, "", origin, side),
-        Assign(result, Load(views.squeezed(out))),
-    ]
-    axes = tuple(range(len(result.shape)))
-    has_nan = Call("reduce_max", (values.elementwise("isnan", result), axes), BOOL)
-    scope.block.append(If(has_nan, again))
+def _factor(x: Expr) -> str:
+    if x.name or not isinstance(x.op, Transpose | Reshape):
+        return hint(x)
+    return _factor(x.inputs[0]) + (".T" if isinstance(x.op, Transpose) else "")
 
 
 def _lower_long_product(scope: Scope, whole: Product) -> None:
@@ -117,7 +101,7 @@ def _lower_long_product(scope: Scope, whole: Product) -> None:
 
     axes, index = grid(out.shape)
     so_far, latest = views.indexed(total, index), views.indexed(out, index)
-    new = Local("total", FLOAT64)
+    new = Local(total.buffer.name, FLOAT64)
     term = values.converted(Load(latest), FLOAT64)
     add = Assign(new, values.elementwise("add", Load(so_far), term))
     outputs = [Output(so_far, new), Output(latest, values.converted(new, out.buffer.dtype))]
@@ -145,7 +129,7 @@ def _copy_of(scope: Scope, x: Expr, name: str, flip: bool = False) -> View:
 
 def lower_factorisation(scope: Scope, x: Expr) -> None:
     op, matrix = x.op, x.inputs[0]
-    n, failed = scope.dim(matrix.shape[0]), Local("failed", BOOL)
+    n, failed = scope.dim(matrix.shape[0]), Local(f"{hint(matrix)}_fails", BOOL)
     if isinstance(op, Cholesky):
         scope.put(matrix, scope.place(x))
         scope.block.append(Routine("cholesky_factor", (_address(scope.place(x)), n), failed))
@@ -178,8 +162,8 @@ def _lu(scope: Scope, matrix: Expr) -> tuple[View, View, Local]:
     if matrix not in scope.factors:
         factors = _copy_of(scope, matrix, f"{hint(matrix)}_lu")
         # LAPACK's integers may be twice as wide.
-        pivots = scope.allocate("pivots", np.dtype("int32"), (2 * matrix.shape[0],))
-        singular = Local("singular", BOOL)
+        pivots = scope.allocate(f"{hint(matrix)}_pivots", np.dtype("int32"), (2 * matrix.shape[0],))
+        singular = Local(f"{hint(matrix)}_is_singular", BOOL)
         arguments = (_address(factors), _address(pivots), factors.shape[0])
         scope.block.append(Routine("lu_factor", arguments, singular))
         scope.factors[matrix] = factors, pivots, singular

@@ -14,10 +14,16 @@ from symtensor.codegen.lower.regions import lower_region
 from symtensor.codegen.lower.rounding import rounding_of
 from symtensor.codegen.lower.scope import Scope
 from symtensor.expr.node import Expr
+from symtensor.loop.naming import name_graph
 
 
 def lower(inputs: Sequence[Expr], roots: Sequence[Expr], names: Sequence[str | None]) -> Program:
     """The program that computes prepared `roots`, each into an array of its own."""
+    labels = [
+        name or x.name or ("result" if len(roots) == 1 else f"result_{position}")
+        for position, (x, name) in enumerate(zip(roots, names, strict=True))
+    ]
+    name_graph(roots, labels)
     scope = Scope(rounding=rounding_of(roots))
     arguments = [Buffer(hint(x), x.dtype, x.shape, "input") for x in inputs]
     scope.views.update(zip(inputs, map(views.whole, arguments), strict=True))
@@ -25,8 +31,7 @@ def lower(inputs: Sequence[Expr], roots: Sequence[Expr], names: Sequence[str | N
     @functools.cache
     def output(position: int) -> View:
         x = roots[position]
-        name = names[position] or x.name or ("result" if len(roots) == 1 else f"result_{position}")
-        return views.whole(scope.buffer(name, x.dtype, scope.shape(x.shape), "output"))
+        return views.whole(scope.buffer(labels[position], x.dtype, scope.shape(x.shape), "output"))
 
     positions = range(len(roots))
     places = {position: functools.partial(output, position) for position in positions}

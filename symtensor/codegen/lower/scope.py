@@ -31,7 +31,7 @@ from symtensor.expr.dtypes import INT64, DType
 from symtensor.expr.inequalities import upper_bound
 from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Binder, Expr
-from symtensor.expr.origin import Origin
+from symtensor.expr.origin import Origin, building_for
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker, is_unset
 from symtensor.expr.primitives.shapes import Broadcast, Reshape, Slice, Transpose
@@ -110,6 +110,8 @@ class Scope:
         self.factors: dict[Expr, tuple[View, View, Local]] = {}
         #: What has been tested already, with the test.
         self.tested: set[tuple[str, Expr | Local]] = set()
+        #: For the elements of sequences that derivatives have computed, the lines of those.
+        self.lines: dict[Expr, Origin] = {}
         self._sizes: dict[Derived, Dim] = {}
         self._packed: dict[tuple[int, View], View] = {}
 
@@ -127,11 +129,6 @@ class Scope:
             assert scope.outer is not None
             scope = scope.outer
         return scope is not owner
-
-    def hint(self, x: Expr) -> str:
-        """What to call `x`. The element of a history is called what it was in its own loop."""
-        view = None if x.name or x.inputs else self.owner(x).views.get(x)
-        return hint(x) if view is None else view.buffer.name.removesuffix("_history")
 
     def dim(self, dim: Dim) -> Dim:
         """A size of the graph, in terms of locals."""
@@ -185,7 +182,12 @@ class Scope:
         if x not in scope.tiles:
             if isinstance(x.op, Constant) and x.size == 1:
                 return scope.define(x, Literal(x.op.value.flat[0]))
-            scope.tiles[x] = scope.assign(scope.hint(x), Load(views.squeezed(scope.view(x))))
+            load = Load(views.squeezed(scope.view(x)))
+            # A step's part of a sequence reads better by its name than as an offset and a shape.
+            with building_for(scope.lines.get(x)):
+                scope.tiles[x] = scope.assign(
+                    hint(x), load, bool(load.shape and not x.deps and x.scope)
+                )
         return scope.tiles[x]
 
     def view(self, x: Expr) -> View:
@@ -197,7 +199,7 @@ class Scope:
 
     def _find_view(self, x: Expr) -> View:
         if isinstance(x.op, Constant):
-            name = x.name or "constant"
+            name = hint(x)
             return views.whole(Buffer(name, x.dtype, x.shape, "constant", x.note, x.op.value))
         if x in self.tiles:
             view = self.allocate(f"{hint(x)}_array", x.dtype, x.shape)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from symtensor.expr.graph import downstream, toposort
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.checks import CheckedIndex
 from symtensor.expr.primitives.elementwise import CHEAP, Elementwise
 from symtensor.expr.primitives.markers import Pin
@@ -93,6 +94,8 @@ def hoist_sequence_work(loop: Loop) -> Sequence[Expr] | None:
     step = Step.of(loop)
     feeds = [step.feed(sequence, x.name) for x, sequence in zip(frontier, sequences, strict=True)]
     replacing = {x: feed.param for x, feed in zip(frontier, feeds, strict=True)}
+    for x, param in replacing.items():
+        param.hint = x.hint
     return loop.variant(feeds=[*loop.feeds, *feeds], replacing=replacing).results
 
 
@@ -115,8 +118,9 @@ def inline_sequences(loop: Loop, users: dict[Node, list[Node]]) -> Sequence[Expr
             continue
         elements = {y: feeds.setdefault(y, step.feed(y, y.name)).param for y in sources}
         for x in cone:
-            elements[x] = x.op(*map(elements.__getitem__, x.inputs))
-        elements[sequence].name = param.name
+            with building_for(x.origin):
+                elements[x] = x.op(*map(elements.__getitem__, x.inputs))
+        elements[sequence].name, elements[sequence].hint = param.name, param.hint
         replacing[param] = elements[sequence]
     if not replacing:
         return None

@@ -71,6 +71,8 @@ def _raised(
     finals = dict(zip((carry.param for carry in carries), results, strict=False))
     stacks = dict(zip(outputs, results[len(carries) :], strict=True))
     finals |= {param: parts.finish(stacks, finals) for param, parts in arrays.items()}
+    for param in arrays:
+        finals[param].hint = finals[param].hint or param.name
     return [labelled(x) if finals[param] is x else finals[param] for param, x, _ in loop.carries]
 
 

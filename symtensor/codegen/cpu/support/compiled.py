@@ -63,6 +63,8 @@ from .tiles.elementwise import (
     subtract,
     tanh,
     threefry,
+    times,
+    times_either,
     trunc,
     where,
 )
@@ -79,7 +81,18 @@ from .tiles.memory import first_lanes, load, load_between, load_lanes, store, st
 from .tiles.products import times_matrix
 from .tiles.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from .tiles.registers import LANES32, LANES64
-from .tiles.shapes import broadcast_to, concatenate, full, iota, reshape, stack, transpose, updated
+from .tiles.shapes import (
+    broadcast_to,
+    concatenate,
+    copy,
+    eye,
+    full,
+    iota,
+    reshape,
+    stack,
+    transpose,
+    updated,
+)
 from .tiles.sorting import argsort_rows
 
 publish(globals())

@@ -144,6 +144,12 @@ template <class T> DEVICE T right_shift(T a, T b) {
 
 template <class T> DEVICE T where(bool condition, T a, T b) { return condition ? a : b; }
 
+// a * b, but exactly 0 where a is 0, even if b is not finite. It is never fused.
+template <class T> DEVICE T times(T a, T b) { return a != 0 ? rounded_product(a, b) : T(0); }
+
+// a * b, but exactly 0 where either is 0.
+template <class T> DEVICE T times_either(T a, T b) { return b != 0 ? times(a, b) : T(0); }
+
 // Threefry-2x32 with 20 rounds. The low half of each operand is its word 0.
 DEVICE uint64 threefry(uint64 key, uint64 counter) {
     const uint32 low = uint32(key), high = uint32(key >> 32);

@@ -38,6 +38,11 @@ template <class T, int... N> DEVICE T item(const Tile<T, N...>& x, int i) { retu
     BINARY_FORM(name, expression, A_TILE, T)         \
     BINARY_FORM(name, expression, T, A_TILE)
 
+#define AUGMENTED_ON_TILES(name, symbol)                                                  \
+    template <class T, int... N, class Y> DEVICE void operator name(Tile<T, N...>& x, Y y) { \
+        x = x symbol y;                                                                   \
+    }
+
 template <class To, class T, int... N> DEVICE auto astype(const Tile<T, N...>& x) {
     TILE_OF(convert<To>(x[i]))
 }
@@ -85,6 +90,12 @@ DEVICE X updated(X x, const Part& part, int start, Strides... strides) {
 }
 
 template <int... N, class T> DEVICE auto full(T x) { TILE_OF(item(x, i)) }
+
+template <class T, int N> DEVICE auto eye() {
+    Tile<T, N, N> result;
+    UNROLLED(i, N * N) result[i] = T(i % (N + 1) == 0);
+    return result;
+}
 
 template <int... N, class X> DEVICE auto reshape(const X& x) { TILE_OF(item(x, i)) }
 

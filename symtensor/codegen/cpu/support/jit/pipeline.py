@@ -13,6 +13,7 @@ from numba.core.cpu_options import FastMathOptions
 from numba.core.registry import cpu_target
 
 from ..status import RAISED
+from .assignments import AssignItems
 from .calling import OWN_ARGUMENTS, WORDS_PER_ARGUMENT, Parameter
 from .contexts import minimal_contexts
 from .intrinsics import WORD, make_buffer
@@ -22,6 +23,7 @@ _PASSES = (
     untyped_passes.FixupArgs,
     untyped_passes.IRProcessing,
     untyped_passes.GenericRewrites,  # finds the literal indices of tiles
+    AssignItems,
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,

@@ -1,7 +1,7 @@
 """Tiles as NumPy arrays, for running emitted source uncompiled.
 
-A tile is never changed in place, so only a load has to copy. Unlike their compiled twins, these
-functions check that every element they touch lies inside its buffer.
+Emitted source copies a tile before it changes it in place, and a load copies too. Unlike their
+compiled twins, these functions check that every element they touch lies inside its buffer.
 """
 
 from __future__ import annotations
@@ -92,6 +92,16 @@ def iota(n: int) -> Array:
     return np.arange(n, dtype=np.int64)
 
 
+def eye(n: int, dtype: DTypeLike = np.float64) -> Array:
+    """Return the identity matrix."""
+    return np.eye(n, dtype=dtype)
+
+
+def copy(x: Array) -> Array:
+    """Return a tile that can be changed without changing `x`."""
+    return x.copy()
+
+
 def full(shape: Ints, scalar: Any) -> Any:
     """Return a tile filled with a scalar, of the scalar's dtype."""
     return np.full(shape, scalar)[()]
@@ -158,15 +168,33 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, a, b)[()]
 
 
+def times(a: Any, b: Any) -> Any:
+    """Multiply, but give exactly zero where `a` is zero."""
+    product = a * b
+    return where(a != 0, product, np.zeros_like(product))
+
+
+def times_either(a: Any, b: Any) -> Any:
+    """Multiply, but give exactly zero where either factor is zero."""
+    product = a * b
+    return where((a != 0) & (b != 0), product, np.zeros_like(product))
+
+
 def astype(x: Any, dtype: DTypeLike) -> Any:
     """Cast a scalar or tile as NumPy does."""
     with np.errstate(all="ignore"):
         return np.asarray(x).astype(dtype)[()]
 
 
-def times_matrix(x: Array, buffer: Array, offset: int, shape: Ints, row_stride: int) -> Any:
-    """Multiply a tile by a matrix in memory whose rows are contiguous."""
-    return x @ load(buffer, offset, shape, (row_stride, 1))
+def times_matrix(
+    x: Array, buffer: Array, offset: int, shape: Ints, row_stride: int, absorbing: int | None = None
+) -> Any:
+    """Multiply a tile by a matrix in memory. The zeros of an `absorbing` side give zero."""
+    matrix = load(buffer, offset, shape, (row_stride, 1))
+    product = x @ matrix
+    if absorbing is None or not np.isnan(product).any():
+        return product
+    return (times(matrix, x[..., None]) if absorbing else times(x[..., None], matrix)).sum(-2)
 
 
 def solve(a: Array, b: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 from llvmlite import ir
@@ -213,6 +213,20 @@ def _compare(symbol: str, builder: ir.IRBuilder, dtype: np.dtype, *values: ir.Va
     return compare(symbol, *values)
 
 
+def _absorbing_product(
+    sides: int, builder: ir.IRBuilder, dtype: np.dtype, *factors: ir.Value
+) -> ir.Value:
+    """Multiply, but give exactly zero where one of the first `sides` factors is zero."""
+    product = maths.FUNCTIONS["multiply"](builder, dtype, *factors)
+    zero = ir.Constant(product.type, None)
+    tests = (builder.fcmp_unordered("!=", x, zero) for x in factors[:sides])
+    return builder.select(reduce(builder.and_, tests), product, zero)
+
+
+times = Builtin(_elementwise("times", partial(_absorbing_product, 1), 2, _FLOATS))
+times_either = Builtin(_elementwise("times_either", partial(_absorbing_product, 2), 2, _FLOATS))
+
+
 def _instruction(name: str) -> Operation:
     return lambda builder, dtype, a, b: getattr(builder, name)(a, b)
 
@@ -221,6 +235,8 @@ def _define_operators() -> None:
     for function, symbol, operation, kinds in (
         (operator.add, "+", maths.FUNCTIONS["add"], _ANY),
         (operator.sub, "-", maths.FUNCTIONS["subtract"], _NUMBERS),
+        (operator.iadd, "+=", maths.FUNCTIONS["add"], _ANY),
+        (operator.isub, "-=", maths.FUNCTIONS["subtract"], _NUMBERS),
         (operator.mul, "*", maths.FUNCTIONS["multiply"], _ANY),
         (operator.truediv, "/", _instruction("fdiv"), _FLOATS),
         (operator.and_, "&", _instruction("and_"), _BITS),

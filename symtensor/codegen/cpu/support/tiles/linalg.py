@@ -39,8 +39,12 @@ def _square_dtype(a: types.Type) -> np.dtype:
 
 def _check_system(a: types.Type, b: types.Type) -> None:
     dtype = _square_dtype(a)
-    is_valid = isinstance(b, Tile) and b.element == dtype and len(b.shape) == 2
+    is_valid = isinstance(b, Tile) and b.element == dtype and len(b.shape) <= 2
     require(is_valid and b.shape[0] == a.shape[0], f"cannot solve {a} for {b}")
+
+
+def _columns(right: View) -> View:
+    return right[:, None] if len(right.shape) == 1 else right
 
 
 def _rows(matrix: View) -> list[View]:
@@ -149,8 +153,9 @@ def solve(a: types.Type, b: types.Type) -> Plan:
     _check_system(a, b)
 
     def emit(builder: ir.IRBuilder, matrix: View, right: View) -> View:
-        system = _eliminate(builder, matrix, right)
-        return _substitute(builder, system.upper, system.right, lower=False)
+        system = _eliminate(builder, matrix, _columns(right))
+        solution = _substitute(builder, system.upper, system.right, lower=False)
+        return solution.rearranged(np.reshape, right.shape)
 
     return b, emit
 
@@ -162,7 +167,8 @@ def solve_triangular(a: types.Type, b: types.Type, lower: types.Type) -> Plan:
     require(isinstance(lower, types.BooleanLiteral), f"expected True or False, not {lower}")
 
     def emit(builder: ir.IRBuilder, matrix: View, right: View, _: View) -> View:
-        return _substitute(builder, _rows(matrix), _rows(right), lower.literal_value)
+        solution = _substitute(builder, _rows(matrix), _rows(_columns(right)), lower.literal_value)
+        return solution.rearranged(np.reshape, right.shape)
 
     return b, emit
 

@@ -12,13 +12,14 @@ from numba.core import cgutils, types
 from .elementwise import common_dtype, computed, plus_product, rounded_product
 from .memory import buffer_dtype, index_of, read, write
 from .reductions import reduced
-from .registers import View, arranged, joined, lanes_of, layout_of, register_type
+from .registers import View, arranged, joined, lanes_of, layout_of, register_type, scalar_of
 from .tile import (
     Builtin,
     Plan,
     Tile,
     checked,
     define_operator,
+    literal_int,
     literal_ints,
     require,
     shape_of,
@@ -124,11 +125,52 @@ class _Cell:
             self.builder.store(register, place)
 
 
+def _absorbed(
+    builder: ir.IRBuilder,
+    product: View,
+    factors: tuple[ir.Value, ir.Value],
+    row_stride: ir.Value,
+    k: int,
+    side: int,
+) -> View:
+    """If a product holds NaN, compute it again without the terms in which one `side` is zero."""
+    (m, n), dtype = product.shape, product.dtype
+    layout = layout_of((m, n), lanes_of(dtype))
+    cell = _Cell(builder, View(dtype, arranged(builder, product, layout), layout.slots))
+    flags = computed(builder, "isnan", product).rearranged(np.ravel)
+    with builder.if_then(scalar_of(builder, reduced(builder, "maximum", flags, 0)), likely=False):
+        out = cgutils.alloca_once(builder, register_type(dtype), size=m * n)
+        out.align = 64
+        zero = ir.Constant(register_type(dtype), None)
+        with cgutils.loop_nest(builder, (_I64(m), _I64(n)), _I64) as (i, j):
+            total = builder.gep(out, [builder.add(builder.mul(i, _I64(n)), j)])
+            builder.store(zero, total)
+            with cgutils.for_range(builder, _I64(k)) as loop:
+                left = builder.add(builder.mul(i, _I64(k)), loop.index)
+                right = builder.add(builder.mul(loop.index, row_stride), j)
+                pairs = zip(factors, (left, right), strict=True)
+                pair = [builder.load(builder.gep(start, [at])) for start, at in pairs]
+                counts = builder.fcmp_unordered("!=", pair[side], zero)
+                term = builder.select(counts, builder.fmul(*pair), zero)
+                builder.store(builder.fadd(builder.load(total), term), total)
+        mended = read(builder, out, dtype, (m, n))
+        cell.set(View(dtype, arranged(builder, mended, layout), layout.slots))
+    return cell.get()
+
+
 @Builtin
 def times_matrix(
-    x: types.Type, buffer: types.Type, offset: types.Type, shape: types.Type, row_stride: types.Type
+    x: types.Type,
+    buffer: types.Type,
+    offset: types.Type,
+    shape: types.Type,
+    row_stride: types.Type,
+    absorbing: types.Type | None = None,
 ) -> Plan:
-    """Multiply a tile of rank 1 or 2 by a matrix in memory whose rows are contiguous."""
+    """Multiply a tile of rank 1 or 2 by a matrix in memory whose rows are contiguous.
+
+    The zeros of the tile, if `absorbing` is 0, or of the matrix, if it is 1, give zero against NaN.
+    """
     dtype = buffer_dtype(buffer, offset, row_stride)
     sizes = literal_ints(shape)
     is_valid = isinstance(x, Tile) and x.element == dtype and dtype.kind != "b"
@@ -141,7 +183,7 @@ def times_matrix(
     rows = _ACCUMULATORS // len(layout_of((columns,), lanes_of(dtype)).elements)
 
     def emit(
-        builder: ir.IRBuilder, tile: View, data: ir.Value, at: View, _: Any, stride: View
+        builder: ir.IRBuilder, tile: View, data: ir.Value, at: View, _: Any, stride: View, *__: View
     ) -> View:
         # From memory, an element is broadcast by its load, and a loop can index it.
         spilled = cgutils.alloca_once(builder, register_type(dtype), size=m * k)
@@ -158,6 +200,9 @@ def times_matrix(
                 block = (min(rows, m - row), k, min(columns, n - column))
                 blocks.append(_block_product(builder, dtype, left, right, step, block))
             bands.append(joined(np.concatenate, blocks, 1))
-        return joined(np.concatenate, bands).rearranged(np.reshape, result.shape)
+        product = joined(np.concatenate, bands)
+        if absorbing is not None:
+            product = _absorbed(builder, product, (spilled, start), step, k, literal_int(absorbing))
+        return product.rearranged(np.reshape, result.shape)
 
     return result, emit

@@ -21,6 +21,7 @@ from numba.core.typing.templates import (
     signature,
 )
 
+from ..jit.assignments import assign_items_by, decoded
 from .elementwise import common_dtype, converted
 from .registers import INT64, Shape, Slots, View, constant_view, joined
 from .tile import (
@@ -64,6 +65,20 @@ def iota(n: types.Type) -> Plan:
     """Return the int64 tile 0, 1, ..., n - 1."""
     size = literal_int(n)
     return type_of(INT64, (size,)), lambda builder, _: constant_view(INT64, np.arange(size))
+
+
+@Builtin
+def eye(n: types.Type, dtype: types.Type = types.NumberClass(types.float64)) -> Plan:  # noqa: B008
+    """Return the identity matrix."""
+    require(isinstance(dtype, types.NumberClass), f"expected a scalar type, not {dtype}")
+    matrix = np.eye(literal_int(n), dtype=dtype_of(dtype.instance_type))
+    return type_of(matrix.dtype, matrix.shape), lambda *_: constant_view(matrix.dtype, matrix)
+
+
+@Builtin
+def copy(x: types.Type) -> Plan:
+    """Return a tile that can be changed without changing `x`, as every tile in registers can."""
+    return type_of(dtype_of(x), shape_of(x)), lambda builder, view: view
 
 
 @Builtin
@@ -118,6 +133,22 @@ def updated(x: types.Type, starts: types.Type, steps: types.Type, value: types.T
     parts = types.Tuple((x, value))
     result, emit = _join(parts, _overwritten, literal_ints(starts), literal_ints(steps))
     return result, lambda builder, whole, _starts, _steps, part: emit(builder, [whole, part])
+
+
+def _assigned(arrays: list[Slots], index: tuple[int | slice, ...]) -> Slots:
+    result = arrays[0].copy()
+    result[index] = arrays[1]
+    return result
+
+
+@Builtin
+def _with_items(x: types.Type, index: types.Type, value: types.Type) -> Plan:
+    """Return what `x[index] = value` makes of `x`. `jit/assignments.py` has encoded the index."""
+    result, emit = _join(types.Tuple((x, value)), _assigned, decoded(literal_ints(index)))
+    return result, lambda builder, whole, _, part: emit(builder, [whole, part])
+
+
+assign_items_by(_with_items)
 
 
 @infer

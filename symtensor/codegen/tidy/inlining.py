@@ -1,4 +1,4 @@
-"""Making scheduled code read well: no dead statements, and no names for passing values."""
+"""No dead statements, and no names for values that are used once within their own line."""
 
 from __future__ import annotations
 
@@ -18,23 +18,31 @@ from symtensor.codegen.ir import (
     Statement,
     Store,
     blocks_of,
+    line_of,
     mentioned,
     reads,
     walk,
     writes,
 )
+from symtensor.codegen.tidy.editing import count_reads, count_writes, is_call
+from symtensor.expr.origin import Origin
 
 #: The most operations and operands that inlining puts on one line.
-_LINE_WEIGHT = 13
+_LINE_WEIGHT = 24
 
 
 def clean(block: list[Statement]) -> None:
     """Tidy a whole program in place."""
-    uses = Counter(x for statement in walk(block) for x in reads(statement))
+    uses, assignments = drop_dead(block), count_writes(block)
+    _inline(block, {x for x, n in uses.items() if n == 1 and assignments[x] == 1})
+
+
+def drop_dead(block: list[Statement]) -> Counter[Local | Buffer]:
+    """Drop the assignments that nothing reads, and count the uses that remain."""
+    uses = count_reads(block)
     while _drop_dead(block, uses):
         pass
-    assignments = Counter(x for statement in walk(block) for x in writes(statement))
-    _inline(block, {x for x, n in uses.items() if n == 1 and assignments[x] == 1})
+    return uses
 
 
 def _drop_dead(block: list[Statement], uses: Counter[Local | Buffer]) -> bool:
@@ -67,6 +75,8 @@ def _inline(block: list[Statement], single: set[Local | Buffer]) -> None:
     defined: dict[Local, int] = {}
     last_write: dict[Local | Buffer, int] = {}
     dropped: set[int] = set()
+    #: The line that each statement so far is shown under.
+    lines: list[Origin | None] = []
 
     def folded(item: Any, room: list[int], is_whole: bool = False) -> Any:
         if isinstance(item, tuple):
@@ -80,13 +90,21 @@ def _inline(block: list[Statement], single: set[Local | Buffer]) -> None:
         assert isinstance(definition, Assign)
         growth = _weight(definition.value) - 1
         is_current = all(last_write.get(x, -1) < position for x in mentioned(definition.value))
-        if not is_current or (growth > room[0] and not is_whole):
+        own, line = lines[-1], line_of(definition) and lines[position]
+        is_apart = own is not None and line is not None and (own, type(own)) != (line, type(line))
+        is_apart &= not isinstance(statement, If)
+        if not is_current or is_apart or (growth > room[0] and not is_whole):
             return item
+        if is_call(definition.value, "updated") and not is_whole:
+            return item
+        if isinstance(statement, Assign | Store | If) and line_of(statement) is None:
+            statement.moved_to = own
         room[0] -= growth
         dropped.add(position)
         return definition.value
 
     for position, statement in enumerate(block):
+        lines.append(line_of(statement) or (lines[-1] if lines else None))
         if isinstance(statement, Assign | Store):
             room = [_LINE_WEIGHT - _weight(statement.value)]
             statement.value = folded(statement.value, room, is_whole=True)
