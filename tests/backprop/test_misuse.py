@@ -29,7 +29,7 @@ def test_a_formula_may_reduce_arrays_of_its_own():
         (lambda: st.custom_op(lambda a: math.erf(a) / 2)(x), 'kind="numpy"'),
         (lambda: st.custom_op(np.sin, derivatives=np.cos)(x), r"\(y, \*arguments\)"),
         (lambda: st.custom_op(np.sin, backward=lambda delta, a: delta)(x), "3 parameters"),
-        (lambda: st.hessian(st.sin, x), "not of functions"),
+        (lambda: st.hessian(st.sin, x), "positions of arguments"),
         (lambda: st.check_grad(x.sum(), [x], [values]), "dict"),
     ],
 )

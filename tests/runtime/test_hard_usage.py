@@ -133,7 +133,7 @@ def test_a_failed_allocation_is_a_memory_error(kept):
     }
     f = st.function([steps, x], results[kept]())
     before = f(2, np.full(128, 0.5))
-    with pytest.raises(MemoryError, match=r"steps of '\w+' \(at test_usage.py"):
+    with pytest.raises(MemoryError, match=r"steps of '\w+' \(at test_hard_usage.py"):
         f(2**48, np.ones(128))
     np.testing.assert_array_equal(f(2, np.full(128, 0.5)), before)
 

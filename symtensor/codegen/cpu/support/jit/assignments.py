@@ -60,7 +60,7 @@ class AssignItems(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         code, is_changed = state.func_ir, False
         # Subroutines have buffers of their own, and change no tiles.
-        if code.func_id.func.__module__.startswith(__name__.rsplit(".", 2)[0] + "."):
+        if (code.func_id.func.__module__ or "").startswith(__name__.rsplit(".", 2)[0] + "."):
             return False
         for block in code.blocks.values():
             body = []
