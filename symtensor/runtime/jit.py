@@ -25,6 +25,7 @@ from symtensor.runtime.programs import Programs
 from symtensor.runtime.tracing import Call, Trace, argument_labels
 from symtensor.script.entry import is_inner, traced
 from symtensor.script.errors import Unbounded
+from symtensor.script.tables import table_of
 
 _MOST_TRACES = 1024
 #: A trace keeps its fixed arguments alive, so older ones go when their data takes this much.
@@ -128,11 +129,11 @@ class Jitted:
         if _has_lists(structure):
             leaves, structure = tree.flatten(_lists_as_arrays((args, kwargs)))
         flags = list(map(_is_data, leaves))
-        labels = list(map(labels_of, leaves))
+        labels, tables = list(map(labels_of, leaves)), tuple(map(table_of, leaves))
         for i, leaf in enumerate(leaves):
             if flags[i] and type(leaf) not in (int, float, complex):
                 leaves[i] = self._as_array(leaf, structure, i)
-        call = Call(leaves, structure, flags)
+        call = Call(leaves, structure, flags, tables)
         trace = self._with_symbolic_integers(key, call)
         if trace is None:
             # Python itself then does the arithmetic, and NumPy's rules refuse what does not fit.
@@ -261,7 +262,7 @@ def _kind_of(call: Call) -> Any:
             return "fixed", key_of(leaf)
         return (leaf.ndim, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
 
-    return _structure_key(call.structure), *map(of_leaf, call.leaves, call.is_data)
+    return _structure_key(call.structure), call.tables, *map(of_leaf, call.leaves, call.is_data)
 
 
 def _structure_key(structure: tree.Structure) -> Any:

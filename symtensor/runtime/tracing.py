@@ -27,7 +27,8 @@ from symtensor.runtime.pairing import Pairing
 from symtensor.runtime.programs import Form, Programs
 from symtensor.script.errors import Refused
 from symtensor.script.libraries import Unwatchable, global_draws
-from symtensor.script.state import tracing
+from symtensor.script.state import tracer, tracing
+from symtensor.script.tables import Table
 
 #: After watching has failed, this many calls are traced without trying it again.
 _REST = 100
@@ -41,6 +42,7 @@ class Call(NamedTuple):
     leaves: Sequence[Any]
     structure: tree.Structure
     is_data: Sequence[bool]
+    tables: tuple[Table | None, ...]
 
     @property
     def data(self) -> list[Any]:
@@ -164,7 +166,7 @@ def argument_labels(fn: Callable[..., Any], structure: tree.Structure) -> list[s
 
 
 def _form(fn: Callable[..., Any], call: Call, pattern: Pattern | None) -> Form:
-    leaves, structure, is_data = call
+    leaves, structure, is_data, tables = call
     symbolic = list(leaves)
     inputs: list[Expr] = []
     for i, label in enumerate(argument_labels(fn, structure)):
@@ -175,6 +177,7 @@ def _form(fn: Callable[..., Any], call: Call, pattern: Pattern | None) -> Form:
             )
             symbolic[i].weak = is_weak(leaves[i])
             inputs.append(symbolic[i])
+            tracer().tables[symbolic[i]] = tables[i]
     args, kwargs = structure.fill(symbolic)
     outputs, layout = tree.flatten(fn(*args, **kwargs))
     return Form(inputs, [as_expr(y) for y in outputs], layout)

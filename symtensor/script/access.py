@@ -14,6 +14,7 @@ from symtensor.expr.leaves import Constant, as_expr
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.size import Size
+from symtensor.script import tables
 from symtensor.script.arrays import (
     Array,
     as_array,
@@ -92,7 +93,9 @@ class Items:
             owner = as_array(owner)
         if isinstance(owner, Array):
             mask = _mask_in(index, owner)
-            return owner.get(index) if mask is None else Selection(owner.read(), mask)
+            table = tables.indexed(owner, index)
+            part = owner.get(index) if mask is None else Selection(owner.read(), mask)
+            return tables.marked(part, table)
         if not is_symbolic(index):
             return self._known(owner, index)
         if type(owner).__name__ == "At":
@@ -121,6 +124,7 @@ class Items:
         if isinstance(owner, np.ndarray):
             owner = target_of(owner, index, value)
         if isinstance(owner, Array):
+            tables.indexed(owner, index)
             mask = _mask_in(index, owner)
             if isinstance(value, Selection) and mask is not None and is_same_mask(mask, value.mask):
                 old = owner.read()

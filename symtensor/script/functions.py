@@ -19,7 +19,7 @@ from symtensor.expr.primitives import maths
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.promotion import astype
 from symtensor.expr.size import Size
-from symtensor.script import counting, text
+from symtensor.script import counting, tables, text
 from symtensor.script.arrays import Array, current, held, plain
 from symtensor.script.branches import truth
 from symtensor.script.checks import require
@@ -83,7 +83,8 @@ def stand_in(value: Any, is_exact: bool = False) -> Any:
     """An object of the class that a value would have in Python, exactly or nearly."""
     value = held(value)
     if isinstance(value, Array | Selection):
-        return np.zeros((1,) * value.ndim, value.dtype)
+        zeros = np.zeros((1,) * value.ndim, value.dtype)
+        return zeros if tables.table_of(value) is None else tables.in_pandas(zeros)
     if isinstance(value, Expr | Size):
         x = as_expr(value)
         if x in tracer().mixed and is_exact:

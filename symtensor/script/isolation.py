@@ -29,6 +29,7 @@ from symtensor.script.state import (
     tracer,
     tracing,
 )
+from symtensor.script.tables import marked
 
 _MOST_OBJECTS = 10_000
 
@@ -91,7 +92,7 @@ def _reached(pending: list[Any]) -> dict[int, Any]:
 
 def _with_arrays(value: Any, arrays: list[Array], is_body: bool) -> Any:
     if isinstance(value, Expr) and value.shape:
-        arrays.append(Array(Buffer(value)))
+        arrays.append(marked(Array(Buffer(value)), tracer().tables.get(value)))
         arrays[-1].buffer.is_expression = is_body
         return arrays[-1]
     new = mapped(value, lambda item: _with_arrays(item, arrays, is_body))

@@ -21,6 +21,7 @@ from symtensor.expr.primitives.markers import resize
 from symtensor.expr.primitives.promotion import as_operand, to_dtype
 from symtensor.expr.primitives.shapes import filled
 from symtensor.expr.size import Shape, Size, computed_in
+from symtensor.script import tables
 from symtensor.script.arrays import Array, as_array, current
 from symtensor.script.checks import Optional, Pending
 from symtensor.script.errors import Lost, refusal
@@ -51,6 +52,7 @@ class Slot:
     is_array: bool = False
     #: Whether it would be an integer on some paths, and a float on others.
     is_mixed: bool = False
+    table: tables.Table | None = None
 
 
 @dataclass
@@ -71,7 +73,8 @@ Layout = Fixed | Slot | Group | Lost
 def slot_of(value: Any) -> Slot | None:
     """The slot for a number or an array, or None for anything else."""
     if isinstance(value, Array | np.ndarray) and value.dtype.kind in "biufc":
-        return Slot(value.dtype, value.shape, is_array=bool(value.shape))
+        table = tables.table_of(value)
+        return Slot(value.dtype, value.shape, is_array=bool(value.shape), table=table)
     if isinstance(value, Expr):
         return Slot(value.dtype, value.shape, is_python(value))
     if type(value) in (bool, int, float, complex) or isinstance(value, np.number | np.bool_ | Size):
@@ -206,6 +209,7 @@ def _joined(a: Slot, b: Slot) -> Slot | None:
         a.is_python and b.is_python,
         a.is_array or b.is_array,
         a.is_mixed or b.is_mixed or a.dtype.kind != b.dtype.kind,
+        tables.joined([a.table, b.table]),
     )
 
 
@@ -278,7 +282,9 @@ def leaf_for(slot: Slot, x: Expr) -> Any:
     """What the user's code gets for the new node `x` in a slot."""
     if slot.is_mixed:
         tracer().mixed.add(x)
-    return Array(Buffer(x)) if slot.is_array else as_python(x) if slot.is_python else x
+    if slot.is_array:
+        return tables.marked(Array(Buffer(x)), slot.table)
+    return as_python(x) if slot.is_python else x
 
 
 def assembled(layout: Layout, leaves: Iterator[Any], is_shared: bool = False) -> Any:

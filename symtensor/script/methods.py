@@ -15,10 +15,11 @@ from symtensor.expr.origin import located
 from symtensor.expr.primitives.arranging import moveaxis, normalize_axes, stack
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import copy
+from symtensor.expr.primitives.maths import isnan
 from symtensor.expr.primitives.promotion import astype
 from symtensor.expr.primitives.shapes import replaced
 from symtensor.expr.size import Size
-from symtensor.script import counting, selections
+from symtensor.script import counting, selections, tables
 from symtensor.script.arrays import (
     Array,
     as_array,
@@ -72,8 +73,14 @@ class Method(NamedTuple):
     name: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        owner, name = current(self.owner), self.name
-        if isinstance(owner, Selection) and selections.is_reduction(name, args, kwargs):
+        owner = current(self.owner)
+        tables.require_plain_call(owner, self.name, args, kwargs)
+        return tables.like(self._call(owner, args, kwargs), [owner])
+
+    def _call(self, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = self.name
+        is_whole = isinstance(owner, Selection) and not tables.skipping(name, owner)
+        if is_whole and selections.is_reduction(name, args, kwargs):
             return getattr(owner, name)(**kwargs)
         owner = selections.gathered(owner)
         if isinstance(owner, np.ndarray):
@@ -122,14 +129,18 @@ def attribute_of(owner: Any, name: str) -> Any:
         )
     if name in ("shape", "size", "ndim", "dtype") and not isinstance(owner, Size):
         return getattr(owner, name)
+    if (table := tables.table_of(owner)) is not None and name in _OF_TABLES:
+        return _OF_TABLES[name](owner, table)
     if name in _PROPERTIES:
         owner = selections.gathered(owner)
     if name in _PROPERTIES and isinstance(owner, Array):
-        return _PROPERTIES[name](owner)
+        return tables.like(_PROPERTIES[name](owner), [owner])
     if name in _METHODS or callable(getattr(np.ndarray, name, None) or getattr(Expr, name, None)):
         return Method(owner, name)
     if hasattr(np.ndarray, name) and not hasattr(Expr, name):
         raise refusal(f"`.{name}` of an array is not known until the function runs")
+    if table is not None and not hasattr(Expr, name):
+        raise refusal(f"pandas' `.{name}` cannot be compiled; use it before the call, or use NumPy")
     return wrapped(getattr(as_expr(owner), name))
 
 
@@ -142,6 +153,16 @@ def _as_size(value: Any) -> Any:
 
 def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """One of NumPy's functions, of which an argument is symbolic."""
+    name = {"amax": "max", "amin": "min"}.get(function.__name__, function.__name__)
+    first = current(args[0]) if args else None
+    skipping = tables.skipping(name, first)
+    result = _call_on_arrays(skipping or function, args, kwargs)
+    if skipping and name in tables.RUNNING:
+        result = wrapped(where(isnan(x := as_expr(first)), x, as_expr(result)))
+    return tables.marked(result, tables.returned_by(name, first))
+
+
+def _call_on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     function = {np.empty_like: np.zeros_like}.get(function, function)
     name, items, kwargs = function.__name__, list(map(current, args)), dict(kwargs)
     if name in _SIZED:
@@ -365,6 +386,12 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "itemsize": lambda a: a.dtype.itemsize,
     "nbytes": lambda a: counting.as_integer(a.size * a.dtype.itemsize),
     "flat": lambda a: a.rearranged((a.size,)),
+}
+#: The attributes of Series and frames that lead to their elements.
+_OF_TABLES: dict[str, Callable[[Any, tables.Table], Any]] = {
+    "values": lambda a, _: tables.marked(a, None),
+    "to_numpy": lambda a, _: functools.partial(np.asarray, a),
+    "iloc": lambda a, table: tables.marked(a, tables.Table(table.has_gaps)),
 }
 
 

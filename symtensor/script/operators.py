@@ -17,7 +17,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.primitives.promotion import broadcast_shapes
 from symtensor.expr.size import Size
-from symtensor.script import scalars, selections, text
+from symtensor.script import scalars, selections, tables, text
 from symtensor.script.arrays import Array, as_array, current, held, is_symbolic, operand_of, wrapped
 from symtensor.script.branches import both, either, negated, truth
 from symtensor.script.checks import Optional
@@ -66,7 +66,7 @@ def result_for(value: Any, operands: Sequence[Any]) -> Any:
         else not isinstance(x, np.ndarray) or x.flags.c_contiguous or x.ndim < 2
         for x in operands
     )
-    return wrapped(value, is_ordered)
+    return tables.like(wrapped(value, is_ordered), operands)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:

@@ -15,6 +15,7 @@ from symtensor.script.arrays import Array, plain, spread_mask, true_positions
 from symtensor.script.checks import require
 from symtensor.script.memory import Buffer, Rearranged
 from symtensor.script.scalars import as_python, is_number
+from symtensor.script.tables import like
 
 
 class Selection(Changing):
@@ -98,7 +99,7 @@ def is_reduction(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool
 
 def gathered(value: Any) -> Any:
     """A selection as an array, and anything else as it is."""
-    return value.gathered() if isinstance(value, Selection) else value
+    return like(value.gathered(), [value]) if isinstance(value, Selection) else value
 
 
 def is_same_mask(a: Expr, b: Expr, depth: int = 8) -> bool:
@@ -122,4 +123,4 @@ def elementwise(function: Callable[..., Expr], operands: Sequence[Any]) -> Selec
     """A function of operands that are aligned."""
     first = next(x for x in operands if isinstance(x, Selection))
     values = (x.values if isinstance(x, Selection) else plain(x) for x in operands)
-    return Selection(function(*values), first.mask)
+    return like(Selection(function(*values), first.mask), operands)

@@ -222,6 +222,8 @@ class Tracer:
         self.twins: list[tuple[Any, Any]] = []
         #: Whether code has run that may have taken a named size for a number that it is not.
         self.needs_fixed_sizes = False
+        #: What is known of the arguments that were Series or frames.
+        self.tables: dict[Expr, Any] = {}
         #: For each argument that was written: where, and whether its memory order mattered.
         self.written: dict[Expr, tuple[Origin | None, bool]] = {}
 
