@@ -75,6 +75,9 @@ SMALL_PRODUCT = 256
 #: A value that leaves a loop is kept for every step, so it may be at most this many times as
 #: large as the carries and sequence elements of a step.
 MOVED_GROWTH = 8
+#: Histories of up to this many elements stay in cache. Longer ones cost more than a product whose
+#: factors are larger than its result gains by leaving its loop.
+CACHED_HISTORY = 2**17
 #: A vector of up to this length is faster as separate scalars than shuffled in a register. In a
 #: batch the rows fill the lanes instead, so longer vectors gain too.
 COMPONENTS, COMPONENTS_IN_BATCH = 4, 8

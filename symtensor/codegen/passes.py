@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symtensor.codegen.cpu import rows as cpu_rows
 from symtensor.codegen.cuda import rows as cuda_rows
 from symtensor.codegen.lower.conv.lowering import keep_convolutions
+from symtensor.codegen.lower.lu import share_factors
 from symtensor.codegen.lower.overlaying import with_overlays
 from symtensor.codegen.lower.prepare import prepare
 from symtensor.expr.graph import Compound, all_nodes, toposort
@@ -75,6 +76,7 @@ def passes_for(target: str) -> list[Pass]:
         Pass("hoist_sequence_work", _each_loop(except_over_rows(hoisting.hoist_sequence_work))),
         # What has left an inner loop may also have left an outer one, which might not run.
         Pass("defer_failures", defer_failures),
+        Pass("share_factors", share_factors, tidies=False),
         Pass("prepare", prepare, needs_bodies=False, tidies=False),
         Pass("overlay", with_overlays, needs_bodies=False),
     ]

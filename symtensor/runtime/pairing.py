@@ -125,8 +125,9 @@ def _links_of_operands(y: Expr) -> Iterator[Link]:
         yield from (((x, i), (y, j)) for i, j in (*same, *mixed))
     elif isinstance(op, Solve):
         yield from (link for link in _along(y.inputs[1], y) if link[0][1] != y.ndim - 2)
-        yield from (((x, i), (y.inputs[1], i)) for i in range(y.ndim - 1))
-        yield (x, y.ndim - 1), (y, y.ndim - 2)
+        yield from (((x, i), (y.inputs[1], i)) for i in range(y.ndim - 2))
+        yield (x, y.ndim - 2 + op.adjoint), (y.inputs[1], y.ndim - 2)
+        yield (x, y.ndim - 1 - op.adjoint), (y, y.ndim - 2)
     elif isinstance(op, Matmul):
         other, last = y.inputs[1], y.ndim - 1
         yield from (((z, i), (y, i)) for z in y.inputs for i in range(last - 1))

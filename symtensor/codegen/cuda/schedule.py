@@ -33,7 +33,7 @@ from symtensor.codegen.cuda.thread_mapping import absorbing_phase, as_kernel, ph
 from symtensor.codegen.lower import values
 from symtensor.codegen.lower.stacked import part_of, places_of
 from symtensor.expr import size as sizes
-from symtensor.expr.dtypes import BOOL, INT64
+from symtensor.expr.dtypes import BOOL, INT64, DType
 from symtensor.expr.size import Dim
 
 #: The most blocks in one launch. Kernels loop over any work that is left.
@@ -61,12 +61,6 @@ def _place(block: list[ir.Statement], teams: dict[ir.Statement, Team | None]) ->
     """Give a team to each statement that the driver reaches."""
     placed: list[ir.Statement] = []
     for statement in block:
-        if _is_guarded_solve(statement):
-            # Solving with singular factors is harmless, and saves waiting for the verdict.
-            (statement,) = ir.blocks_of(statement)[0]
-        if isinstance(statement, ir.Routine) and statement.function == "triangular_solve":
-            statement, test = _without_test(statement)
-            placed += _place([test], teams) if test else []
         team = teams[statement] = team_for(statement)
         if team is None and isinstance(statement, ir.If) and _can_guard(statement):
             placed += _guarded(statement, teams)
@@ -76,21 +70,6 @@ def _place(block: list[ir.Statement], teams: dict[ir.Statement, Team | None]) ->
                 inner[:] = _place(inner, teams)
         placed.append(statement)
     return placed
-
-
-def _is_guarded_solve(s: ir.Statement) -> bool:
-    if not isinstance(s, ir.If) or s.title or len(s.body) != 1:
-        return False
-    return isinstance(s.body[0], ir.Routine) and s.body[0].function == "lu_solve"
-
-
-def _without_test(solve: ir.Routine) -> tuple[ir.Routine, ir.Assign | None]:
-    """A triangular solve, and apart from it the test of its matrix."""
-    if solve.result is None:
-        return solve, None
-    matrix, _, n, *_ = solve.arguments
-    test = ir.Assign(solve.result, ir.Call("has_zero_diagonal", (matrix, n), BOOL))
-    return replace(solve, result=None), test
 
 
 def _can_guard(branch: ir.If) -> bool:
@@ -148,9 +127,7 @@ def _for_team(block: list[ir.Statement], team: Team) -> list[ir.Statement]:
                 always = values.literal(True, BOOL)
                 result += [Section(always, one.body, [], s.title, s.origin)] if one.body else []
         elif isinstance(s, ir.Routine):
-            routine, test = _without_test(s) if s.function == "triangular_solve" else (s, None)
-            result += [test] if test else []
-            result.append(replace(routine, function=f"{s.function}<{team.value}>"))
+            result.append(replace(s, function=f"{s.function}<{team.value}>"))
         elif isinstance(s, ir.Stacked):
             result += _one_by_one(s, team)
         else:
@@ -346,31 +323,48 @@ class _Scheduler:
 
     def library(self, s: ir.Routine) -> None:
         """A call of cuSOLVER or cuBLAS, and the kernels that fit it to the IR's layout."""
-        if s.function == "triangular_solve":
-            self.issue(s, s.arguments)
-            return
         info = ir.View(ir.Buffer("info", np.dtype("int32"), ()))
-        matrix, n = s.arguments[0], s.arguments[-1]
-        call = ir.Routine(s.function, (*s.arguments, (ir.Address(info),)))
-        if s.function == "cholesky_factor":
-            self.cholesky(call)
-        else:
-            if s.function == "lu_factor":
-                self.routine_on_grid(ir.Routine("transpose_in_place", (matrix, n)), n * n)
-            self.issue(call, s.arguments)
-        if s.result is not None:
+        if s.function == "lu_factor":
+            matrix, pivots, n = s.arguments
+            self.routine_on_grid(ir.Routine("transpose_in_place", (matrix, n)), n * n)
+            self.issue(ir.Routine(s.function, (*s.arguments, (ir.Address(info),))), s.arguments)
+            self.routine_on_grid(ir.Routine("store_pivots", (matrix, pivots, n)), n)
+        elif s.function == "cholesky_factor":
+            self.cholesky(ir.Routine(s.function, (*s.arguments, (ir.Address(info),))))
+            assert s.result is not None
             failed = values.elementwise(
                 "not_equal", ir.Load(info), values.literal(0, info.buffer.dtype)
             )
             self.extend_run(ir.Assign(s.result, failed), Team.THREAD)
+        else:
+            self.solve(s, info)
+
+    def scratch(self, name: str, dtype: DType, size: Dim) -> tuple[ir.Address]:
+        buffer = ir.Buffer(name, dtype, (size,))
+        if sizes.computed_in(buffer.shape):
+            self.add(ir.Allocate(buffer), None)
+        return (ir.Address(ir.View(buffer)),)
+
+    def solve(self, s: ir.Routine, info: ir.View) -> None:
+        """The libraries want each right-hand side contiguous, and the pivots as integers."""
+        matrix, b, n, k, setting = s.arguments
+        sides = b if k == 1 else self.scratch("sides", b[0].view.buffer.dtype, n * k)
+        if k != 1:
+            self.routine_on_grid(ir.Routine("copy_transposed", (sides, b, n, k)), n * k)
+        arguments: tuple[object, ...] = (matrix, sides, n, k, setting)
+        if s.function == "lu_solve":
+            pivots = self.scratch("pivots", info.buffer.dtype, n)
+            load = ir.Routine("load_pivots", (pivots, matrix, n), None, matrix[0].view.buffer)
+            self.routine_on_grid(load, n)
+            arguments += (pivots, (ir.Address(info),))
+        self.issue(replace(s, arguments=arguments), arguments)
+        if k != 1:
+            self.routine_on_grid(ir.Routine("copy_transposed", (b, sides, k, n)), n * k)
 
     def cholesky(self, call: ir.Routine) -> None:
         """cuSOLVER stops at NaN, so a block factors such a matrix again, from a copy."""
         matrix, n, info = call.arguments
-        kept = ir.Buffer("unfactored", matrix[0].view.buffer.dtype, (n * n,))
-        copy = (ir.Address(ir.View(kept)),)
-        if sizes.computed_in(kept.shape):
-            self.add(ir.Allocate(kept), None)
+        copy = self.scratch("unfactored", matrix[0].view.buffer.dtype, n * n)
         self.routine_on_grid(ir.Routine("copy_matrix", (copy, matrix, n)), n * n)
         self.issue(call, (matrix, n))
         self.routine_on_grid(ir.Routine("clear_upper", (matrix, n)), n * n)

@@ -7,6 +7,7 @@ import math
 
 from symtensor import costs
 from symtensor.codegen.lower.overlays import Overlay, Shifted
+from symtensor.expr.dtypes import DType
 from symtensor.expr.graph import Result
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.node import Expr, Node
@@ -28,7 +29,7 @@ from symtensor.expr.primitives.shapes import (
     without_ones,
 )
 from symtensor.expr.primitives.windows import Windows
-from symtensor.expr.size import Size
+from symtensor.expr.size import Shape, Size
 
 POINTWISE = Elementwise | Where | Cast
 FACTORISATIONS = Solve | Cholesky | LogAbsDet | DetSign
@@ -46,12 +47,22 @@ class Kind(enum.Enum):
 
 def is_tile(x: Expr) -> bool:
     """Whether `x` is small and fixed enough to live in registers."""
-    if any(isinstance(dim, Size) or dim == 0 for dim in x.shape):
+    return _fits_registers(x.shape, x.dtype)
+
+
+def _fits_registers(shape: Shape, dtype: DType) -> bool:
+    lengths = [dim for dim in shape if isinstance(dim, int) and dim != 1]
+    if any(isinstance(dim, Size) or dim == 0 for dim in shape):
         return False
-    shape = tile_shape(x)
-    size = math.prod(shape)
-    is_small = size <= costs.TILE_ELEMENTS or size * max(x.dtype.itemsize, 4) <= costs.TILE_BYTES
-    return is_small and math.prod(shape[:-1]) <= costs.TILE_ROWS
+    size = math.prod(lengths)
+    is_small = size <= costs.TILE_ELEMENTS or size * max(dtype.itemsize, 4) <= costs.TILE_BYTES
+    return is_small and math.prod(lengths[:-1]) <= costs.TILE_ROWS
+
+
+def factorises_tile(x: Expr) -> bool:
+    """Whether a factorisation, or each one of a stack, runs in registers."""
+    fit = all(_fits_registers(y.shape[-2:], y.dtype) for y in x.inputs)
+    return fit and x.inputs[0].shape[-1] <= costs.TILE_FACTORISATION  # type: ignore[return-value]
 
 
 def tile_shape(x: Expr) -> tuple[int, ...]:
@@ -109,7 +120,7 @@ def kind_of(x: Node) -> Kind:
 def _works_on_tiles(x: Expr) -> bool:
     op = x.op
     if isinstance(op, FACTORISATIONS):
-        return x.inputs[0].shape[-1] <= costs.TILE_FACTORISATION  # type: ignore[return-value]
+        return factorises_tile(x)
     if isinstance(op, CheckedIndex | NonNegative):
         return x.size == 1
     if isinstance(op, SliceUpdate):

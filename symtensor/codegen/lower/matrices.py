@@ -26,11 +26,12 @@ from symtensor.codegen.ir import (
 from symtensor.codegen.lower import values, views
 from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import is_tile, tile_shape
+from symtensor.codegen.lower.lu import LuDeterminant, LuFactors, LuSolve
 from symtensor.codegen.lower.scope import Scope, filling, grid
 from symtensor.codegen.op_counts import cost_of
 from symtensor.expr.dtypes import BOOL, FLOAT64, INT64
 from symtensor.expr.node import Expr
-from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, LogAbsDet, Solve
+from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, Solve
 from symtensor.expr.primitives.products import Matmul, sums_gradients
 from symtensor.expr.primitives.shapes import Reshape, Transpose
 from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
@@ -121,59 +122,50 @@ def _address(view: View) -> tuple[Address]:
     return (Address(view),)
 
 
-def _copy_of(scope: Scope, x: Expr, name: str, flip: bool = False) -> View:
-    copy = scope.allocate(name, x.dtype, x.shape[::-1] if flip else x.shape)
-    scope.copy(scope.view(x), _flipped(copy) if flip else copy, x.origin)
-    return copy
-
-
 def lower_factorisation(scope: Scope, x: Expr) -> None:
     op, matrix = x.op, x.inputs[0]
-    n, failed = scope.dim(matrix.shape[0]), Local(f"{hint(matrix)}_fails", BOOL)
+    n = scope.dim(matrix.shape[1])
+    if isinstance(op, LuFactors):
+        scope.put(matrix, views.rows(scope.place(x), 0, n))
+        # LAPACK's integers may be twice as wide.
+        room = scope.allocate(f"{hint(matrix)}_pivots", np.dtype("int32"), (2 * matrix.shape[0],))
+        scope.block.append(Routine("lu_factor", (_address(scope.place(x)), _address(room), n)))
+        return
     if isinstance(op, Cholesky):
         scope.put(matrix, scope.place(x))
+        failed = Local(f"{hint(matrix)}_fails", BOOL)
         scope.block.append(Routine("cholesky_factor", (_address(scope.place(x)), n), failed))
-        _handle_failure(scope, x, failed, scope.place(x))
+        _handle_failure(scope, x, failed)
         return
+    owner = scope.owner(matrix)
+    factors = owner.packed(matrix, scope.view(matrix))
+    if isinstance(op, LuDeterminant):
+        function = "lu_sign" if op.is_sign else "lu_logabsdet"
+        scope.define(x, Call(function, (_address(factors), n), x.dtype))
+        return
+    if matrix not in owner.is_singular:
+        test = Call("has_zero_diagonal", (_address(factors), n), BOOL)
+        name = f"{hint(matrix).removesuffix('_lu')}_is_singular"
+        owner.is_singular[matrix] = owner.assign(name, test, is_named=True)
+    # Solving with a singular matrix is harmless, so a GPU need not wait for that test.
+    sides = scope.place(x)
+    scope.put(x.inputs[1], sides)
+    system = _address(factors), _address(sides), n, sides.shape[1]
     if isinstance(op, Solve):
-        sides = _copy_of(scope, x.inputs[1], hint(x), flip=True)
-        system = (_address(sides), n, sides.shape[0])
-        if op.triangle is None:
-            factors, pivots, failed = _lu(scope, matrix)
-            solve = Routine("lu_solve", (_address(factors), _address(pivots), *system))
-            scope.block.append(If(values.elementwise("invert", failed), [solve]))
-        else:
-            packed = scope.owner(matrix).packed(matrix, scope.view(matrix))
-            arguments = (_address(packed), *system, op.triangle == "lower")
-            scope.block.append(Routine("triangular_solve", arguments, failed))
-        _handle_failure(scope, x, failed, sides)
-        scope.copy(_flipped(sides), scope.place(x), x.origin)
-        return
-    factors, pivots, _ = _lu(scope, matrix)
-    if isinstance(op, LogAbsDet):
-        scope.define(x, Call("lu_logabsdet", (_address(factors), n), x.dtype))
+        routine = Routine("triangular_solve", (*system, op.triangle == "lower"))
     else:
-        scope.define(x, Call("lu_sign", (_address(factors), _address(pivots), n), x.dtype))
+        assert isinstance(op, LuSolve)
+        routine = Routine("lu_solve", (*system, op.transposed))
+    routine.unchanged = None if factors.buffer is sides.buffer else factors.buffer
+    scope.block.append(routine)
+    _handle_failure(scope, x, owner.is_singular[matrix])
 
 
-def _lu(scope: Scope, matrix: Expr) -> tuple[View, View, Local]:
-    """The factors of a matrix, made once, where the matrix is."""
-    scope = scope.owner(matrix)
-    if matrix not in scope.factors:
-        factors = _copy_of(scope, matrix, f"{hint(matrix)}_lu")
-        # LAPACK's integers may be twice as wide.
-        pivots = scope.allocate(f"{hint(matrix)}_pivots", np.dtype("int32"), (2 * matrix.shape[0],))
-        singular = Local(f"{hint(matrix)}_is_singular", BOOL)
-        arguments = (_address(factors), _address(pivots), factors.shape[0])
-        scope.block.append(Routine("lu_factor", arguments, singular))
-        scope.factors[matrix] = factors, pivots, singular
-    return scope.factors[matrix]
-
-
-def _handle_failure(scope: Scope, x: Expr, failed: Local, result: View) -> None:
+def _handle_failure(scope: Scope, x: Expr, failed: Local) -> None:
     assert isinstance(x.op, Factorisation)
-    if x.op.raises:
-        message = literal_text(x.op.failure)
-        scope.fail_if(failed, scope.failure(x.op.error, message, [], x.origin))
-        return
-    scope.block.append(If(failed, [filling(result, values.literal(np.nan, x.dtype), x.origin)]))
+    if not x.op.raises:
+        nan = values.literal(np.nan, x.dtype)
+        scope.block.append(If(failed, [filling(scope.place(x), nan, x.origin)]))
+    elif ("fails", failed) not in scope.tested:
+        scope.tested.add(("fails", failed))
+        scope.fail_if(failed, scope.failure(x.op.error, literal_text(x.op.failure), [], x.origin))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symtensor.codegen.lower.kinds import FACTORISATIONS, POINTWISE, Kind, is_tile, kind_of
+from symtensor.codegen.lower.lu import LU_OPS, from_factors
 from symtensor.codegen.lower.shared_decompositions import share_decompositions
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.node import Expr
@@ -32,8 +33,9 @@ def _expansion(x: Expr) -> Expr | None:
         if x.op.absorbing is not None and x.ndim == 2 and kind_of(x) is Kind.TILE:
             return without_absorbing(x)
         return one_matrix_at_a_time(x)
-    if isinstance(x.op, FACTORISATIONS | MatrixFormula):
-        return one_matrix_at_a_time(x)
+    if isinstance(x.op, FACTORISATIONS | LU_OPS | MatrixFormula):
+        lowered = from_factors(x)
+        return one_matrix_at_a_time(x) if lowered is None else lowered
     if isinstance(x.op, POINTWISE) and x.ndim == 1:
         return by_components(x)
     if isinstance(x.op, Reduce) and x.op.kind == "sum" and x.dtype == FLOAT32:

@@ -9,6 +9,7 @@ from symtensor.codegen.lower import kernels, matrices, tiles, values
 from symtensor.codegen.lower.conv import lowering as convolutions
 from symtensor.codegen.lower.fusion import Group, Plan
 from symtensor.codegen.lower.kinds import FACTORISATIONS, Kind, is_tile
+from symtensor.codegen.lower.lu import LU_OPS
 from symtensor.codegen.lower.scope import Destination, Scope
 from symtensor.codegen.lower.stacked import lower_stacked
 from symtensor.expr.graph import Compound, node_requirements
@@ -72,7 +73,7 @@ def _lower(scope: Scope, plan: Plan, x: Expr) -> None:
         matrices.lower_product(scope, x)
     elif isinstance(x.op, Convolution):
         convolutions.lower_convolution(scope, x)
-    elif isinstance(x.op, FACTORISATIONS):
+    elif isinstance(x.op, FACTORISATIONS | LU_OPS):
         matrices.lower_factorisation(scope, x)
     elif isinstance(x.op, StackedOp):
         lower_stacked(scope, x, x.op)

@@ -106,8 +106,8 @@ class Scope:
         self.copied: set[Expr] = set()
         #: The buffers that are only used inside this block.
         self.scratch: list[Buffer] = []
-        #: The LU factors of matrices, their pivots, and whether they are singular.
-        self.factors: dict[Expr, tuple[View, View, Local]] = {}
+        #: Whether a triangular matrix, or the matrix that some LU factors are of, is singular.
+        self.is_singular: dict[Expr, Local] = {}
         #: What has been tested already, with the test.
         self.tested: set[tuple[str, Expr | Local]] = set()
         #: For the elements of sequences that derivatives have computed, the lines of those.

@@ -75,6 +75,8 @@ class Solve(Factorisation):
     """`x` with `a @ x == b`, for matrices `b`. With a `triangle`, only that part of `a` is read."""
 
     triangle: str | None = None  # "lower" or "upper"
+    #: Whether it solves with the conjugate transpose of a general `a`, by the factors of `a`.
+    adjoint: bool = False
     failure = "the matrix is singular"
 
     def infer(self, *inputs: Expr) -> Type:
@@ -82,6 +84,7 @@ class Solve(Factorisation):
 
     def one(self, *matrices: np.ndarray) -> np.ndarray:
         a, b = matrices
+        a = a.conj().T if self.adjoint else a
         if self.triangle is None or not b.size:
             return np.linalg.solve(a, b) if self.triangle is None else b
         from scipy.linalg import solve_triangular
@@ -90,9 +93,11 @@ class Solve(Factorisation):
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         a, b = node.inputs
-        flipped = {"lower": "upper", "upper": "lower", None: None}[self.triangle]
-        used = a if self.triangle is None else _used_part(a, a, sweep)
-        d_b = Solve(flipped, raises=self.raises)(adjoint(used), delta)
+        if self.triangle is None:
+            d_b = Solve(adjoint=not self.adjoint, raises=self.raises)(a, delta)
+        else:
+            flipped = Solve("upper" if self.triangle == "lower" else "lower", raises=self.raises)
+            d_b = flipped(adjoint(_used_part(a, a, sweep)), delta)
         sweep.push_gradient_to(b, d_b)
         if not sweep.wants(a):
             return
@@ -101,7 +106,7 @@ class Solve(Factorisation):
             # Forward mode cannot know what will be read, so it keeps each NaN to its own element.
             x, lost = where(isfinite(node), node, 0), where(isfinite(node), 0, delta * node)
             sweep.push_gradient_to(a, where(identity_like(a), lost.sum(-1, keepdims=True), 0))
-        d_a = -Matmul()(d_b, adjoint(x))
+        d_a = -Matmul()(x, adjoint(d_b)) if self.adjoint else -Matmul()(d_b, adjoint(x))
         sweep.push_gradient_to(a, triangle(d_a, self.triangle == "lower") if self.triangle else d_a)
 
     def batch(self, node: Expr, batch: Batch) -> Expr:

@@ -115,8 +115,10 @@ def _is_weight_gradient(term: Expr, loop: Loop) -> bool:
         return False
     if not all(loop.body.holds(x) and has_outer_shape(x, loop) for x in term.inputs):
         return False
-    factors = sum(estimate(x.size) for x in term.inputs)
-    return estimate(term.size) > costs.REGISTER_STATE and factors <= 2 * estimate(term.size)
+    size, factors = estimate(term.size), sum(estimate(x.size) for x in term.inputs)
+    steps = loop.length if isinstance(loop.length, int) else costs.LIKELY_STEPS
+    is_cached = steps * factors <= costs.CACHED_HISTORY
+    return size > costs.REGISTER_STATE and factors <= (2 * size if is_cached else size)
 
 
 def _sums(loop: Loop, users: dict[Node, list[Node]]) -> dict[int, list[Addition]]:

@@ -89,12 +89,15 @@ class Library:
         scratch = self._scratch(a, self._solver("getrf_bufferSize", a, *matrix))
         self._solver("getrf", a, *matrix, scratch, _address(pivots), _address(info))
 
-    def lu_solve(self, a: Place, pivots: Place, b: Place, n: int, k: int, info: Place) -> None:
+    def lu_solve(
+        self, a: Place, b: Place, n: int, k: int, transposed: bool, pivots: Place, info: Place
+    ) -> None:
         """Solve in place for the `k` rows of `b`."""
         if n and k:
             factors, sides = (_address(a), n, _address(pivots)), (_address(b), n)
-            plain = self._cuda.cublas.CUBLAS_OP_N
-            self._solver("getrs", a, plain, n, k, *factors, *sides, _address(info))
+            cublas = self._cuda.cublas
+            mode = cublas.CUBLAS_OP_T if transposed else cublas.CUBLAS_OP_N
+            self._solver("getrs", a, mode, n, k, *factors, *sides, _address(info))
 
     def cholesky_factor(self, a: Place, n: int, info: Place) -> None:
         """Overwrite the lower triangle with its factor."""

@@ -15,6 +15,7 @@ from .linalg.absorbing import absorb_zeros
 from .linalg.decompositions import eigh_stack, qr_stack, svd_stack
 from .linalg.factorisations import (
     cholesky_factor,
+    has_zero_diagonal,
     lu_factor,
     lu_logabsdet,
     lu_sign,

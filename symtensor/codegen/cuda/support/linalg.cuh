@@ -145,7 +145,7 @@ template <class T, int N> DEVICE auto cholesky(Tile<T, N, N> a) {
 template <class T, int N> DEVICE bool is_indefinite(Tile<T, N, N> a) { return take_root(a); }
 
 // Matrices in memory are n by n, in C order. LU factors are stored as cuSOLVER stores them: by
-// columns, with pivots counted from 1.
+// columns. Their n pivots follow them as floats, counted from 1.
 template <class Team, class Matrix> DEVICE void transpose_in_place(Matrix a, int64 n) {
     for (int64 at = Team::rank(); at < n * n; at += Team::size()) {
         const int64 row = at / n, column = at % n;
@@ -164,9 +164,24 @@ template <class Matrix> DEVICE bool has_zero_diagonal(Matrix a, int64 n) {
     return found;
 }
 
-// Returns whether the matrix is singular.
+template <class Team, class Copy, class Matrix>
+DEVICE void copy_transposed(Copy copy, Matrix a, int64 rows, int64 columns) {
+    for (int64 at = Team::rank(); at < rows * columns; at += Team::size())
+        copy[at % columns * rows + at / columns] = a[at];
+}
+
 template <class Team, class Matrix, class Pivots>
-DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
+DEVICE void store_pivots(Matrix a, Pivots pivots, int64 n) {
+    for (int64 at = Team::rank(); at < n; at += Team::size()) a[n * n + at] = pivots[at];
+}
+
+template <class Team, class Pivots, class Matrix>
+DEVICE void load_pivots(Pivots pivots, Matrix a, int64 n) {
+    for (int64 at = Team::rank(); at < n; at += Team::size()) pivots[at] = int32(a[n * n + at]);
+}
+
+// Only cuSOLVER needs the room for integers.
+template <class Team, class Matrix, class Room> DEVICE void lu_factor(Matrix a, Room, int64 n) {
     // A larger copy would take too much of each thread's stack.
     Tile<decltype(+a[0]), 12, 12> original;
     const bool is_kept = Team::rank() == 0 && n * n <= original.size;
@@ -180,7 +195,7 @@ DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
             if (fabs(a[c * n + r]) > fabs(a[c * n + pivot])) pivot = r;
         const auto divisor = a[c * n + pivot];
         Team::sync();
-        if (Team::rank() == 0) pivots[c] = int32(pivot + 1);
+        if (Team::rank() == 0) a[n * n + c] = pivot + 1;
         for (int64 j = Team::rank(); j < n; j += Team::size())
             swap_if(true, a[j * n + c], a[j * n + pivot]);
         Team::sync();
@@ -196,21 +211,26 @@ DEVICE bool lu_factor(Matrix a, Pivots pivots, int64 n) {
         for (int r = 0; r < c; ++r) in_doubt |= is_doubtful(a[c * n + c], a[c * n + r]);
     if (in_doubt && is_exactly_singular(original, int(n))) a[n * n - 1] = 0;
     Team::sync();
-    return has_zero_diagonal(a, n);
 }
 
-// Solves for the k rows of `b`, a thread to a row.
-template <class Team, class Matrix, class Pivots, class Sides>
-DEVICE void lu_solve(Matrix a, Pivots pivots, Sides b, int64 n, int64 k) {
+// Solves for the k columns of `b`, a thread to a column.
+template <class Team, class Matrix, class Sides>
+DEVICE void lu_solve(Matrix a, Sides b, int64 n, int64 k, bool transposed) {
+    const int64 down = transposed ? n : 1, across = transposed ? 1 : n;
     for (int64 side = Team::rank(); side < k; side += Team::size()) {
-        const auto x = b + side * n;
-        for (int64 r = 0; r < n; ++r) swap_if(true, x[r], x[pivots[r] - 1]);
-        for (int64 c = 0; c < n; ++c)
-            for (int64 r = c + 1; r < n; ++r) x[r] -= a[c * n + r] * x[c];
-        for (int64 c = n - 1; c >= 0; --c) {
-            x[c] /= a[c * n + c];
-            for (int64 r = 0; r < c; ++r) x[r] -= a[c * n + r] * x[c];
+        const auto x = b + side;
+        for (int64 r = 0; r < n && !transposed; ++r)
+            swap_if(true, x[r * k], x[(int64(a[n * n + r]) - 1) * k]);
+        for (int64 c = 0; c < n; ++c) {
+            if (transposed) x[c * k] /= a[c * n + c];
+            for (int64 r = c + 1; r < n; ++r) x[r * k] -= a[r * down + c * across] * x[c * k];
         }
+        for (int64 c = n - 1; c >= 0; --c) {
+            if (!transposed) x[c * k] /= a[c * n + c];
+            for (int64 r = 0; r < c; ++r) x[r * k] -= a[r * down + c * across] * x[c * k];
+        }
+        for (int64 r = n - 1; r >= 0 && transposed; --r)
+            swap_if(true, x[r * k], x[(int64(a[n * n + r]) - 1) * k]);
     }
 }
 
@@ -221,10 +241,10 @@ template <class Matrix> DEVICE auto lu_logabsdet(Matrix a, int64 n) {
     return T(has_zero_diagonal(a, n) ? -infinity() : total);
 }
 
-template <class Matrix, class Pivots> DEVICE auto lu_sign(Matrix a, Pivots pivots, int64 n) {
+template <class Matrix> DEVICE auto lu_sign(Matrix a, int64 n) {
     using T = decltype(+a[0]);
     bool is_odd = false;
-    for (int64 i = 0; i < n; ++i) is_odd ^= (a[i * n + i] < 0) != (pivots[i] != i + 1);
+    for (int64 i = 0; i < n; ++i) is_odd ^= (a[i * n + i] < 0) != (a[n * n + i] != i + 1);
     return T(has_zero_diagonal(a, n) ? 0 : is_odd ? -1 : 1);
 }
 
@@ -251,11 +271,12 @@ template <class Team, class Matrix> DEVICE bool cholesky_factor(Matrix a, int64 
 template <class Team, class Matrix, class Sides>
 DEVICE void triangular_solve(Matrix a, Sides b, int64 n, int64 k, bool lower) {
     for (int64 side = Team::rank(); side < k; side += Team::size()) {
-        const auto x = b + side * n;
+        const auto x = b + side;
         for (int64 step = 0; step < n; ++step) {
             const int64 r = lower ? step : n - 1 - step;
-            for (int64 c = lower ? 0 : r + 1; c < (lower ? r : n); ++c) x[r] -= a[r * n + c] * x[c];
-            x[r] /= a[r * n + r];
+            for (int64 c = lower ? 0 : r + 1; c < (lower ? r : n); ++c)
+                x[r * k] -= a[r * n + c] * x[c * k];
+            x[r * k] /= a[r * n + r];
         }
     }
 }

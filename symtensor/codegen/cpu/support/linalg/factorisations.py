@@ -2,7 +2,7 @@
 
 A matrix is the pair (buffer, offset), contiguous and row-major. LAPACK sees its transpose.
 Small ones go to the loops of `small_factorisations.py` instead, which leave the same layout.
-Pivots need room for 2 n int32s, since SciPy's LAPACK may have 64-bit integers.
+LU factors are stored by columns, and are followed by their n pivots as floats, counted from 1.
 """
 
 from collections.abc import Iterator
@@ -26,9 +26,9 @@ from ..jit.ir_builder import (
 from ..jit.subroutines import subroutine
 from . import blas, small_factorisations
 from .small_factorisations import MAX_ORDER
+from .substitution import substitute, swap_rows
 
 _PIVOTS_DTYPE = types.int32
-_ROWS_AT_ONCE = 2**16  # right-hand sides for each call, which keeps their count within 32 bits
 
 
 def _are_pivots(pivots: Any) -> bool:
@@ -61,13 +61,8 @@ def _lapack(code: Code, name: str, *arguments: Any) -> Any:
     return code.builder.icmp_signed("!=", code.builder.load(info), INT64(0))
 
 
-def _row_groups(code: Code, b: Any, n: Int, k: Int) -> Iterator[tuple[Any, Int]]:
-    for first in code.loop(0, k, _ROWS_AT_ONCE):
-        yield _rows(code, b, n).at(first, 0), (k - first).at_most(_ROWS_AT_ONCE)
-
-
 @subroutine
-def _lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> Any:
+def _lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
     # Factoring the transpose would pivot on columns, and disagree with NumPy on what is singular.
     builder, matrix = code.builder, _rows(code, a, n)
     for row, column in _above_diagonal(code, n):
@@ -80,21 +75,33 @@ def _lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> Any:
         lambda: small_factorisations.lu_factor(code, matrix.transposed(), pivots, n),
         lambda: _lapack(code, "getrf", n, n, a, n, pivots),
     )
-    return _has_zero_on_diagonal(code, a, n)
+    for i in code.loop(0, n):
+        pivot = builder.load(builder.gep(pivots, [(i * _pivot_stride(code, pivots, n)).value]))
+        builder.store(builder.sitofp(pivot, code.element), matrix.at(n, i))
+
+
+def _pivot(code: Code, a: Any, n: Int, row: Int) -> Int:
+    """Return the row that took the place of `row`, counted from 0."""
+    kept = code.builder.load(_rows(code, a, n).at(n, row))
+    return code.integer(code.builder.fptosi(kept, INT64)) - 1
 
 
 @subroutine
-def _lu_solve(code: Code, a: Any, pivots: Any, b: Any, n: Int, k: Int) -> None:
-    def by_lapack() -> None:
-        for rows, count in _row_groups(code, b, n, k):
-            _lapack(code, "getrs", "N", n, count, a, n, pivots, rows, n)
+def _lu_solve(code: Code, a: Any, b: Any, n: Int, k: Int, transposed: Int) -> None:
+    plain, zero, one = transposed.equals(0), code.integer(0), code.integer(1)
+    factors, sides = Matrix(a, plain.choose(1, n), plain.choose(n, 1)), _rows(code, b, k)
 
-    factors, sides = _rows(code, a, n).transposed(), _rows(code, b, n)
-    code.branch(
-        n <= MAX_ORDER,
-        lambda: small_factorisations.lu_solve(code, factors, pivots, sides, n, k),
-        by_lapack,
-    )
+    def swap(row: Int) -> None:
+        other = _pivot(code, a, n, row)
+        with code.builder.if_then((row < other).value):
+            swap_rows(code, sides.at(row, 0), sides.at(other, 0), k)
+
+    for row in code.loop(0, plain.choose(n, 0)):
+        swap(row)
+    substitute(code, factors, b, n, k, one, plain.choose(1, 0))
+    substitute(code, factors, b, n, k, zero, plain.choose(0, 1))
+    for row in code.loop(0, plain.choose(0, n)):
+        swap(n - 1 - row)
 
 
 def _build_lu_logabsdet(code: Code, a: Any, n: Int) -> Any:
@@ -113,12 +120,10 @@ def _pivot_stride(code: Code, pivots: Any, n: Int) -> Int:
     return code.integer(code.builder.icmp_signed("==", second, INT32(0))).choose(2, 1)
 
 
-def _build_lu_sign(code: Code, a: Any, pivots: Any, n: Int) -> Any:
+def _build_lu_sign(code: Code, a: Any, n: Int) -> Any:
     builder, flipped = code.builder, [cgutils.false_bit]
     for i in code.loop(0, n, 1, flipped):
-        place = builder.gep(pivots, [(i * _pivot_stride(code, pivots, n)).value])
-        pivot = builder.sext(builder.load(place), INT64)
-        swapped = builder.icmp_signed("!=", pivot, (i + 1).value)  # LAPACK counts from 1
+        swapped = (i < _pivot(code, a, n, i)).value
         entry = builder.load(_rows(code, a, n).at(i, i))
         negative = builder.fcmp_ordered("<", entry, code.element(0))
         flipped[0] = builder.xor(flipped[0], builder.xor(swapped, negative))
@@ -135,47 +140,34 @@ def _cholesky_factor(code: Code, a: Any, n: Int) -> Any:
     return _lapack(code, "potrf", "U", n, a, n)
 
 
-@subroutine
-def _triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: Int) -> Any:
-    triangle = lower.equals(0).choose(ord("L"), ord("U"))
-
-    def solve(rows: Any, count: Int) -> None:
-        code.branch(
-            count.equals(1),
-            lambda: blas.call(code, "blas.trsv", triangle, "T", "N", n, a, n, rows, 1),
-            lambda: blas.call(
-                code, "blas.trsm", "L", triangle, "T", "N", n, count, 1.0, a, n, rows, n
-            ),
-        )
-
-    def by_blas() -> None:
-        for rows, count in _row_groups(code, b, n, k):
-            solve(rows, count)
-
-    matrix, sides = _rows(code, a, n), _rows(code, b, n)
-    singular = _has_zero_on_diagonal(code, a, n)
-    with code.builder.if_then(code.builder.not_(singular)):
-        code.branch(
-            n <= MAX_ORDER,
-            lambda: small_factorisations.triangular_solve(code, matrix, sides, n, k, lower),
-            by_blas,
-        )
-    return singular
+def _build_triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: Int) -> None:
+    substitute(code, _rows(code, a, n), b, n, k, lower, code.integer(0))
 
 
 @intrinsic
-def lu_factor(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
-    """Overwrite `a` with its LU factors, and return whether it is singular."""
-    if float_dtype([a], 2) and _are_pivots(pivots) and are_integers(n):
-        return types.boolean(a, pivots, n), generator_for(_lu_factor)
+def lu_factor(typing_context: Any, a: Any, room: Any, n: Any) -> Any:
+    """Overwrite `a` with its LU factors, and the n elements after it with the pivots.
+
+    `room` is scratch memory for 2 n int32s, since SciPy's LAPACK may have 64-bit integers.
+    """
+    if float_dtype([a], 2) and _are_pivots(room) and are_integers(n):
+        return types.none(a, room, n), generator_for(_lu_factor)
     return None
 
 
 @intrinsic
-def lu_solve(typing_context: Any, a: Any, pivots: Any, b: Any, n: Any, k: Any) -> Any:
-    """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
-    if float_dtype([a, b], 2) and _are_pivots(pivots) and are_integers(n, k):
-        return types.none(a, pivots, b, n, k), generator_for(_lu_solve)
+def has_zero_diagonal(typing_context: Any, a: Any, n: Any) -> Any:
+    """Return whether a triangular matrix, or one that `lu_factor` has factored, is singular."""
+    if float_dtype([a], 2) and are_integers(n):
+        return types.boolean(a, n), generator_for(_has_zero_on_diagonal)
+    return None
+
+
+@intrinsic
+def lu_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, transposed: Any) -> Any:
+    """Replace b[n, k] with the x that solves a x = b, or a.T x = b, after `lu_factor`."""
+    if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(transposed, types.Boolean):
+        return types.none(a, b, n, k, transposed), generator_for(_lu_solve)
     return None
 
 
@@ -188,10 +180,10 @@ def lu_logabsdet(typing_context: Any, a: Any, n: Any) -> Any:
 
 
 @intrinsic
-def lu_sign(typing_context: Any, a: Any, pivots: Any, n: Any) -> Any:
+def lu_sign(typing_context: Any, a: Any, n: Any) -> Any:
     """Return the sign of det a after `lu_factor`, which is 0 for a singular matrix."""
-    if (dtype := float_dtype([a], 2)) and _are_pivots(pivots) and are_integers(n):
-        return dtype(a, pivots, n), generator_for(_build_lu_sign)
+    if (dtype := float_dtype([a], 2)) and are_integers(n):
+        return dtype(a, n), generator_for(_build_lu_sign)
     return None
 
 
@@ -205,7 +197,7 @@ def cholesky_factor(typing_context: Any, a: Any, n: Any) -> Any:
 
 @intrinsic
 def triangular_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, lower: Any) -> Any:
-    """Solve as `lu_solve` does with one triangle of `a`, and return whether that is singular."""
+    """Solve as `lu_solve` does with one triangle of `a`."""
     if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(lower, types.Boolean):
-        return types.boolean(a, b, n, k, lower), generator_for(_triangular_solve)
+        return types.none(a, b, n, k, lower), generator_for(_build_triangular_solve)
     return None

@@ -1,24 +1,22 @@
-"""Factorisations and solves as plain loops, for matrices so small that LAPACK's set-up dominates.
+"""Factorisations as plain loops, for matrices so small that LAPACK's set-up dominates.
 
 They choose pivots and treat NaN as the tiles of `tiles/linalg.py` do.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..jit.ir_builder import INT32, INT64, Code, Int, Matrix
+from ..jit.ir_builder import INT32, Code, Int, Matrix
 from ..tiles.formula import Term
 from ..tiles.singularity import is_doubtful, is_exactly_singular
-from .product_vectors import Vectors, target_registers
+from .product_vectors import Vectors
 
 MAX_ORDER = 32  # about where OpenBLAS catches up
 
 _UPDATE_LANES = 4
-_MAX_SIDES_AT_ONCE = 8
 
 
 def _swap(builder: ir.IRBuilder, first: Any, second: Any) -> None:
@@ -121,77 +119,3 @@ def cholesky_factor(code: Code, a: Matrix, n: Int) -> Any:
         for row in code.loop(step + 1, n):
             builder.store(builder.fmul(rest(row), inverse), a.at(row, step))
     return failed[0]
-
-
-def _substitute(vectors: Vectors, a: Matrix, x: Matrix, n: Int, unit_diagonal: bool) -> None:
-    """Solve with the lower triangle of `a`, for the sides that fill the lanes of x's rows."""
-    code, builder = vectors.code, vectors.builder
-    for row in code.loop(0, n):
-        rest = [vectors.load(x.at(row, 0))]
-        for column in code.loop(0, row, 1, rest):
-            factor = vectors.splat(builder.fneg(builder.load(a.at(row, column))))
-            rest[0] = vectors.multiply_add(factor, vectors.load(x.at(column, 0)), rest[0])
-        if not unit_diagonal:
-            rest[0] = builder.fdiv(rest[0], vectors.splat(builder.load(a.at(row, row))))
-        vectors.store(rest[0], x.at(row, 0))
-
-
-def _substitute_upwards(vectors: Vectors, a: Matrix, x: Matrix, n: Int) -> None:
-    """Solve with the upper triangle, which is a lower one when both axes are read backwards."""
-    last = n - 1
-    backwards = Matrix(a.at(last, last), a.row_stride * -1, a.column_stride * -1)
-    unknowns = Matrix(x.at(last, 0), x.row_stride * -1, x.column_stride)
-    _substitute(vectors, backwards, unknowns, n, unit_diagonal=False)
-
-
-def _over_sides(
-    code: Code, b: Matrix, n: Int, k: Int, solve: Callable[[Vectors, Matrix], None]
-) -> None:
-    """Have `solve` work on the rows of b, as the columns of a matrix one vector wide."""
-    builder, one = code.builder, code.integer(1)
-
-    def in_groups() -> None:
-        vectors = Vectors(code, min(target_registers(code).lanes, _MAX_SIDES_AT_ONCE))
-        x = Matrix(code.stack(MAX_ORDER * vectors.lanes), code.integer(vectors.lanes), one)
-        for first in code.loop(0, k, vectors.lanes):
-            # Lanes beyond the last side repeat it.
-            sides = [(first + lane).at_most(k - 1) for lane in range(vectors.lanes)]
-            starts = [b.starting_at(side, 0) for side in sides]
-            for i in code.loop(0, n):
-                vectors.store(vectors.collect([start.at(0, i) for start in starts]), x.at(i, 0))
-            solve(vectors, x)
-            for side in code.loop(first, (first + vectors.lanes).at_most(k)):
-                for i in code.loop(0, n):
-                    builder.store(builder.load(x.at(i, side - first)), b.at(side, i))
-
-    code.branch(k.equals(1), lambda: solve(Vectors(code, 1), b.transposed()), in_groups)
-
-
-def lu_solve(code: Code, a: Matrix, pivots: Any, b: Matrix, n: Int, k: Int) -> None:
-    """Replace each row of b with its solution, from the factors that `lu_factor` left."""
-    builder = code.builder
-
-    def solve(vectors: Vectors, x: Matrix) -> None:
-        for row in code.loop(0, n):
-            pivot = builder.sext(builder.load(builder.gep(pivots, [row.value])), INT64)
-            here, there = x.at(row, 0), x.at(code.integer(pivot) - 1, 0)
-            from_here, from_there = vectors.load(here), vectors.load(there)
-            vectors.store(from_there, here)
-            vectors.store(from_here, there)
-        _substitute(vectors, a, x, n, unit_diagonal=True)
-        _substitute_upwards(vectors, a, x, n)
-
-    _over_sides(code, b, n, k, solve)
-
-
-def triangular_solve(code: Code, a: Matrix, b: Matrix, n: Int, k: Int, lower: Int) -> None:
-    """Replace each row of b with its solution, reading one triangle of `a`."""
-
-    def solve(vectors: Vectors, x: Matrix) -> None:
-        code.branch(
-            lower.equals(0),
-            lambda: _substitute_upwards(vectors, a, x, n),
-            lambda: _substitute(vectors, a, x, n, unit_diagonal=False),
-        )
-
-    _over_sides(code, b, n, k, solve)

@@ -65,6 +65,7 @@ from .maths import (
 from .products import (
     absorb_zeros,
     cholesky_factor,
+    has_zero_diagonal,
     lu_factor,
     lu_logabsdet,
     lu_sign,

@@ -61,22 +61,28 @@ def absorb_zeros(
             target += np.where(counts, gradient[:, p, None] * other[p], 0)
 
 
-def lu_factor(a: Contiguous, pivots: Contiguous, n: int) -> bool:
-    """Overwrite `a` with its LU factors, and return whether it is singular."""
-    if n == 0:
-        return False
-    matrix = _contiguous_view(a, n, n)
-    matrix[...], _contiguous_view(pivots, 1, n)[...], info = _lapack("getrf", matrix)(matrix)
-    return bool(info > 0)
+def lu_factor(a: Contiguous, room: Contiguous, n: int) -> None:
+    """Overwrite `a` with its LU factors, and the n elements after it with the pivots."""
+    if n:
+        matrix = _contiguous_view(a, n + 1, n)
+        factors, pivots, _ = _lapack("getrf", matrix)(matrix[:n])
+        matrix[:n], matrix[n] = factors.T, pivots + 1
 
 
-def lu_solve(a: Contiguous, pivots: Contiguous, b: Contiguous, n: int, k: int) -> None:
-    """Replace each of the k rows of `b` with the x that solves a x = row, after `lu_factor`."""
-    if n == 0 or k == 0:
-        return
-    factors, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
-    solution, _ = _lapack("getrs", factors)(factors, _contiguous_view(pivots, 1, n)[0], rows.T)
-    rows[...] = solution.T
+def _pivots(a: Contiguous, n: int) -> Buffer:
+    return _contiguous_view(a, n + 1, n)[n].astype(np.int32) - 1
+
+
+def has_zero_diagonal(a: Contiguous, n: int) -> bool:
+    """Return whether a triangular matrix, or one that `lu_factor` has factored, is singular."""
+    return bool((_contiguous_view(a, n, n).diagonal() == 0).any())
+
+
+def lu_solve(a: Contiguous, b: Contiguous, n: int, k: int, transposed: bool) -> None:
+    """Replace b[n, k] with the x that solves a x = b, or a.T x = b, after `lu_factor`."""
+    factors, sides = _contiguous_view(a, n, n).T, _contiguous_view(b, n, k)
+    if sides.size:
+        sides[...], _ = _lapack("getrs", factors)(factors, _pivots(a, n), sides, int(transposed))
 
 
 def lu_logabsdet(a: Contiguous, n: int) -> Any:
@@ -87,14 +93,12 @@ def lu_logabsdet(a: Contiguous, n: int) -> Any:
     return np.log(np.abs(diagonal)).sum()
 
 
-def lu_sign(a: Contiguous, pivots: Contiguous, n: int) -> Any:
+def lu_sign(a: Contiguous, n: int) -> Any:
     """Return the sign of det a after `lu_factor`, which is 0 for a singular matrix."""
     diagonal = _contiguous_view(a, n, n).diagonal()
     if (diagonal == 0).any():
         return diagonal.dtype.type(0)
-    flips = np.count_nonzero(_contiguous_view(pivots, 1, n)[0] != np.arange(n)) + np.count_nonzero(
-        diagonal < 0
-    )
+    flips = np.count_nonzero(_pivots(a, n) != np.arange(n)) + np.count_nonzero(diagonal < 0)
     return diagonal.dtype.type(-1 if flips % 2 else 1)
 
 
@@ -108,12 +112,8 @@ def cholesky_factor(a: Contiguous, n: int) -> bool:
     return False
 
 
-def triangular_solve(a: Contiguous, b: Contiguous, n: int, k: int, lower: bool) -> bool:
-    """Solve as `lu_solve` does with one triangle of `a`, and return whether that is singular."""
-    matrix, rows = _contiguous_view(a, n, n), _contiguous_view(b, k, n)
-    if (matrix.diagonal() == 0).any():
-        return True
-    if rows.size:
-        solution, _ = _lapack("trtrs", matrix)(matrix, rows.T, lower=lower)
-        rows[...] = solution.T
-    return False
+def triangular_solve(a: Contiguous, b: Contiguous, n: int, k: int, lower: bool) -> None:
+    """Solve as `lu_solve` does with one triangle of `a`."""
+    matrix, sides = _contiguous_view(a, n, n), _contiguous_view(b, n, k)
+    if sides.size:
+        sides[...], _ = _lapack("trtrs", matrix)(matrix, sides, lower=lower)

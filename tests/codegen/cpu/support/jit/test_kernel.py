@@ -236,7 +236,8 @@ def test_the_support_names_compile_without_the_rest_of_numba(tmp_path):
             store(x, 4, b)
             store_lanes(x, 8, exp(load_lanes(x, 0, LANES64, n)), n)
             product((x, 12, 2, 1), (x, 0, 2, 1), (x, 0, 2, 1), 2, 2, n)
-            if lu_factor((x, 0), (p, 0), n) or is_singular(a):
+            lu_factor((x, 0), (p, 0), n)
+            if is_singular(a):
                 return fail(status, 1, t)
             x[0] = -reduce_sum(b, (0, 1)) / np.inf
             return 0

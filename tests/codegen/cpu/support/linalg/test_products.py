@@ -205,16 +205,18 @@ def test_mixed_dtypes_are_refused():
 
 SOURCES = {
     "lu": """def f(a, pivots, b, n, k):
-    singular = lu_factor(a, (pivots, 0), n)
-    if not singular:
-        lu_solve(a, (pivots, 0), b, n, k)
-    return singular, lu_sign(a, (pivots, 0), n), lu_logabsdet(a, n)""",
+    lu_factor(a, (pivots, 0), n)
+    lu_solve(a, b, n, k, False)
+    return has_zero_diagonal(a, n), lu_sign(a, n), lu_logabsdet(a, n)""",
+    "transposed": "def f(a, b, n, k): lu_solve(a, b, n, k, True)",
     "cholesky": "def f(a, n): return cholesky_factor(a, n)",
     "triangular": """def f(a, b, c, n, k):
-    return triangular_solve(a, b, n, k, True), triangular_solve(a, c, n, k, False)""",
+    triangular_solve(a, b, n, k, True)
+    triangular_solve(a, c, n, k, False)
+    return has_zero_diagonal(a, n)""",
 }
 SYSTEMS = [(0, 0), (0, 2), (1, 1), (3, 0), (2, 70_000), (5, 1), (6, 3), (14, 19), (32, 9)]
-SYSTEMS += [(33, 1), (40, 7)]
+SYSTEMS += [(33, 1), (40, 7), (31, 53), (70, 1), (165, 3)]
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["compiled", "plain"])
@@ -231,6 +233,11 @@ def placed(values):
     return np.concatenate([np.full(OFFSET, UNTOUCHED, values.dtype), values.ravel()]), OFFSET
 
 
+def with_room(a):
+    """A matrix with a row more, for its pivots."""
+    return placed(np.vstack([a, np.zeros_like(a[:1])]))
+
+
 def assert_holds(matrix, expected):
     buffer, offset = matrix
     assert (buffer[:offset] == UNTOUCHED).all()
@@ -241,7 +248,7 @@ def assert_holds(matrix, expected):
 def system(n, k, dtype):
     rng = np.random.default_rng([n, k])
     dominant = rng.standard_normal((n, n)) + np.diag(rng.choice([-3.0, 3.0], n) * np.sqrt(n))
-    return dominant.astype(dtype), rng.standard_normal((k, n)).astype(dtype)
+    return dominant.astype(dtype), rng.standard_normal((n, k)).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -249,18 +256,20 @@ def system(n, k, dtype):
 def test_lu(solvers, n, k, dtype):
     a, b = system(n, k, dtype)
     a = np.roll(a, 1, axis=0)  # so that rows have to be exchanged
-    rows = placed(b)
-    singular, sign, logabsdet = solvers["lu"](placed(a), np.empty(2 * n, "int32"), rows, n, k)
+    factors, rows, others = with_room(a), placed(b), placed(b)
+    singular, sign, logabsdet = solvers["lu"](factors, np.empty(2 * n, "int32"), rows, n, k)
     expected = np.linalg.slogdet(a.astype(float))
     assert not singular
     assert sign == expected.sign
     assert logabsdet == pytest.approx(expected.logabsdet, rel=50 * float(np.finfo(dtype).eps))
-    assert_holds(rows, np.linalg.solve(a.astype(float), b.T).T)
+    assert_holds(rows, np.linalg.solve(a.astype(float), b))
+    solvers["transposed"](factors, others, n, k)
+    assert_holds(others, np.linalg.solve(a.astype(float).T, b))
 
 
 def test_lu_of_singular_and_nan_matrices(solvers):
     def factor(rows):
-        a, b = placed(np.array(rows, float)), placed(np.ones(2))
+        a, b = with_room(np.array(rows, float)), placed(np.ones(2))
         return solvers["lu"](a, np.empty(2, "int32"), b, 2, 1)
 
     assert factor([[1, 2], [2, 4]]) == (True, 0, -np.inf)
@@ -275,11 +284,15 @@ def test_lu_of_singular_and_nan_matrices(solvers):
 def test_a_repeated_row_gives_an_exactly_zero_pivot(n, dtype, compiled_lu):
     a, b = system(n, 1, dtype)
     a[-1] = 2 * a[0]
-    assert compiled_lu(placed(a), np.empty(2 * n, "int32"), placed(b), n, 1) == (True, 0, -np.inf)
+    assert compiled_lu(with_room(a), np.empty(2 * n, "int32"), placed(b), n, 1) == (
+        True,
+        0,
+        -np.inf,
+    )
 
 
 def test_lu_is_not_fused(compiled_lu):
-    a, b = placed(np.array([[1.0, 3], [3, 9]])), placed(np.ones(2))
+    a, b = with_room(np.array([[1.0, 3], [3, 9]])), placed(np.ones(2))
     assert compiled_lu(a, np.empty(2, "int32"), b, 2, 1)[0]
 
 
@@ -287,8 +300,9 @@ def test_lu_is_not_fused(compiled_lu):
 def test_pivots_are_those_of_lapack(n, compiled_lu):
     a, pivots = np.random.default_rng(n).standard_normal((n, n)), np.empty(2 * n, "int32")
     a[:, 0] = np.sign(a[:, 0])  # a tie, which the first row wins
-    compiled_lu(placed(a), pivots, placed(np.ones(n)), n, 1)
-    np.testing.assert_array_equal(pivots[:n] - 1, scipy.linalg.lu_factor(a)[1])
+    factors = with_room(a)
+    compiled_lu(factors, pivots, placed(np.ones(n)), n, 1)
+    np.testing.assert_array_equal(factors[0][-n:] - 1, scipy.linalg.lu_factor(a)[1])
 
 
 def test_small_cholesky_fails_on_zero_but_not_on_nan():
@@ -318,13 +332,13 @@ def test_cholesky_reads_the_lower_triangle(solvers, n, dtype):
 def test_triangular_solve(solvers, n, k, dtype):
     a, b = system(n, k, dtype)
     matrix, below, above = placed(a), placed(b), placed(b)
-    assert solvers["triangular"](matrix, below, above, n, k) == (False, False)
+    assert not solvers["triangular"](matrix, below, above, n, k)
     np.testing.assert_array_equal(matrix[0][OFFSET:], a.ravel())
-    assert_holds(below, scipy.linalg.solve_triangular(a.astype(float), b.T, lower=True).T)
-    assert_holds(above, scipy.linalg.solve_triangular(a.astype(float), b.T, lower=False).T)
+    assert_holds(below, scipy.linalg.solve_triangular(a.astype(float), b, lower=True))
+    assert_holds(above, scipy.linalg.solve_triangular(a.astype(float), b, lower=False))
     if n:
         a[-1, -1] = 0
-        assert solvers["triangular"](placed(a), below, above, n, k) == (True, True)
+        assert solvers["triangular"](placed(a), below, above, n, k)
 
 
 CACHED_PROGRAM = """
