@@ -98,6 +98,7 @@ class CustomFormula(WithOwnGradient):
     definition: Definition = field(repr=False)
     label: str
     arity: int = field(repr=False)
+    gradient_fields = ("definition",)
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         args, closed_over = node.inputs[1 : 1 + self.arity], node.inputs[1 + self.arity :]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from symtensor.backprop.subgraph import Subgraph
 from symtensor.expr.graph import Compound, toposort
@@ -42,6 +42,7 @@ class WithRule(Marker):
     dims: tuple[Dim, ...]
     mapped: tuple[tuple[bool, ...], ...] = ()
     size_fields = ("dims",)
+    gradient_fields: ClassVar[tuple[str, ...]] = ("rule",)
 
     @classmethod
     def around(

@@ -4,8 +4,12 @@
 the module that defines them. Instead `symtensor.methods` hands such functions down to `hooks`.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any
+
+#: When the package was imported, which begins with this module.
+IMPORTED_AT = time.time()
 
 
 class Hooks:

@@ -67,6 +67,8 @@ class Op:
     is_opaque: ClassVar[bool] = False
     #: The fields that hold a size or a tuple of sizes.
     size_fields: ClassVar[tuple[str, ...]] = ()
+    #: The fields that only its backward rule reads, and that so cannot change compiled code.
+    gradient_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def name(self) -> str:

@@ -13,9 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from symtensor.codegen.cpu.support.jit.calling import WORDS_PER_ARGUMENT
+from symtensor.codegen.cpu.support.jit.calling import WORDS_PER_ARGUMENT, Kernel
 from symtensor.codegen.cpu.support.jit.intrinsics import WORD, buffer_field
-from symtensor.codegen.cpu.support.jit.kernel import Kernel
 from symtensor.expr import state
 from symtensor.expr.conversion import to_array
 from symtensor.expr.leaves import Shared

@@ -45,10 +45,15 @@ class Function(Reviewable):
 
             self._program: Any = CudaProgram(graph, name)
             self._signature, self._run = self._program.signature(), self._program.load()
+        elif backend == "numba":
+            from symtensor.runtime.warm import start
+
+            self._program, self._run = start(graph, name)
+            self._signature.requirements = self._program.requirements
         else:
             from symtensor.runtime.cpu import CpuProgram
 
-            self._program = CpuProgram(graph, name, compiled=backend == "numba")
+            self._program = CpuProgram(graph, name, compiled=False)
             self._signature.requirements = self._program.requirements
             self._run = self._program.load()
         self._signature.pairing = Pairing(graph.inputs, graph.roots)

@@ -56,6 +56,7 @@ class Implicit(WithRule):
     """
 
     transposed: Transposed
+    gradient_fields = ("rule", "transposed")
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         assert isinstance(sweep, Backpropagation)

@@ -61,7 +61,10 @@ def _always_in_blocks(largest):
 def moved(thresholds):
     with contextlib.ExitStack() as stack:
         for name, value in thresholds.items():
-            owner = cpu_rows if name == _BLOCK else costs
-            value = _always_in_blocks(value) if name == _BLOCK else value
-            stack.enter_context(mock.patch.object(owner, name, value))
+            if name == _BLOCK:
+                stack.enter_context(mock.patch.object(cpu_rows, name, _always_in_blocks(value)))
+            # The cache of programs tells these choices apart by the capitals in `costs`.
+            stack.enter_context(
+                mock.patch.object(costs, name.upper(), value, create=name == _BLOCK)
+            )
         yield

@@ -60,7 +60,8 @@ class AssignItems(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         code, is_changed = state.func_ir, False
         # Subroutines have buffers of their own, and change no tiles.
-        if (code.func_id.func.__module__ or "").startswith(__name__.rsplit(".", 2)[0] + "."):
+        is_ours = (code.func_id.func.__module__ or "").startswith(__name__.rsplit(".", 2)[0] + ".")
+        if is_ours or not _with_items:
             return False
         for block in code.blocks.values():
             body = []

@@ -41,6 +41,23 @@ class Parameter(NamedTuple):
         return f"a {access}flat, contiguous array of {self.dtype}"
 
 
+Labelled = Sequence[tuple[str, Parameter]]
+WORDS = Parameter(np.dtype(np.int64), writable=True)
+_RANGE_PARAMETERS = [WORDS, Parameter(), Parameter()]
+
+
+class Kernel(functools.partial[int]):
+    """A compiled kernel. Calling it checks the arguments and runs it without the GIL."""
+
+    entry: int
+    parameters: Labelled
+    takes_range: bool
+    # fill_frame(address, *arguments) checks the arguments and writes their frame.
+    fill_frame: Callable[..., int]
+    #: Where the cache keeps its code.
+    key: str | None = None
+
+
 class _ParameterLayout(ctypes.Structure):
     _fields_ = (
         ("complaint", ctypes.py_object),
@@ -251,9 +268,7 @@ def _describe(parameter: Parameter, complaint: str) -> _ParameterLayout:
     return _ParameterLayout(complaint, parameter.dtype.itemsize, flags, kind)
 
 
-def make_invoker(
-    name: str, entry: int, parameters: Sequence[tuple[str, Parameter]]
-) -> Callable[..., int]:
+def _invoker(name: str, entry: int, parameters: Labelled) -> Callable[..., int]:
     """Return the builtin `invoke(destination, *arguments)` for the kernel at `entry`."""
     layouts = (_ParameterLayout * len(parameters))()
     for index, (label, parameter) in enumerate(parameters):
@@ -264,3 +279,12 @@ def make_invoker(
     address.owners = (plan, layouts)
     _definition.function = _invoke_address()
     return _new_builtin(_definition, address, None)
+
+
+def as_kernel(name: str, entry: int, parameters: Labelled) -> Kernel:
+    """Make the machine code at `entry` callable."""
+    invoke = _invoker(name, entry, parameters)
+    compiled = Kernel(invoke, 0)
+    compiled.entry, compiled.parameters, compiled.fill_frame = entry, parameters, invoke
+    compiled.takes_range = [x for _, x in parameters[:OWN_ARGUMENTS]] == _RANGE_PARAMETERS
+    return compiled

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..status import STOPPED
 from . import machine_code
-from .calling import Parameter, make_invoker
+from .calling import Kernel, Parameter, as_kernel
 from .fingerprint import fingerprint, named_values
 from .intrinsics import fail, own_part, reserve, stop_requested
 from .pipeline import build_module
@@ -34,18 +34,6 @@ else:
         """`Write[dtype]` marks a flat array that a kernel may change."""
 
 
-_RANGE_PARAMETERS = (Parameter(np.dtype(np.int64), writable=True), Parameter(), Parameter())
-
-
-class Kernel(functools.partial[int]):
-    """A compiled kernel. Calling it checks the arguments and runs it without the GIL."""
-
-    entry: int
-    takes_range: bool
-    # fill_frame(address, *arguments) checks the arguments and writes their frame (see calling.py).
-    fill_frame: Callable[..., int]
-
-
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Compile `function` for its annotations, or load the code that was compiled before.
 
@@ -62,13 +50,8 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     body = fingerprint(function)
     description = None if body is None else body + "; ".join(map(str, parameters))
     build = functools.partial(build_module, function, parameters, allocates)
-    entry = machine_code.load(description, build)
-
-    invoke = make_invoker(function.__name__, entry, labelled)
-    compiled = Kernel(invoke, 0)
-    compiled.entry = entry
-    compiled.takes_range = parameters[: len(_RANGE_PARAMETERS)] == _RANGE_PARAMETERS
-    compiled.fill_frame = invoke
+    compiled = as_kernel(function.__name__, machine_code.load(description, build), labelled)
+    compiled.key = None if description is None else machine_code.key_of(description)
     functools.update_wrapper(compiled, function)
     return compiled
 

@@ -1,9 +1,15 @@
-"""Turns LLVM modules into machine code for this CPU, and loads it, from the cache if it can."""
+"""Turns LLVM modules into machine code for this CPU, and loads it, from the cache if it can.
+
+Loading needs only LLVM. numba takes longer to import than a warm start takes in all, so it waits
+until something must be built.
+"""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import hashlib
+import importlib.util
 import os
 import platform
 import sys
@@ -13,11 +19,7 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-import numba
 import numpy as np
-from numba.core import config
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from . import cache
 
@@ -27,6 +29,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+
+#: The symbols of BLAS and LAPACK go on with the library and the routine, as in "blas_dgemm".
+SCIPY_PREFIX = "symtensor_scipy_"
+_NUMBA_SETTINGS = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "BOUNDSCHECK")
 
 _addresses: dict[str, int] = {}
 _finders: list[Callable[[str], int | None]] = []
@@ -42,10 +48,26 @@ def provide_finder(find: Callable[[str], int | None]) -> None:
 
 def link(symbol: str) -> bool:
     """Make sure that LLVM knows the function `symbol`, if any finder does, and say whether."""
-    for find in _finders:
+    for find in (*_finders, _scipy_routine, _kept_subroutine):
         if not llvm.address_of_symbol(symbol) and (address := find(symbol)):
             llvm.add_symbol(symbol, address)
     return bool(llvm.address_of_symbol(symbol))
+
+
+def _scipy_routine(symbol: str) -> int | None:
+    if not symbol.startswith(SCIPY_PREFIX):
+        return None
+    library, name = symbol.removeprefix(SCIPY_PREFIX).split("_")
+    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = label(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+
+
+def _kept_subroutine(symbol: str) -> int | None:
+    """A subroutine's symbol is its description, so the cache can serve it without its module."""
+    return load_kept(key_of(symbol))
 
 
 def version() -> str:
@@ -56,6 +78,8 @@ def version() -> str:
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Hold the locks that any use of numba's compiler or of LLVM needs."""
+    from numba.core.compiler_lock import global_compiler_lock
+
     with _lock, global_compiler_lock:
         yield
 
@@ -66,20 +90,31 @@ def load(description: str | None, build: Callable[[str], llvm.ModuleRef]) -> int
     `description` must say all that the code depends on, other than this package, the libraries
     and the CPU. Code with the description None is built every time.
     """
-    with compiling():
-        identity = os.urandom(16).hex() if description is None else description
-        key = hashlib.sha256(_environment() + identity.encode()).hexdigest()
+    key = key_of(os.urandom(16).hex() if description is None else description)
+    with _lock:
+        # Building a kernel may be what registers the C functions that it calls.
+        return load_kept(key) or _load_new(key, build, cacheable=description is not None)
+
+
+def key_of(description: str) -> str:
+    """Return the key in the cache of what `description` describes, for this machine."""
+    return hashlib.sha256(_environment() + description.encode()).hexdigest()
+
+
+def load_kept(key: str) -> int | None:
+    """Return the address of code that was built before, if it and all that it calls are at hand."""
+    with _lock:
         if key not in _addresses:
-            _addresses[key] = _load_new(key, build, cacheable=description is not None)
+            entry = cache.read(key)
+            if entry is None or _missing_symbols(entry):
+                return None
+            _add(key, entry)
         return _addresses[key]
 
 
 def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool) -> int:
     name = f"symtensor_{key}"
-    engine = _engine()
-    entry = cache.read(key) if cacheable else None
-    # Building a kernel may be what registers the C functions that it calls.
-    if entry is None or _missing_symbols(entry):
+    with compiling():
         with _collector_paused():
             module = build(name)
         optimise(module, name)
@@ -88,9 +123,15 @@ def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool)
             raise NameError(f"a kernel calls {', '.join(missing)}, which no library provides")
         if cacheable and not _holds_addresses(module):
             cache.write(key, entry)
+        return _add(key, entry)
+
+
+def _add(key: str, entry: bytes) -> int:
+    engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(entry.partition(b"\n")[2]))
     engine.finalize_object()
-    return engine.get_function_address(name)
+    _addresses[key] = engine.get_function_address(f"symtensor_{key}")
+    return _addresses[key]
 
 
 @contextlib.contextmanager
@@ -127,7 +168,9 @@ def _imports(module: llvm.ModuleRef) -> list[str]:
 
 def _missing_symbols(entry: bytes) -> Sequence[str]:
     """List the imports that cannot be found. LLVM would abort the process over one of them."""
-    names = entry.partition(b"\n")[0].decode().split()
+    _engine()  # shows LLVM the symbols of this process
+    # LLVM's own intrinsics may call the C maths library too, for which `pow` stands.
+    names = ["pow", *entry.partition(b"\n")[0].decode().split()]
     return [name for name in names if not link(name)]
 
 
@@ -136,13 +179,32 @@ def _holds_addresses(module: llvm.ModuleRef) -> bool:
     return any(value.name.startswith("numba.dynamic.globals") for value in module.global_variables)
 
 
-def _cpu() -> tuple[str, str, str]:
-    """Return the triple, name and features of the CPU, as numba's settings have them."""
-    return cpu_target.target_context.codegen().magic_tuple()
+@functools.cache
+def _settings() -> tuple[str, str, str, object]:
+    """Return the triple, name and features of the CPU, and whether to check bounds.
+
+    numba's settings decide these, but it need not be asked unless the user has made some.
+    """
+    is_set = any(f"NUMBA_{name}" in os.environ for name in _NUMBA_SETTINGS)
+    if not is_set and not os.path.exists(".numba_config.yaml"):
+        with contextlib.suppress(RuntimeError):  # some systems do not tell the features
+            features = llvm.get_host_cpu_features().flatten()
+            return llvm.get_process_triple(), llvm.get_host_cpu_name(), features, None
+    from numba.core import config
+    from numba.core.registry import cpu_target
+
+    return *cpu_target.target_context.codegen().magic_tuple(), config.BOUNDSCHECK
+
+
+def cpu() -> tuple[str, str, str]:
+    """Return the triple, name and features of the CPU that code is made for."""
+    return _settings()[:3]
 
 
 def _new_target_machine() -> llvm.TargetMachine:
-    triple, name, features = _cpu()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, name, features = cpu()
     target = llvm.Target.from_triple(triple)
     relocation = "static" if target.name.startswith("x86") else "default"
     return target.create_target_machine(
@@ -156,9 +218,7 @@ target_machine = functools.cache(_new_target_machine)
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
     machine = _new_target_machine()  # the engine takes it over
-    return llvm.create_mcjit_compiler(
-        llvm.parse_assembly(""), machine, use_lmm=config.USE_LLVMLITE_MEMORY_MANAGER
-    )
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
 def _source_digest() -> bytes:
@@ -174,8 +234,17 @@ def _source_digest() -> bytes:
 _SOURCE_DIGEST = _source_digest()
 
 
+def _numba_version() -> str:
+    """Return the text of the module that holds numba's version, or else that version."""
+    spec = importlib.util.find_spec("numba")
+    if spec is not None and spec.origin is not None:
+        with contextlib.suppress(OSError):
+            return Path(spec.origin).with_name("_version.py").read_text(encoding="utf-8")
+    return str(importlib.import_module("numba").__version__)
+
+
 @functools.cache
 def _environment() -> bytes:
-    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-    settings = (platform.machine(), _cpu(), config.BOUNDSCHECK, object.__basicsize__)
+    versions = (sys.version, _numba_version(), llvmlite.__version__, np.__version__)
+    settings = (platform.machine(), _settings(), object.__basicsize__)
     return _SOURCE_DIGEST + repr((versions, settings)).encode()

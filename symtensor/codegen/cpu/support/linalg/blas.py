@@ -8,7 +8,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import get_cython_function_address
 
 from ..jit import machine_code
 from ..jit.intrinsics import call_c
@@ -22,24 +21,13 @@ _MATRIX_MULTIPLICATIONS = 2**23
 # With two sizes this small, a product is one pass over memory, and packing would add another.
 _NARROW = 32
 
-_PREFIX = "symtensor_scipy_"
 _LETTERS = {(32, False): "s", (64, False): "d", (32, True): "c", (64, True): "z"}
-
-
-def _find(symbol: str) -> int | None:
-    if not symbol.startswith(_PREFIX):
-        return None
-    library, name = symbol.removeprefix(_PREFIX).split("_")
-    return get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-
-
-machine_code.provide_finder(_find)
 
 
 def call_scipy(builder: Any, routine: str, bits: int, is_complex: bool, *addresses: Any) -> None:
     """Call a routine, such as "blas.gemm" or "lapack.getrf", for floats of so many bits."""
     library, name = routine.split(".")
-    symbol = f"{_PREFIX}{library}_{_LETTERS[bits, is_complex]}{name}"
+    symbol = f"{machine_code.SCIPY_PREFIX}{library}_{_LETTERS[bits, is_complex]}{name}"
     machine_code.link(symbol)
     pointers = (builder.bitcast(address, cgutils.voidptr_t) for address in addresses)
     call_c(builder, symbol, ir.VoidType(), *pointers)

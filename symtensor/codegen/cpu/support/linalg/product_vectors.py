@@ -7,6 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from ..jit import machine_code
 from ..jit.ir_builder import INT32, Code, Int, Matrix
 
 
@@ -21,7 +22,7 @@ class Registers:
 
 def target_registers(code: Code) -> Registers:
     """Describe the processor that numba compiles for."""
-    triple, _, feature_list = code.context.codegen().magic_tuple()
+    triple, _, feature_list = machine_code.cpu()
     features = feature_list.split(",")
     if "+avx512vl" in features:
         return Registers(64 // code.itemsize, 24, has_masks=True)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 
 from llvmlite import binding, ir
-from numba.core import codegen, config
 
 from ..jit import machine_code
 from .formula import INDEX, Term, declare, llvm_type
@@ -19,10 +18,7 @@ _MANTISSA_CONTROL = INDEX(0b1111)
 @cache
 def has_avx512() -> bool:
     """Say whether numba compiles for AVX-512, at every vector width."""
-    features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = codegen.get_host_cpu_features()  # type: ignore[no-untyped-call]
-    return {"+avx512f", "+avx512vl"} <= set(features.split(","))
+    return {"+avx512f", "+avx512vl"} <= set(machine_code.cpu()[2].split(","))
 
 
 @cache

@@ -140,7 +140,7 @@ def test_eight_threads_compile_and_call_at_once(monkeypatch):
 
 SIGNALS = """
 import _thread, math, os, signal, threading
-from symtensor.codegen.cpu.support.jit.threads import _get  # a read that LLVM does not hoist
+from symtensor.codegen.cpu.support.jit.workers import _get  # a read that LLVM does not hoist
 workspaces = Workspaces()
 
 @kernel
