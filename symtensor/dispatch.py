@@ -73,19 +73,6 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return found(*args, **kwargs)
 
 
-def namesake_in_stats(function: Any) -> Callable[..., Any] | None:
-    """What stands for a family of `scipy.stats`, or for a method of one, frozen or not."""
-    owner = getattr(function, "__self__", function)
-    family = getattr(owner, "dist", owner)
-    name = type(family).__name__.removesuffix("_gen")
-    if type(getattr(sys.modules.get("scipy.stats"), name, None)) is not type(family):
-        return None
-    ours = getattr(symtensor.stats, name, None)
-    if ours is not None and family is not owner:
-        ours = ours(*owner.args, **owner.kwds)
-    return ours if owner is function else getattr(ours, function.__name__, None)
-
-
 def _namesake_of_ufunc(ufunc: Any) -> Callable[..., Any] | None:
     """Anybody can make a ufunc called `add`, so only those of NumPy and SciPy count."""
     name = ufunc.__name__

@@ -8,6 +8,7 @@ from symtensor.expr.primitives.complex_parts import complex_elementwise
 from symtensor.expr.primitives.indexing import getitem
 from symtensor.expr.primitives.markers import labelled
 from symtensor.expr.printing import formula
+from symtensor.interop.scipy_functions import namesake_in_scipy
 from symtensor.interop.typesetting import for_notebook
 from symtensor.numpy.updating import At
 
@@ -16,7 +17,7 @@ vars(hooks).update(
     at=At,
     call_function=dispatch.call_function,
     call_ufunc=dispatch.call_ufunc,
-    namesake_in_stats=dispatch.namesake_in_stats,
+    namesake_in_scipy=namesake_in_scipy,
     complex_elementwise=complex_elementwise,
     for_notebook=for_notebook,
     formula=formula,

@@ -161,7 +161,7 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return call_numpy(function, args, kwargs)
     if isinstance(owner, str) and name == "format":
         return text.with_fields(owner, *args, **kwargs)
-    if module.startswith("scipy.stats") and (ours := hooks.namesake_in_stats(function)):
+    if module.startswith("scipy.") and (ours := hooks.namesake_in_scipy(function)):
         return _call_symtensor(ours, name, *plain((args, kwargs)))
     return foreign.call_unknown(function, tuple(map(_as_callback, args)), kwargs)
 

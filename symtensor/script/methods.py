@@ -351,6 +351,12 @@ def _as_is(a: Array, dtype: Any = None, *, copy: Any = None, **rest: Any) -> Arr
     return a if is_same else None
 
 
+def _contiguous(a: Array, dtype: Any = None) -> Array:
+    if a.is_contiguous and _as_is(a, dtype) is a:
+        return a
+    return a.perhaps_copied(astype(a.read(), dtype or a.dtype))
+
+
 _VIEWS: dict[str, Callable[..., Any]] = {
     **{f.__name__: _like(f) for f in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose)},
     **{"reshape": _reshape, "ravel": _ravel, "squeeze": _squeeze, "expand_dims": _expand_dims},
@@ -360,10 +366,7 @@ _VIEWS: dict[str, Callable[..., Any]] = {
     "array": lambda *args, copy=True, **rest: _as_is(*args, copy=copy, **rest),
     "astype": lambda a, dtype, copy=True: _as_is(a, dtype, copy=copy),
     "real": lambda a: None if a.dtype.kind == "c" else a,
-    "ascontiguousarray": lambda a, dtype=None: (
-        (_as_is(a, dtype) if a.is_contiguous else None)
-        or a.perhaps_copied(astype(a.read(), dtype or a.dtype))
-    ),
+    "ascontiguousarray": _contiguous,
 }
 
 
