@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from symtensor.expr.extents import is_small_part
+from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import Where
 from symtensor.expr.primitives.gathering import Gather, Scatter, positions_in
-from symtensor.expr.primitives.markers import Label
+from symtensor.expr.primitives.markers import Label, Pin, unpinned
 from symtensor.expr.primitives.shapes import (
     Broadcast,
     Slice,
@@ -29,13 +30,19 @@ def direct(x: Expr, may_bypass: Callable[[Expr], bool]) -> Expr | None:
     """An equal of `x` that does without some nodes that it `may_bypass`, if there is one."""
     if isinstance(x.op, Where):
         return _selected_updates(x, may_bypass)
-    if not isinstance(x.op, Gather | Slice) or not may_bypass(view := _unlabelled(x.inputs[0])):
+    if not isinstance(x.op, Gather | Slice) or not may_bypass(
+        view := _unlabelled(unpinned(x.inputs[0]))
+    ):
         return None
-    is_row = isinstance(view.op, Gather) and not view.inputs[1].shape
-    is_turned = isinstance(view.op, Transpose) and isinstance(x.op, Gather)
-    if not (is_row or is_turned) or not is_small_part(x, view):
+    if not isinstance(view.op, Gather | Slice | Transpose) or not is_small_part(x, view):
         return None
-    return _from_row(x, view) if is_row else _from_transposed(x, view)
+    if isinstance((pinned := x.inputs[0]).op, Pin):
+        view = view.op(pinned.op(view.inputs[0], pinned.inputs[1]), *view.inputs[1:])
+    if isinstance(view.op, Gather):
+        return None if view.inputs[1].shape else _from_row(x, view)
+    if isinstance(x.op, Slice):
+        return None
+    return _from_slice(x, view) if isinstance(view.op, Slice) else _from_transposed(x, view)
 
 
 def _unlabelled(x: Expr) -> Expr:
@@ -54,6 +61,19 @@ def _from_row(x: Expr, row: Expr) -> Expr:
     return reshaped(
         Slice((*starts, *x.op.starts), ones + x.op.steps, ones + x.shape)(array), x.shape
     )
+
+
+def _from_slice(x: Expr, view: Expr) -> Expr:
+    """`array[start:][i]` as `array[start + i]`."""
+    assert isinstance(view.op, Slice)
+    (array,), ranges = (
+        view.inputs,
+        list(zip(view.op.starts, view.op.steps, view.shape, strict=True)),
+    )
+    pairs = enumerate(zip(x.inputs[1:], ranges, strict=False))
+    picked = {axis: i * step + size_value(start) for axis, (i, (start, step, _)) in pairs}
+    cut = [axis for axis, dim in enumerate(array.shape) if ranges[axis] != (0, 1, dim)]
+    return x.op(array, *positions_in(ranges, picked, max([*cut, *picked]) + 1))
 
 
 def _from_transposed(x: Expr, view: Expr) -> Expr:

@@ -17,6 +17,7 @@ from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.rewrite import Rewriter, edit
 from symtensor.expr.size import Dim, computed_in
 from symtensor.loop.confine import confine, only_if
+from symtensor.loop.early_reads import early_reads
 from symtensor.loop.loop import Loop
 from symtensor.loop.needs import Needs, is_optional, risky_nodes, surely_needed
 
@@ -52,6 +53,9 @@ def defer_failures(
     if not any(map(_has_conditions, nodes)) or not any(x.can_fail for x in nodes):
         return list(roots)
     needs = Needs(roots, nodes)
+    if binder is not None and (early := early_reads(nodes, needs.risky)):
+        nodes = region(roots := edit(roots, early, binder), binder)
+        needs = Needs(roots, nodes)
     guarded, shared = _guarded_and_shared(nodes, needs)
     guarding = _Guarding({node: needs[node] for node in guarded})
     for node in sorted(nodes, key=needs.depth) if guarded else ():

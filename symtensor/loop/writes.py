@@ -88,14 +88,23 @@ def replaced_carries(loop: Loop | While) -> list[Expr]:
     return [c.param for c in carries_of(loop) if c.param.shape and c.param not in kept]
 
 
+def _earlier_versions(x: Expr) -> list[Expr]:
+    node, position = (x.op.source, x.op.index) if isinstance(x.op, Result) else (x, 0)
+    ways = (way for way in handovers(node) if position in way.positions)
+    return list({y: None for way in ways for y in way.sources})
+
+
+def is_later_version(x: Expr) -> bool:
+    """Whether `x` could take over the memory of an older array."""
+    return bool(_earlier_versions(x))
+
+
 def _origins(x: Expr, body: Body) -> list[Expr]:
     """The arrays of which `x` may be a later version, as far back as the start of `body`."""
     found, pending = [], [base_of(x)]
     seen = set(pending)
     for y in pending:
-        node, position = (y.op.source, y.op.index) if isinstance(y.op, Result) else (y, 0)
-        ways = handovers(node) if body.holds(y) else []
-        earlier = {z: None for way in ways if position in way.positions for z in way.sources}
+        earlier = _earlier_versions(y) if body.holds(y) else []
         found += [] if earlier else [y]
         pending += (z for z in earlier if z not in seen)
         seen.update(earlier)

@@ -121,8 +121,24 @@ def batch(xp, a, w, steps):
     return xp.vmap(lambda row: branches(xp, row, w, steps))(xp.stack([a, w]))
 
 
+def read_for_later(xp, a, w, steps):
+    def step(t, a):
+        old, a = a[t * t % 7], put(xp, a, t * 3 % 7, xp.sin(a[t % 5] * w[1]))
+        return xp.cond(a[t % 4] > 0, lambda: put(xp, a, t % 6, old * old), lambda: a)
+
+    return xp.fori_loop(0, steps, step, a)
+
+
+def either_write(xp, a, w, steps):
+    def step(t, a):
+        x, i = a[t * t % 7] * a[t % 3], t * 3 % 7
+        return xp.cond(x > 0, lambda: put(xp, a, i, x * w[i]), lambda: put(xp, a, 1, xp.sin(a[i])))
+
+    return xp.fori_loop(0, steps, step, a)
+
+
 MODELS = [ring, ragged_nest, branches, insertion, swaps, gathers, several_at_once, rows]
-MODELS += [seldom_whole, two_names, selection, views, batch]
+MODELS += [seldom_whole, two_names, selection, views, batch, read_for_later, either_write]
 
 
 def results_at(order, model):
@@ -220,6 +236,21 @@ def test_a_saved_read_does_not_fail_where_no_branch_needs_it():
     y = st.fori_loop(0, places.shape[0], step, x).sum()
     f = st.function([x, places], st.grad(y, x), backend="python")
     assert_close(f([1.0, 2.0, 3.0], [2, 99]), [0.0, 1.0, 7.0])
+
+
+def test_a_read_ahead_of_a_write_fails_only_if_a_later_branch_needs_it():
+    x, place, is_needed = st.vector("x"), st.scalar("place", "int64"), st.scalar("needed", "bool")
+
+    def step(t, a):
+        old, a = a[place + t], a.at[t].set(5.0)
+        return st.cond(is_needed & (a[0] > 0), lambda: a.at[1].set(old), lambda: a)
+
+    y = st.fori_loop(0, 1, step, x)
+    f = st.function([x, place, is_needed], [y, st.grad(y.sum(), x)], backend="python")
+    assert_close(f([1.0, 2.0], -2, True), [[5.0, 1.0], [1.0, 0.0]])
+    assert_close(f([1.0, 2.0], 99, False), [[5.0, 2.0], [0.0, 1.0]])
+    with pytest.raises(IndexError, match="index 99 is out of bounds"):
+        f([1.0, 2.0], 99, True)
 
 
 def test_each_row_of_a_batch_writes_at_its_own_place():

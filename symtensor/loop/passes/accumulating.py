@@ -6,6 +6,7 @@ Within a loop that would cost a whole array for each step. Here they add to one 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from symtensor.expr.rewrite import Rewriter, edit, inherit
 from symtensor.expr.size import Shape, count
 from symtensor.loop.control import Cond
 from symtensor.loop.loop import Carry, Loop, Step
+from symtensor.loop.writes import is_later_version
 
 
 class Term(NamedTuple):
@@ -160,22 +162,31 @@ def _split(result: Result) -> tuple[list[list[Term]], list[Expr]] | None:
     node, index = result.source, result.index
     if not isinstance(node, Cond | Loop) or (isinstance(node, Loop) and index >= len(node.carries)):
         return None
-    parts, starts = [], []
-    for body in node.bodies:
-        terms = _terms(body.results[index], body.params[0].scope)
-        # What a branch computes is added only if it runs, so there a whole array is no loss.
-        is_start = [
-            term.parts is None and (isinstance(node, Loop) or not body.holds(term.node))
-            for term in terms
-        ]
-        parts.append([term for term, flag in zip(terms, is_start, strict=True) if not flag])
-        starts.append([term for term, flag in zip(terms, is_start, strict=True) if flag])
-    keys = [[(term.node.serial, len(term.guards)) for term in terms] for terms in starts]
+    sides = [_terms(body.results[index], body.params[0].scope) for body in node.bodies]
+    wholes = [[x.node for x in terms if x.parts is None and not x.guards] for terms in sides]
     if isinstance(node, Loop):
         param, init, _ = node.carries[index]
-        return (parts, [init]) if keys == [[(param.serial, 0)]] else None
-    is_same = keys[0] == keys[1] and not any(guards for _, guards in keys[0])
-    return (parts, [term.node for term in starts[0]]) if is_same else None
+        parts = [term for term in sides[0] if term.parts is not None]
+        is_sum = len(parts) == len(sides[0]) - 1 and any(x is param for x in wholes[0])
+        return ([parts], [init]) if is_sum else None
+    # What one branch alone adds is added only if that runs, so there a whole array is no loss.
+    common = Counter(wholes[0]) & Counter(wholes[1])
+    own = [_without(terms, Counter(common)) for terms in sides]
+    # But an array that a branch writes in place must stay the one that is added to.
+    for body, terms in zip(node.bodies, own, strict=True):
+        if any(x.parts is None and body.holds(x.node) and is_later_version(x.node) for x in terms):
+            return None
+    return own, list(common.elements())
+
+
+def _without(terms: list[Term], wholes: Counter[Expr]) -> list[Term]:
+    kept = []
+    for term in terms:
+        if term.parts is None and not term.guards and wholes[term.node]:
+            wholes[term.node] -= 1
+        else:
+            kept.append(term)
+    return kept
 
 
 def _added(total: Expr, terms: Sequence[Term], edits: dict[Expr, Expr]) -> Expr:
