@@ -36,7 +36,7 @@ def early_reads(nodes: Sequence[Node], risky: Set[Node]) -> dict[Expr, Expr]:
     for node in [node for node in nodes if node not in risky] if risky else ():
         for array in {x for way in handovers(node) for x in way.sources}:
             writers.setdefault(array, []).append(node)
-    edits = {}
+    edits: dict[Expr, Expr] = {}
     for x in filter(risky.__contains__, nodes if writers else ()):
         if isinstance(x, Expr) and isinstance(x.op, Gather | Slice):
             array = base_of(x.inputs[0])

@@ -95,7 +95,7 @@ class GraphKey:
         return self._known[id(value)][1]
 
     def _compound_value(self, value: Any) -> list[Any]:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, np.dtype) and value.kind in "biufc":
             return ["dtype", value.str]
         if kind is np.ndarray or isinstance(value, np.generic):

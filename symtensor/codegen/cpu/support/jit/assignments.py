@@ -5,6 +5,8 @@ from typing import Any
 from numba.core import ir
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
+from .intrinsics import own_part, reserve
+
 #: In an encoded index this stands for None, and as a step for an integer's lack of one.
 _ABSENT = 2**31
 
@@ -35,11 +37,15 @@ def decoded(numbers: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def _is_memory(name: str, code: Any, seen: set[str]) -> bool:
-    """Whether a variable holds a parameter of the kernel, or a part of one."""
+    """Whether a variable holds a parameter of the kernel, a part of one, or new memory."""
     seen.add(name)
     if name.partition(".")[0] in code.arg_names:
         return True
     for value in code._definitions.get(name, ()):
+        if isinstance(value, ir.Expr) and value.op == "call":
+            callees = [getattr(x, "value", None) for x in code._definitions[value.func.name]]
+            if any(callee is reserve or callee is own_part for callee in callees):
+                return True
         is_part = isinstance(value, ir.Expr) and value.op in ("getitem", "static_getitem")
         source = value.value if is_part else value
         is_new = isinstance(source, ir.Var) and source.name not in seen
