@@ -14,7 +14,7 @@ from symtensor.backprop.masks import Axes, Condition, Gradient, Mask, exact_or_z
 from symtensor.backprop.sweep import adjoint_labels
 from symtensor.expr.leaves import size_value
 from symtensor.expr.node import Expr
-from symtensor.expr.origin import DerivativeOrigin, adding_for
+from symtensor.expr.origin import DerivativeOrigin, Origin, adding_for
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.expr.size import is_at_least
 from symtensor.loop.loop import Carry, Feed, Loop, Step
@@ -82,11 +82,11 @@ class BackwardStep:
             mask &= varying.derive(self.feeds[-1].param, (axis - 1 for axis in axes[1:]))
         return Gradient(value, mask)
 
-    def summed(self, x: Expr, gradient: Gradient, needs_mask: bool) -> Finish:
-        """Add up over the steps the `gradient` of `x`, which the body closes over."""
+    def summed(self, x: Expr, gradient: Gradient, needs_mask: bool, line: Origin) -> Finish:
+        """Add up over the steps the `gradient` of `x`, which the body closes over at `line`."""
         param = self.adjoint(x)
         value, mask = gradient.zeroed(self._varies)
-        with adding_for(value.origin):
+        with adding_for(line):
             new = param + value
         varying, fixed = mask.split(self._varies)
         total = self.carry(param, zeros_of(x), new)

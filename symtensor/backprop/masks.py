@@ -224,7 +224,8 @@ class Gradient(NamedTuple):
             value = _selected(left, self.value, other.value)
             return Gradient(value, self.mask.union(other.mask, value.shape))
         a, b = (x.zeroed(lambda condition: condition not in shared) for x in (self, other))
-        with adding_for(other.value.origin):
+        # What a loop carries or is fed belongs to no line.
+        with adding_for((other if other.value.inputs else self).value.origin):
             return Gradient(a.value + b.value, a.mask.union(b.mask, a.value.shape))
 
 

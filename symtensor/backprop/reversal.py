@@ -69,7 +69,8 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     ]
     for x, *repeats in _equal_picks([x for x in outer if inner.gradient(x)], bp):
         gradient = total(list(filter(None, map(inner.gradient, [x, *repeats]))))
-        targets.append((x, parts.summed(x, gradient, bp.needs_mask(x))))
+        line = inner.last_lines.get(x, gradient.value.origin)
+        targets.append((x, parts.summed(x, gradient, bp.needs_mask(x), line)))
     for param, sequence in fed:
         if (found := inner.gradient(param)) is not None:
             targets.append((sequence, parts.stacked(param, found, bp.needs_mask(sequence))))

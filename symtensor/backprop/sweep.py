@@ -19,7 +19,7 @@ from symtensor.expr.dtypes import BOOL, is_inexact
 from symtensor.expr.graph import Compound, Result, requirements_of, toposort
 from symtensor.expr.leaves import State, Variable, as_expr
 from symtensor.expr.node import Expr, Node, describe, is_weak
-from symtensor.expr.origin import DerivativeOrigin, building_for, located
+from symtensor.expr.origin import DerivativeOrigin, Origin, building_for, inherited_origin, located
 from symtensor.expr.primitives.arranging import broadcast_to
 from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.markers import Checked, StopGradient, labelled, resize
@@ -86,6 +86,8 @@ class Backpropagation:
         self._seeds, self._enter = seeds, enter
         #: What has been pushed to each node, added up for each guard and mask.
         self._parts: dict[Expr, dict[tuple[Any, ...], tuple[Gradient, Expr | None]]] = {}
+        #: The line that last added to the gradient of each node.
+        self.last_lines: dict[Expr, Origin] = {}
         self._node: Node | None = None
         self._delta: Expr | None = None
         #: What must hold for anything that the current rule computes to run.
@@ -127,6 +129,7 @@ class Backpropagation:
             # A user's rule may look at all of its delta.
             ready = reach.ready_for_rule(node, gradient) if is_built_in(rule) else gradient.zeroed()
             self._delta, self.mask = _named_after(ready.value, node), ready.mask
+            _name_tests(gradient.mask, node)
             returned = rule(self, node, self._delta)
             if returned is not None and tree.flatten(returned)[0]:
                 raise located(
@@ -200,6 +203,7 @@ class Backpropagation:
             gradient = _still_a_product(gradient)
         if not self.needs_mask(x):
             gradient = Gradient(gradient.exact)
+        self.last_lines[x] = inherited_origin() or gradient.value.origin
         parts, key = self._parts.setdefault(x, {}), _key(gradient, self._guard)
         parts[key] = parts[key][0].plus(gradient) if key in parts else gradient, self._guard
 
@@ -372,6 +376,15 @@ def _named_after(delta: Expr, x: Expr) -> Expr:
         is_part = len(x.inputs) == 1 and x.hint in (x.inputs[0].name, x.inputs[0].alias)
         delta.hint = delta.hint or f"d_{x.hint}{'_part' * is_part}"
     return delta
+
+
+def _name_tests(mask: Mask, x: Expr) -> None:
+    """Name the tests that a mask gained on the way back after the first value that they serve."""
+    for condition in mask if x.name or x.alias else ():
+        test = condition.test
+        if condition.sign and isinstance(test.origin, DerivativeOrigin) and test.inputs:
+            is_logic = is_call(test, "bitwise_or") or is_call(test, "bitwise_and")
+            test.hint = test.hint or (f"{x.name or x.alias}_is_used" if is_logic else None)
 
 
 def seed_for(y: Expr, delta: Any) -> Expr:

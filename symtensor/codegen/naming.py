@@ -59,6 +59,11 @@ class Names:
             self._names[thing] = name
         return self._names[thing]
 
+    @property
+    def things(self) -> list[Hashable]:
+        """All that has a name."""
+        return list(self._names)
+
     def rename(self, thing: Hashable, wish: str) -> None:
         """Give a thing another name, and free the one that it has."""
         self._taken.discard(self._names.pop(thing, ""))

@@ -96,8 +96,11 @@ def learning_aliases() -> Iterator[None]:
     """Also name the nodes that the user's functions return, which no later line of theirs uses."""
     with last_variables() as variables:
         yield
-    for name, value in variables:
-        if isinstance(value, Node):
+    for name, value, is_users in variables:
+        if not isinstance(value, Node):
+            continue
+        # A library names no constant, and only such parameters as `state_0`.
+        if is_users or value.deps or (value.scope and (value.name or "")[-1:].isdigit()):
             value.learn_alias(name)
 
 

@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeVar
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 #: A cached property runs from a frame of functools.
 _NOT_THE_USERS = (_PACKAGE, functools.__file__)
+#: These libraries write loops of their own, whose variables emitted source is named after.
+_WITH_LOOPS = tuple(f"{_PACKAGE}{name}{os.sep}" for name in ("solve", "filters"))
 #: Searching a larger namespace for every node would make building slow.
 _MOST_VARIABLES = 500
 _E = TypeVar("_E", bound=BaseException)
@@ -35,7 +37,7 @@ class DerivativeOrigin(Origin):
 
 class _Inherited(threading.local):
     origin: Origin | None = None
-    #: The user's calls that have built nodes, while somebody collects them.
+    #: The calls that have built nodes, while somebody collects them.
     frames: dict[FrameType, None] | None = None
 
 
@@ -49,6 +51,11 @@ def current_origin() -> Origin:
     frame = _users_frame()
     if _inherited.frames is not None:
         _inherited.frames[frame] = None
+        inner: FrameType | None = sys._getframe(1)
+        while inner is not None and inner is not frame:
+            if inner.f_code.co_filename.startswith(_WITH_LOOPS):
+                _inherited.frames[inner] = None
+            inner = inner.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -90,16 +97,28 @@ def _variables(frame: FrameType) -> list[tuple[str, object]]:
 
 
 @contextmanager
-def last_variables() -> Iterator[list[tuple[str, object]]]:
-    """A list that ends up with the variables of the user's calls that built nodes in this block."""
-    found: list[tuple[str, object]] = []
+def last_variables() -> Iterator[list[tuple[str, object, bool]]]:
+    """A list that ends up with the variables of the calls that built nodes in this block.
+
+    Each has its name, its value, and whether it is the user's. Those of a library come last.
+    """
+    found: list[tuple[str, object, bool]] = []
     outer, frames = _inherited.frames, dict[FrameType, None]()
     _inherited.frames = frames
     try:
         yield found
     finally:
         _inherited.frames = outer
-    found += (pair for frame in frames for pair in _variables(frame))
+    for frame in sorted(frames, key=is_ours):
+        code = frame.f_code
+        # What a library's function is given has a better name where it was made.
+        given = (*code.co_varnames[: code.co_argcount], *code.co_freevars)
+        if not is_ours(frame):
+            found += ((name, value, True) for name, value in _variables(frame))
+        elif code.co_name.isidentifier():
+            found += (
+                (name, value, False) for name, value in _variables(frame) if name not in given
+            )
 
 
 class building_for:

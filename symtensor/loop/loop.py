@@ -46,6 +46,14 @@ class Derivation(NamedTuple):
     same_as: str | None = None
 
 
+class Counting(NamedTuple):
+    """How the user's loop counts its steps, by ones, so that emitted source can do the same."""
+
+    name: str
+    lowest: int
+    descends: bool = False
+
+
 @dataclass(frozen=True)
 class Header:
     """A loop's settings: everything about it except its operands and its body."""
@@ -60,6 +68,7 @@ class Header:
     has_checkpoints: bool = False
     #: What a backward loop differentiates, for the comments of emitted source.
     derivations: tuple[Derivation, ...] = field(default=(), compare=False, repr=False)
+    counting: Counting | None = field(default=None, compare=False, repr=False)
 
 
 class Step:

@@ -7,9 +7,10 @@ that `d_gain_1` is the gradient of `gain_1`. What the passes add is named just b
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from symtensor.expr.graph import Compound, Result, region, toposort
+from symtensor.expr.graph import Body, Compound, Result, region, toposort
 from symtensor.expr.leaves import Constant
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import DerivativeOrigin
@@ -57,14 +58,23 @@ def _users_name(x: Expr) -> str | None:
     return x.name or x.alias or (_description(x) if is_pick else None)
 
 
+def _is_one(x: Expr) -> bool:
+    while isinstance(x.op, _SAME):
+        x = x.inputs[0]
+    return bool(uniform_value(x) == 1)
+
+
 def _description(x: Expr) -> str | None:
     """A name that says what `x` is, if it is a simple function of values that the user named."""
     op, names = x.op, [_users_name(y) for y in x.inputs]
-    if is_call(x, "divide") and names[1] and uniform_value(x.inputs[0]) == 1:
-        return f"{names[1]}_inverse"
     is_forward = not isinstance(x.origin, DerivativeOrigin)
+    if is_call(x, "divide") and _is_one(x.inputs[0]):
+        divisor = names[1] or (None if is_forward else _forward_name(x.inputs[1]))
+        return divisor and f"{divisor}_inverse"
+    if isinstance(op, Slice) and x.size == 1:
+        names = [names[0] or x.inputs[0].hint]
     if is_forward and isinstance(op, Elementwise) and op.function in _WORDS:
-        a, b = ("one" if uniform_value(y) == 1 else n for y, n in zip(x.inputs, names, strict=True))
+        a, b = ("one" if _is_one(y) else n for y, n in zip(x.inputs, names, strict=True))
         return f"{a}_{_WORDS[op.function]}_{b}" if a and b else None
     if not is_forward and _is_function(x) and len(names) == 1:
         # A slope, such as the cosine that a sine gives, is named after the forward value.
@@ -116,12 +126,12 @@ class _Namer:
         self.taken: set[str | None] = set()
         self._numbers: dict[str, Iterable[int]] = {}
 
-    def fresh(self, stem: str, first: int | None = None) -> str:
+    def fresh(self, stem: str, first: int | None = None, mark: str = "") -> str:
         """`stem`, or `stem` with the next free number. With `first`, it always gets a number."""
         name = stem if first is None else None
-        numbers = iter(self._numbers.setdefault(stem, itertools.count(first or 2)))
+        numbers = iter(self._numbers.setdefault(f"{stem}_{mark}", itertools.count(first or 2)))
         while name is None or name in self.taken:
-            name = f"{stem}_{next(numbers)}"
+            name = f"{stem}_{mark}{next(numbers)}"
         self.taken.add(name)
         return name
 
@@ -137,6 +147,8 @@ class _Namer:
         for body in node.bodies:
             for x, y in _served(node, body) if isinstance(node, Cond) else ():
                 y.hint = y.hint or (_users_name(x) if body.holds(x) else None)
+                if not y.hint and _is_count(x):
+                    y.hint = f"{x.op.source.name}_steps"  # type: ignore[attr-defined]
             wanted = {
                 x: label_of(y) or served.get(y) or node.name or "branch"
                 for x, y in _served(node, body)
@@ -147,6 +159,8 @@ class _Namer:
                 self._name_parameters(node)
             elif isinstance(node, While) and body is node.step:
                 carries = zip(body.params[1:], body.results, strict=False)
+                count = node.results[len(node.inits)]
+                count.hint = count.hint or f"{node.name}_steps"
             is_adjoint = isinstance(node, Loop) and node.header.is_adjoint
             suffix = "new" if is_adjoint else "next"
             for param, new in carries:
@@ -157,7 +171,8 @@ class _Namer:
                     new.alias = wanted[new] if new.alias == old else new.alias
                     new.hint = wanted[new]
             self.taken.update(map(label_of, [*body.params, *body.free]))
-            self._tell_apart(() if is_adjoint else body.nodes)
+            given = _as_results(node, body) if isinstance(node, Cond) else set()
+            self._tell_apart([] if is_adjoint else [x for x in body.nodes if x not in given])
             outside = toposort(body.free, lambda x: not label_of(x) and _is_plain(x))
             self.name([*outside, *body.nodes], wanted)
 
@@ -175,12 +190,12 @@ class _Namer:
             param.hint = param.hint or label_of(sequence)
 
     def _tell_apart(self, nodes: Sequence[Node]) -> None:
-        """A variable that held several values numbers all but the first."""
+        """The later values of a variable are its versions: `soil`, `soil_v2`, `soil_v3`."""
         for x in sorted(nodes, key=lambda node: node.serial):
             if x.alias and x.deps and not x.name and not isinstance(x.origin, DerivativeOrigin):
                 is_same = isinstance(x, Expr) and isinstance(x.op, _SAME)
                 if not (is_same and _users_name(x.inputs[0]) == x.alias):  # type: ignore[attr-defined]
-                    x.alias = self.fresh(x.alias)
+                    x.alias = self.fresh(x.alias, mark="v")
 
     def name(self, nodes: Sequence[Node], wanted: Mapping[Expr, str]) -> None:
         """Name the sorted `nodes`, of which those in `wanted` are results."""
@@ -206,6 +221,8 @@ class _Namer:
         stem = name.removesuffix("_next").removesuffix("_new").removesuffix("_part")
         if is_derivative and x.dtype.kind == "b":
             return stem.removeprefix("d_").removesuffix("_is_used") + "_is_used"
+        if is_derivative and x.dtype.kind in "iu":
+            return "index" if isinstance(x.op, Constant) else stem.removeprefix("d_") + "_index"
         if is_derivative or isinstance(x.op, Constant):
             return f"{stem}_part" if is_derivative else f"{stem}_constant"
         if isinstance(x.op, CheckedIndex):
@@ -251,6 +268,26 @@ def _operands(node: Node) -> list[tuple[Node, str]]:
         return []
     pairs = [*((carry.param, carry.init) for carry in node.carries), *node.feeds]
     return [(x, name) for param, x in pairs if (name := label_of(param))]
+
+
+def _as_results(node: Cond, body: Body) -> set[Node]:
+    """What a branch leaves in a variable is the same version of it as the branch's result."""
+    found: set[Node] = set()
+    for x, y in _served(node, body):
+        while isinstance(x.op, _SAME) and not x.alias:
+            x = x.inputs[0]
+        variables = {re.sub(r"_(v\d+|next)$", "", z.alias or "") for z in (x, y)}
+        if body.holds(x) and x.alias and len(variables) == 1:
+            x.alias = y.alias
+            found.add(x)
+    return found
+
+
+def _is_count(x: Expr) -> bool:
+    """Whether `x` is the number of steps that a while loop took."""
+    op = x.op
+    is_result = isinstance(op, Result) and isinstance(op.source, While)
+    return is_result and op.index == len(op.source.inits)  # type: ignore[attr-defined]
 
 
 def _is_plain(x: Node) -> bool:

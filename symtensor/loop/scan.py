@@ -21,7 +21,7 @@ from symtensor.expr.primitives.shapes import spread
 from symtensor.expr.rewrite import size_of_scalar
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.confine import confine_traced
-from symtensor.loop.loop import Feed, Header, Loop, Step
+from symtensor.loop.loop import Counting, Feed, Header, Loop, Step
 from symtensor.loop.raising.rewrite import raised
 from symtensor.loop.tracing import argument_names, require_outside, trace_carries
 
@@ -85,8 +85,9 @@ def fori_loop(
     bounds = [as_operand(_integer(bound, "a bound of fori_loop")) for bound in (lower, upper)]
     first, end = (cast(as_expr(bound), INT64) for bound in bounds)
     length = sizes.maximum(size_of_scalar(end) - size_of_scalar(first), 0)
-    header = Header("fori", length, checkpoint=_period(checkpoint))
     index_name, carry_name = argument_names(body, ["i", "carry"])
+    counter = Counting(index_name, lower) if type(lower) is int and index_name[0] != "_" else None
+    header = Header("fori", length, checkpoint=_period(checkpoint), counting=counter)
 
     def call(step: Step, carry: Any) -> tuple[Any, list[Feed], Any]:
         i = cast(step.index + first, common_dtype(bounds)).named(index_name)

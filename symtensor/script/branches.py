@@ -27,7 +27,7 @@ from symtensor.script.lists import Growing, Rows, agreeing
 from symtensor.script.memory import Buffer
 from symtensor.script.merging import Fixed, Layout
 from symtensor.script.scalars import as_python, is_python
-from symtensor.script.state import IGNORED, Contents, Place, tracer
+from symtensor.script.state import IGNORED, Contents, Place, Variable, tracer
 from symtensor.script.users import NOT_DEFINED, special
 
 Block = Callable[[], Any] | None
@@ -164,7 +164,9 @@ def _merge(test: Expr, first: _Side, second: _Side) -> Any:
                 shared.add(place)
     leaves = iter(_merged_leaves(test, sides, slots, paths))
     for place, layout in layouts.items():
-        place.set(merging.assembled(layout, leaves, place in shared))
+        place.set(value := merging.assembled(layout, leaves, place in shared))
+        if isinstance(place, Variable) and isinstance(value, Expr) and value.serial > since:
+            value.learn_alias(place.label)
     return result.value
 
 

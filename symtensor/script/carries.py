@@ -21,7 +21,7 @@ from symtensor.expr.primitives.shapes import filled, reshaped
 from symtensor.expr.size import Computed, Dim, computed_in, of_atom
 from symtensor.loop.confine import confine_traced
 from symtensor.loop.control import While
-from symtensor.loop.loop import Carry, Header, Loop, Step
+from symtensor.loop.loop import Carry, Counting, Header, Loop, Step
 from symtensor.loop.tracing import require_outside
 from symtensor.script import counting, merging
 from symtensor.script.arrays import Array, as_array
@@ -271,7 +271,7 @@ class Carried:
             raise refusal("the list would hold one array, which changes; append a .copy() of it")
         return rows, keys
 
-    def build(self) -> Loop | While:
+    def build(self, counter: Counting | None) -> Loop | While:
         """The node for the traced step."""
         keys = sorted(self.params, key=lambda key: key[0] is not tracer().effects)
         outputs = [rows.read() for rows, _ in self.appended.values()]
@@ -291,7 +291,8 @@ class Carried:
         results, self.keys = confine_traced(nexts, self.step.index), keys
         if self.length is not None and self.going not in self.layouts:
             carries = list(map(Carry, params, inits, results))
-            return Loop(Header(self.name, self.length), self.step.index, carries, [], [])
+            header = Header(self.name, self.length, counting=counter)
+            return Loop(header, self.step.index, carries, [], [])
         test = Step(self.name)
         tested = {key: test.like(self.params[key], self.params[key].name) for key in keys}
         holds = tested.get((self.going, 0), as_expr(True))

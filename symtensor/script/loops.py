@@ -14,7 +14,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.origin import located
 from symtensor.expr.size import Dim, Size
 from symtensor.loop.control import Cond
-from symtensor.loop.loop import Loop
+from symtensor.loop.loop import Counting, Loop
 from symtensor.loop.raising.rewrite import raised
 from symtensor.script import counting
 from symtensor.script.branches import Block, Scope, branch, negated, unless_jumped
@@ -38,6 +38,8 @@ class Facts(NamedTuple):
     written: Sequence[str] = ()
     #: Whether only `return` can end it.
     always_returns: bool = False
+    #: The variable of a `for`.
+    target: str = "_"
 
 
 class _Loop:
@@ -48,6 +50,8 @@ class _Loop:
         self.scope, self.frame = Scope(*facts.scope), tracer().frames[-1]
         #: Whether there is another step, as far as jumps and the test decide that.
         self.going = Place("going", test() if test else True)
+        #: The start, stop and step of the range that it runs over, if it does.
+        self.bounds: tuple[Dim, Dim, Dim] | None = None
 
     def step(self, item: Any) -> None:
         """One step, and the test for the next."""
@@ -125,7 +129,7 @@ class _Loop:
         if rest is not None and active.is_eager:
             return self.unroll(rest)
         try:
-            if self._as_node(lambda i: item(i + first), left, is_known, rest):
+            if self._as_node(lambda i: item(i + first), first, left, is_known, rest):
                 return None
         except Unbounded:
             raise
@@ -162,8 +166,16 @@ class _Loop:
         self.going.set(True)
         self.run(item, first, reason)
 
+    def _counting(self, first: int) -> Counting | None:
+        """What the variable of a loop over a range holds, from the `first` step on."""
+        start, stop, step = self.bounds or (0, 0, 0)
+        lowest = start + first if step == 1 else stop + 1
+        if step not in (1, -1) or not isinstance(lowest, int) or self.facts.target[0] == "_":
+            return None
+        return Counting(self.facts.target, lowest, step == -1)
+
     def _as_node(
-        self, item: Callable[[Dim], Any], length: Dim | None, is_known: bool, rest: Any
+        self, item: Callable[[Dim], Any], first: int, length: Dim | None, is_known: bool, rest: Any
     ) -> bool:
         """Build a real loop, unless its steps are better taken one by one."""
         active, variables = tracer(), self.frame.variables
@@ -182,7 +194,7 @@ class _Loop:
             and length <= costs.UNROLLED_APPENDS
         ):
             return False
-        node = carried.build()
+        node = carried.build(self._counting(first))
         work = _work(node)
         is_constant = is_known and bool(node.types) and _is_constant(node)
         if is_constant and work <= costs.EAGER_STEPS:
@@ -259,6 +271,7 @@ def for_(
     if steps is None:
         loop.unroll(iterate(iterable))
     else:
+        loop.bounds = steps.bounds
         loop.run(steps.item)
     loop.finish(otherwise, scope)
 

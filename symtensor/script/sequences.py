@@ -36,6 +36,8 @@ class Steps:
 
     def __init__(self, length: Dim | None, item: Callable[[Dim], Any]) -> None:
         self.length, self.item = length, item
+        #: The start, stop and step, if this is a range.
+        self.bounds: tuple[Dim, Dim, Dim] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.length, Size):
@@ -61,7 +63,9 @@ def range_(*bounds: Any) -> Steps:
         require(stride != 0, ValueError, "range() arg 3 must not be zero")
         steps = -(-gap // where(stride == 0, 1, stride))
         length = sizes.maximum(counting.as_size(steps), 0)
-    return Steps(length, lambda i: counting.as_integer(start + i * step))
+    result = Steps(length, lambda i: counting.as_integer(start + i * step))
+    result.bounds = start, stop, step
+    return result
 
 
 def steps_of(value: Any) -> Steps | None:

@@ -154,6 +154,7 @@ class _Rewriter(ExpressionRewriter):
         rest = self.scope(assigned(node.orelse), live.after[node], at_jump)
         target = getattr(node, "target", None)
         facts = self.names(liveness.written(node.body)), never_ends([node])
+        facts += (getattr(target, "id", "_"),)  # type: ignore[assignment]
         binding = [ast.copy_location(ast.Assign([target], variable("_st_item")), node)] * is_for  # type: ignore[list-item]
         step = self.closure(node.body, out, binding, ["_st_item"] * is_for)
         otherwise = self.closure(node.orelse, out)

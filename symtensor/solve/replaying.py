@@ -45,9 +45,9 @@ def replay(
     span = stop_gradient(times[-1] - times[0])
     follows_flow = bool(method.diagonal) and system.has_true_derivatives
 
-    def step(at: tuple[Expr, Expr], row: tuple[Record, Expr]) -> tuple[Any, Expr]:
+    def step(state: tuple[Expr, Expr], row: tuple[Record, Expr]) -> tuple[Any, Expr]:
         record, end = row
-        y, t = known(record.y, at[0]).named("y"), known(record.t, at[1]).named("t")
+        y, t = known(record.y, state[0]).named("y"), known(record.t, state[1]).named("t")
         shift = _shift_with_flow(record, y, t, span, floor) if follows_flow else -t
         length = where(record.reached > 0, end - t, shift)
         y, t = _Step(system, method, record).taken(y, t, length)
@@ -89,19 +89,19 @@ class _Step:
         table = self._table(record.part)
         weights = table["weights"][:count]
 
-        def stage(rates: tuple[Expr, Expr], row: tuple[Expr, ...]) -> tuple[Any, None]:
-            (slopes, paces), (i, lower, diagonal, recorded) = rates, row
+        def take(rates: tuple[Expr, Expr], row: tuple[Expr, ...]) -> tuple[Any, None]:
+            (slopes, paces), (stage, lower, diagonal, recorded) = rates, row
             point = (y + _change(dt, lower, slopes)).named("point")
             time = t + dt * ((lower.sum() if self.is_flip is None else lower @ paces) + diagonal)
             slope = self._slope(point, time, cast(dt * diagonal, y.dtype), recorded)
             if self.is_flip is not None:
                 pace = cond(self.is_flip, lambda: self._pace(point, time, slope), lambda: 1.0)
-                slope, paces = slope * cast(pace, y.dtype), with_row(paces, i, pace)
-            return (with_row(slopes, i, slope), paces), None
+                slope, paces = slope * cast(pace, y.dtype), with_row(paces, stage, pace)
+            return (with_row(slopes, stage, slope), paces), None
 
         recorded = record.slopes[:count]
         rows = np.arange(count), table["lower"][:count, :count], table["diagonal"][:count], recorded
-        (slopes, paces), _ = scan(stage, (zeros_of(recorded), zeros(count)), rows, name="stages")
+        (slopes, paces), _ = scan(take, (zeros_of(recorded), zeros(count)), rows, name="stages")
         if self.is_flip is None:
             return y + _change(dt, weights, known(recorded, slopes)), t + dt
         return y + _change(dt, weights, slopes), t + dt * (weights @ paces)

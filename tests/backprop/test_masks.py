@@ -1,5 +1,7 @@
 """A value that does not reach the result adds exactly zero to a derivative of any order."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -375,7 +377,26 @@ def test_slices_that_cover_an_array_need_no_mask():
     gradient = st.grad((st.scan(step, st.sin(u), length=5)[0] ** 2).sum(), u)
     # What is left chooses by position, at the ends of a shifted slice.
     source = st.emit([u], gradient).split("def ", 1)[1]
-    assert source.count("where(") == source.count("where(iota") + source.count("where((iota")
+    assert all("iota(" in test for test in re.findall(r"where\(([^,]*)", source))
+
+
+@pytest.mark.parametrize("backend", ["python", "numba", "cupy"])
+def test_products_of_small_matrices_drop_their_masked_terms(backend, request):
+    if backend == "cupy":
+        request.getfixturevalue("emulated")
+    w, used = st.matrix("w", 3, 4), st.vector("used", 3, "bool")
+    h, hs = st.vector("h", 4), st.matrix("hs", 2, 4)
+    results = (w @ h, h @ w.T, hs @ w.T, (w @ hs.T).T)
+    losses = [st.where(used, y, 0.0).sum() for y in results]
+    gradients = [st.grad(loss, x) for loss, x in zip(losses, (h, h, hs, hs), strict=True)]
+    f = st.function([w, h, hs, used], gradients, backend=backend)
+    assert "matmul_times" in f.source
+    weights, mask = np.random.default_rng(0).normal(size=(3, 4)), np.array([True, False, True])
+    for place, value in (((0, 0), 1.0), (1, np.nan), ((2, 1), np.inf), ((0, 3), np.nan)):
+        weights[place] = value
+        for found in f(weights, np.ones(4), np.ones((2, 4)), mask):
+            found = found.get() if backend == "cupy" else found
+            np.testing.assert_allclose(found, np.broadcast_to(weights[mask].sum(0), found.shape))
 
 
 @pytest.mark.parametrize("backend", ["python", "numba"])

@@ -168,6 +168,48 @@ def test_loops_of_few_steps_agree_with_the_reference(name):
             assert_close(found, wanted)
 
 
+def two_sweeps(xs):
+    level = total = 0.5
+    for day in range(2, len(xs)):
+        total += np.sqrt(level)
+        level = level * xs[day - 1] + day * xs[day]
+    for back in range(len(xs) - 1, 0, -1):
+        total += np.sqrt(level) * xs[back]
+        level = level * xs[back - 1] + back
+    return total
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_loops_count_as_the_model_does(backend):
+    xs = st.vector("xs", "T")
+    value = st.jit(two_sweeps)(xs)
+    f = st.function([xs], [value, st.grad(value, xs)], backend=backend)
+    assert "for day in range(2, " in f.source and re.search(r"for back in .*, 0, -1\)", f.source)
+    assert re.search(r"level \* xs\w*\[day - 1\]", code_of(f.source).replace("rounded", ""))
+    for steps in range(6):
+        data = np.linspace(0.5, 1.5, steps)
+        assert_close(f(data)[0], two_sweeps(data))
+        steps_aside = [two_sweeps(data + 1e-20j * unit).imag / 1e-20 for unit in np.eye(steps)]
+        assert_close(f(data)[1], np.array(steps_aside))
+
+
+def test_an_error_counts_steps_from_zero():
+    xs, ks = st.vector("xs", 4), st.vector("ks", 9, "int64")
+    total = st.fori_loop(5, 9, lambda i, total: total * xs[ks[i]] + 1, 1.0)
+    f = st.function([xs, ks], total, backend="python")
+    assert "for i in range(5, 9)" in f.source
+    with pytest.raises(IndexError, match="in step 2 of"):
+        f(np.ones(4), [0] * 7 + [4, 0])
+
+
+def test_a_solver_has_the_names_of_its_own_variables():
+    rate, ts = st.scalar("rate"), st.vector("ts", 5)
+    ys = st.odeint(lambda y, t: -rate * y, np.ones(2), ts)
+    source = code_of(st.emit([rate, ts], st.grad(ys.sum(), rate)))
+    for name in ("is_step", "growth", "allowed", "d_slopes", "d_rate"):
+        assert re.search(rf" {name} [-+]?= ", source), name
+
+
 def test_a_read_stays_behind_the_check_of_its_index():
     xs, columns = st.vector("xs", "n"), st.vector("columns", "m", "int64")
 

@@ -38,6 +38,7 @@ _LEGEND = {
     "rounded": "rounded: the product inside, which is not fused with an addition.",
     "times": "times: a product that is exactly 0 where its first factor is, even against NaN.",
     "times_either": "times_either: a product that is exactly 0 where either factor is.",
+    "matmul_times": "matmul_times(a, b, 0): a @ b, with terms times(a, b). For 1, times(b, a).",
     "times_matrix": "times_matrix: x @ a, for a matrix in memory.",
 }
 #: Keeps the parts of different workers aligned, and on different cache lines.

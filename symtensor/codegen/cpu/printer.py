@@ -193,6 +193,10 @@ class Printer:
         if dtype == FLOAT64 and all(isinstance(x, ir.Literal) for x in call.arguments):
             # Uncompiled, Python's own floats would raise where IEEE gives infinity.
             operands[0] = f"{self.dtype(dtype)}({operands[0][0]})", ATOM
+        if dtype.kind == "b" and row.name == "invert" and not call.shape:
+            return f"not {enclosed(operands[0], ATOM)}", 0
+        if dtype.kind == "b" and row.name == "add":
+            return infix("|", *operands)
         texts = ", ".join(text for text, _ in operands)
         if row.libm is not None:
             arity = [len(operands)] if len(operands) > 1 else []

@@ -225,6 +225,8 @@ class _Nest:
             if lanes is None:
                 return item
             steps: Value = Call("iota", (self.width,), INT64, (self.width,))
+            if lanes.stride == -1:
+                return values.elementwise("subtract", item, steps)
             if lanes.stride != 1:
                 steps = values.elementwise("multiply", steps, Index(lanes.stride))
             return values.elementwise("add", steps, item)

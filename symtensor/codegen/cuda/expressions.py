@@ -210,6 +210,11 @@ class Expressions:
             return _template("eye", (type_name(call.dtype), first)) + "()", ATOM
         if function == "subscript":
             return self._subscript(first, arguments[1], shape)
+        if function == "matmul_times":
+            sizes = math.prod(first.shape[:-1]), first.shape[-1], math.prod(arguments[1].shape[1:])
+            kind = type_name(call.dtype, shape or (1,))
+            product = self.call(_template(function, (*sizes, kind)), *arguments)
+            return product if shape else f"{product}[0]", ATOM
         if function == "reshape" and not shape:
             return self._subscript(first, (), ())
         if function.startswith("reduce_") and shape:

@@ -82,7 +82,7 @@ class KernelPrinter(Expressions):
         spare_users_names(launch.body)
         used = ir.touched(launch.body)
         values = {x.name for x in used if isinstance(x, ir.Local)}
-        for x in used:
+        for x in [*used, *(x for x in self.names.things if x not in used)]:
             if isinstance(x, ir.Buffer) and x.name in values:
                 self.names.rename(x, array_name(x.name, x.role))
         body = [*self._preamble(), *self.block(launch.body, set(given))]

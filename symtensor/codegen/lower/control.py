@@ -29,12 +29,14 @@ from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.primitives.markers import is_unset
 from symtensor.expr.size import Dim, computed_in, floor_divide, maximum, minimum
 from symtensor.loop.control import Cond, While
-from symtensor.loop.loop import Loop
+from symtensor.loop.loop import Counting, Loop
 from symtensor.loop.recording import Recording
 from symtensor.loop.writes import Handover, base_of, carries_of, handovers_of_loop, replaced_carries
 
 #: The emitted source need not say what a buffer of fewer elements is for.
 _SURE_TO_FIT = 2**20
+#: A counter that starts further from 0 might overflow in an offset.
+_FARTHEST_COUNTER = 2**16
 
 
 def lower_compound(scope: Scope, plan: Plan, node: Compound) -> None:
@@ -195,14 +197,31 @@ def _spelled(length: Dim) -> str:
     return "a computed number of steps" if computed_in([length]) else str(length)
 
 
+def _counting(loop: Loop, is_parallel: bool) -> Counting:
+    """How the emitted loop counts. Threads share out steps that are numbered from 0."""
+    own = loop.header.counting
+    if own is None:
+        return Counting(loop.index.name or "t", 0)
+    is_shifted = own.lowest or own.descends
+    if (is_parallel and is_shifted) or abs(own.lowest) > _FARTHEST_COUNTER:
+        return Counting(f"{own.name}_step", 0)
+    return own
+
+
 def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     count, length = len(loop.carries), scope.dim(loop.length)
     scope.next_loop = f"{loop.name!r} (at {loop.origin})"
-    index = Local(loop.index.name or "t", INT64)
-    inner = Scope(scope, loop.body.binder, (loop.name, index))
-    inner.tiles[loop.index], inner.counter = index, (loop.index, loop.length)
+    is_parallel = not loop.carries and not loop.has_effect and scope.outer is None
+    counting = _counting(loop, is_parallel)
+    index = Local(counting.name, INT64)
+    # The loop counts as the user's does, and `at` is the position in its sequences.
+    at = index.dim - counting.lowest
+    at = length - 1 - at if counting.descends else at
+    step = index if at == index.dim else Index(at)
+    inner = Scope(scope, loop.body.binder, (loop.name, step))
+    inner.tiles[loop.index], inner.counter = step, (loop.index, loop.length)
     for param, sequence in loop.feeds:
-        inner.views[param] = views.indexed(scope.view(sequence), [index.dim])
+        inner.views[param] = views.indexed(scope.view(sequence), [at])
         if isinstance(sequence.origin, DerivativeOrigin) and sequence.inputs:
             inner.lines[param] = sequence.origin
     stacked = dict(zip(loop.outputs, loop.fors, strict=True))
@@ -230,10 +249,10 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
             shape = (loop.length + 1, *param.shape)
             histories[i] = history = scope.allocate(f"{_name(param)}_history", param.dtype, shape)
             scope.put(init, views.indexed(history, [before * length]))
-            state.now[param] = views.indexed(history, [index.dim + before])
-            state.places[i] = _fixed(views.indexed(history, [index.dim + after]))
+            state.now[param] = views.indexed(history, [at + before])
+            state.places[i] = _fixed(views.indexed(history, [at + after]))
     for position, i in enumerate(outputs, count):
-        state.places[position] = _fixed(views.indexed(scope.place(loop.results[i]), [index.dim]))
+        state.places[position] = _fixed(views.indexed(scope.place(loop.results[i]), [at]))
     tapes = (state.now[c.param] for c in loop.carries if is_unset(c.init) and c.param in state.now)
     for view in [*histories.values(), *(scope.place(loop.results[i]) for i in outputs), *tapes]:
         if not isinstance(size := view.buffer.size, int) or size >= _SURE_TO_FIT:
@@ -243,7 +262,7 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     scope.next_loop = "a loop"
     state.advance(inner)
 
-    if not loop.carries and not loop.has_effect and scope.outer is None:
+    if is_parallel:
         title = f"{loop.name}: each of {_spelled(length)}"
         parallel = Parallel(
             index, length, inner.block, inner.scratch, loop.name, title, loop.origin
@@ -252,12 +271,10 @@ def _lower_loop(scope: Scope, loop: Loop, granted: Sequence[Handover]) -> None:
     else:
         reverse = loop.header.reverse
         title = f"{loop.name}: {'backward' if reverse else 'forward'} over {_spelled(length)}"
-        steps = For(index, length, inner.block, 0, 1, reverse, title, loop.origin, True)
-        steps.is_step, steps.private, steps.derivations = (
-            True,
-            inner.scratch,
-            loop.header.derivations,
-        )
+        start, descends = counting.lowest, reverse != counting.descends
+        steps = For(index, start + length, inner.block, start, 1, descends, title, loop.origin)
+        steps.polls = steps.is_step = True
+        steps.private, steps.derivations = inner.scratch, loop.header.derivations
         scope.block.append(steps)
     for i, history in histories.items():
         param, _, new = loop.carries[i]

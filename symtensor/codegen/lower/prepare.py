@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symtensor.codegen.lower.kinds import FACTORISATIONS, POINTWISE, Kind, is_tile, kind_of
+from symtensor.codegen.lower.kinds import FACTORISATIONS, POINTWISE, is_tile
 from symtensor.codegen.lower.lu import LU_OPS, from_factors
 from symtensor.codegen.lower.shared_decompositions import share_decompositions
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.elementwise import where
-from symtensor.expr.primitives.products import Matmul, term_factors, without_absorbing
+from symtensor.expr.primitives.products import Matmul, term_factors
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.reductions import Reduce, is_long_sum
 from symtensor.expr.primitives.routines import MatrixFormula
@@ -30,8 +30,6 @@ def _expansion(x: Expr) -> Expr | None:
     if isinstance(x.op, Matmul):
         if _is_better_as_sum(x):
             return _as_sum_of_terms(x)
-        if x.op.absorbing is not None and x.ndim == 2 and kind_of(x) is Kind.TILE:
-            return without_absorbing(x)
         return one_matrix_at_a_time(x)
     if isinstance(x.op, FACTORISATIONS | LU_OPS | MatrixFormula):
         lowered = from_factors(x)
@@ -56,7 +54,7 @@ def _as_sum_of_terms(x: Expr) -> Expr:
     factors = term_factors(*x.inputs)
     terms = factors[0] * factors[1]
     if x.op.absorbing is not None:
-        terms = where(factors[x.op.absorbing] == 0, 0, terms)
+        terms = where(factors[x.op.absorbing] != 0, terms, 0)
     return Reduce("max" if x.dtype.kind == "b" else "sum", (x.ndim - 1,))(terms)
 
 

@@ -17,6 +17,7 @@ from symtensor.expr.node import Expr, Node
 from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.primitives.convolution import Convolution
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.factorisations import Solve
 from symtensor.expr.primitives.fourier import Fourier, FourierOfPairs
 from symtensor.expr.primitives.gathering import Gather, Scatter
 from symtensor.expr.primitives.products import Matmul
@@ -75,6 +76,9 @@ def _at_edges(x: Expr) -> Sequence[Expr]:
     op = x.op
     if _is_mask(x):
         return ()
+    if isinstance(op, Solve) and isinstance(x.origin, DerivativeOrigin):
+        # It is linear in the gradient on its right.
+        return x.inputs[:1]
     if is_call(x, "divide"):
         # Where a divisor is zero, the numerator decides between infinity and NaN.
         is_smooth = bool(uniform_value(x.inputs[1]))

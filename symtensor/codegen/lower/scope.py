@@ -86,13 +86,13 @@ class Scope:
         self,
         outer: Scope | None = None,
         binder: Binder | None = None,
-        step: tuple[str, Local] | None = None,
+        step: tuple[str, Value] | None = None,
         rounding: Rounding | None = None,
     ) -> None:
         self.outer, self.binder = outer, binder
         #: That of the whole graph, which the outermost scope is given.
         self.rounding: Rounding = outer.rounding if outer else rounding or Rounding(set(), set())
-        #: The name and index of the loop whose body this is, if it is one.
+        #: The name of the loop whose body this is, if it is one, and the number of its step.
         self.step = step
         #: What errors call the loop that is being lowered into this block.
         self.next_loop = "a loop"

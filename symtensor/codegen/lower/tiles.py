@@ -50,7 +50,11 @@ def lower_tile(scope: Scope, x: Expr) -> None:
         value = scope.tile(x.inputs[0])
         value = Call(f"reduce_{op.kind}", (value, axes), x.dtype, tile_shape(x)) if axes else value
     elif isinstance(op, Matmul):
-        value = Call("matmul", tuple(map(scope.tile, x.inputs)), x.dtype, tile_shape(x))
+        factors = tuple(map(scope.tile, x.inputs))
+        if op.absorbing is None:
+            value = Call("matmul", factors, x.dtype, tile_shape(x))
+        else:
+            value = Call("matmul_times", (*factors, op.absorbing), x.dtype, tile_shape(x))
     elif isinstance(op, Concatenate):
         value = _concatenate(scope, x, op)
     elif isinstance(op, SliceUpdate):
@@ -141,7 +145,7 @@ def _update(scope: Scope, x: Expr, op: SliceUpdate) -> Value:
     if op.accumulate:
         index = _tile_index(x, op.starts, op.steps, part)
         new = values.elementwise("add", values.subscript(old, index, new.shape), new)
-    if not old.shape:
+    if not old.shape or (part.shape == x.shape and set(op.steps) == {1}):
         return new
     kept = [axis for axis, dim in enumerate(x.shape) if dim != 1]
     starts, steps, shape = (tuple(p[a] for a in kept) for p in (op.starts, op.steps, part.shape))

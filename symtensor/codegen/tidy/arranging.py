@@ -13,6 +13,7 @@ from symtensor.codegen.tidy.editing import (
     count_writes,
     is_call,
     is_derivative,
+    operands_of,
 )
 from symtensor.codegen.tidy.inlining import drop_dead
 from symtensor.codegen.tidy.ordering import order_by_lines
@@ -65,6 +66,9 @@ def _settle_lines(step: ir.For | ir.Peeled, lines: Mapping[str, Origin]) -> None
         if is_call(s.value, "concatenate", "stack"):
             # The pieces of a gradient are joined by the line that passes it on.
             s.origin = lines.get(s.target.name, s.origin)
+        elif isinstance(source := (*operands_of(s.value, "negative"), s.value)[0], ir.Local):
+            # A gradient that arrives unchanged comes from the line that its value is made in.
+            s.origin = lines.get(source.name, s.origin)
         elif isinstance(s.value, ir.Load) and s.origin == step.origin:
             # The read of a tape belongs with its use.
             s.origin = None

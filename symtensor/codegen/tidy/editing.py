@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from symtensor.codegen import ir
+from symtensor.expr.dtypes import INT64
 from symtensor.expr.origin import DerivativeOrigin
 from symtensor.expr.size import Computed, Dim, Size, Symbol, computed_in, of_atom, substitute
 
@@ -76,6 +77,12 @@ def is_call(value: object, *functions: str) -> bool:
 def operands_of(value: object, *functions: str) -> tuple[Any, ...]:
     """The arguments of a call of one of `functions`, and none for any other value."""
     return value.arguments if isinstance(value, ir.Call) and value.function in functions else ()
+
+
+def is_size(value: object) -> bool:
+    """Whether a value can be part of a size polynomial."""
+    is_plain = isinstance(value, ir.Local | ir.Literal | ir.Index)
+    return is_plain and value.dtype == INT64 and not value.shape  # type: ignore[attr-defined]
 
 
 def is_derivative(item: object) -> bool:

@@ -23,15 +23,16 @@ from symtensor.codegen.tidy.editing import (
     count_writes,
     is_call,
     is_derivative,
+    is_size,
     operands_of,
     renamed,
     rewrite_operands,
 )
-from symtensor.expr.dtypes import BOOL, INT64
+from symtensor.expr.dtypes import BOOL
 from symtensor.expr.size import Dim
 
 #: These give zero if all their operands are zero.
-_LINEAR = {"negative", "multiply", "rounded", "matmul"}
+_LINEAR = {"negative", "multiply", "rounded", "matmul", "matmul_times"}
 _LINEAR |= {"transpose", "subscript", "reshape", "reduce_sum"}
 
 
@@ -40,7 +41,7 @@ def peel(program: list[ir.Statement]) -> bool:
     room, is_changed = costs.PEELED_SHARE * _size(program), False
     for block in reversed(list(all_blocks(program))):
         for position in reversed(range(len(block))):
-            if isinstance(loop := block[position], ir.For) and loop.step == 1 and loop.start == 0:
+            if isinstance(loop := block[position], ir.For) and loop.step == 1:
                 parts = _peeled(loop, _zeros(block, position), program, room)
                 room -= _size(parts) - _size([loop])
                 block[position : position + 1], is_changed = parts, is_changed or len(parts) > 1
@@ -69,7 +70,7 @@ def _is_zero(value: Any) -> bool:
 def _peeled(
     loop: ir.For, zeros: Mapping[ir.Local, ir.Value], program: list[ir.Statement], room: float
 ) -> list[ir.Statement]:
-    ends = (end for end in (loop.stop - 1, 0) if _tests(loop.body, loop.index, end))
+    ends = (end for end in (loop.stop - 1, loop.start) if _tests(loop.body, loop.index, end))
     if (end := next(ends, None)) is None:
         return [loop]
     assigned = count_writes([loop])
@@ -80,19 +81,21 @@ def _peeled(
         return [loop]
     new = {x: ir.Local(x.name, x.dtype, x.shape, x.is_named, x.note) for x in own}
     body, index = renamed(loop.body, new), new[loop.index]
-    is_first = bool(end == 0)
-    is_ahead = is_first != loop.reverse
+    is_lowest = bool(end == loop.start)
+    is_ahead = is_lowest != loop.reverse
     _settle(body, index, end, True, outside, zeros if is_ahead else {})
     _drop_unused(body, {*new.values(), *loop.private})
     if _size(body) > max(costs.PEELED_STATEMENTS, room):
         return [loop]
     _settle(loop.body, loop.index, end, False, outside, {})
-    has_steps = values.elementwise("greater", ir.Index(loop.stop), ir.Index(0))
-    title = f"{(loop.title or '').partition(': ')[0]}: the {'first' if is_first else 'last'} step"
+    has_steps = values.elementwise("greater", ir.Index(loop.stop), ir.Index(loop.start))
+    name, _, direction = (loop.title or "").rpartition(": ")
+    is_last = is_ahead == direction.startswith("backward")
+    title = f"{name}: the {'last' if is_last else 'first'} step"
     index.is_named = True
     step = ir.Peeled(has_steps, [ir.Assign(index, ir.Index(end)), *body], [], title, loop.origin)
     step.derivations = loop.derivations
-    rest = replace(loop, start=1) if is_first else replace(loop, stop=end)
+    rest = replace(loop, start=end + 1) if is_lowest else replace(loop, stop=end)
     return [step, rest] if is_ahead else [rest, step]
 
 
@@ -107,9 +110,10 @@ def _tests(block: list[ir.Statement], index: ir.Local, end: Dim) -> list[ir.Assi
     found = []
     for s in ir.walk(block):
         if isinstance(s, ir.Assign) and is_derivative(s):
-            a, b = operands_of(s.value, "equal") or (None, None)
-            is_size = isinstance(b, ir.Local | ir.Literal | ir.Index) and b.dtype == INT64
-            found += [s] if a is index and is_size and not b.shape and as_dim(b) == end else []  # type: ignore[arg-type,union-attr]
+            sides = operands_of(s.value, "equal")
+            if sides and all(map(is_size, sides)):
+                gap = as_dim(sides[0]) - as_dim(sides[1])
+                found += [s] if gap in (index.dim - end, end - index.dim) else []
     return found
 
 

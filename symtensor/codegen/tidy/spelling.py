@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +10,22 @@ import numpy as np
 
 from symtensor.codegen import ir
 from symtensor.codegen.lower import values, views
+from symtensor.codegen.lower.scope import as_dim
 from symtensor.codegen.tidy.editing import (
     count_reads,
     count_writes,
     is_call,
     is_derivative,
+    is_size,
     operands_of,
     rewrite_operands,
 )
 from symtensor.expr.primitives.elementwise import TABLE
+from symtensor.expr.size import Computed, Size
 
 #: A minus sign on the first operand of these may stand before the whole instead.
-_ODD = ("multiply", "matmul", "divide", "rounded", "transpose", "subscript", "reduce_sum", "times")
+_ODD = {"multiply", "matmul", "divide", "times", "matmul_times"}
+_ODD |= {"rounded", "transpose", "subscript", "reduce_sum"}
 
 
 def respell(program: list[ir.Statement]) -> None:
@@ -45,13 +50,19 @@ class _Speller:
             for inner in ir.blocks_of(s) if isinstance(s, ir.Kernel) else ():
                 self.rewrite(inner)
             rewrite_operands(s, self.spelled)
+            if isinstance(s, ir.For | ir.Repeat):
+                # What any step changes has changed before the next one starts.
+                self.forget(count_writes([s]))
             for inner in () if isinstance(s, ir.Kernel) else ir.blocks_of(s):
                 self.rewrite(inner)
-            for x in (y for changed in ir.writes(s) for y in self.dependents.pop(changed, ())):
-                self.values.pop(x, None)
-                self.short.pop(x, None)
+            self.forget(ir.writes(s))
             if isinstance(s, ir.Assign):
                 self.learn(s)
+
+    def forget(self, changed: Iterable[object]) -> None:
+        for x in (y for variable in changed for y in self.dependents.pop(variable, ())):
+            self.values.pop(x, None)
+            self.short.pop(x, None)
 
     def learn(self, s: ir.Assign) -> None:
         x, value = s.target, s.value
@@ -70,7 +81,7 @@ class _Speller:
         else:
             is_sign = self.reads[x] == 1 and is_call(value, "negative") and is_derivative(value)
             is_short = is_sign or _is_short(value)
-        if is_short and x.dtype.kind in "fb":
+        if is_short and (x.dtype.kind in "fb" or is_twin):
             self.short[x] = value
 
     def spelled(self, value: Any) -> Any:
@@ -87,7 +98,7 @@ class _Speller:
             )
             value = replace(value, arguments=tuple(operands))
         value = _on_scalars(value)
-        if (operand := _without_effect(value)) is not None:
+        if (operand := _without_effect(value) or _as_counter(value)) is not None:
             return operand
         if value.dtype.kind != "f":
             return value
@@ -124,8 +135,22 @@ class _Speller:
         return result
 
 
+def _as_counter(call: ir.Call) -> ir.Local | None:
+    """The counter of a loop, where a sum gives that back, as `(i - 1) + 1` does."""
+    terms = operands_of(call, "add", "subtract")
+    if not terms or not all(map(is_size, terms)) or ir.Index not in map(type, terms):
+        return None
+    a, b = map(as_dim, terms)
+    total = a + b if call.function == "add" else a - b
+    atom = total.atom if isinstance(total, Size) else None
+    return ir.local_of(atom) if isinstance(atom, Computed) else None
+
+
 def _without_effect(call: ir.Call) -> ir.Value | None:
-    """The operand that a product with 1, or a second inversion, gives back."""
+    """What a product with 1, a second inversion or the conversion of an integer literal gives."""
+    first = call.arguments[0]
+    if call.function == "astype" and isinstance(first, ir.Literal) and call.dtype.kind == "f":
+        return ir.Literal(first.value.astype(call.dtype)) if first.dtype.kind == "i" else None
     if call.function == "invert":
         return (operands_of(call.arguments[0], "invert") or (None,))[0]
     factors = operands_of(call, "multiply") if call.dtype.kind == "f" else ()

@@ -73,6 +73,9 @@ class _Sums:
         terms = self._terms(s.value, inner, 0)
         # What a carry held, or the gradient that the same value has from the next step, is first.
         carry, own = self.carried.get(s.target), s.target.name
+        if len(terms) == 2 and terms[0].value is carry and carry.name not in self.lines:
+            # The sum of a gradient over the steps knows the line that its one term comes from.
+            return [s]
         terms = [
             x._replace(origin=None, position=-2)
             if isinstance(x.value, ir.Local) and (x.value is carry or own == f"{x.value.name}_next")

@@ -14,6 +14,7 @@ from symtensor.codegen.tidy.editing import (
     count_reads,
     count_writes,
     is_call,
+    is_derivative,
     operands_of,
     renamed,
 )
@@ -143,10 +144,17 @@ def augmented(target: object, value: ir.Value) -> tuple[str, ir.Value] | None:
     for symbol, function in (("+", "add"), ("-", "subtract")):
         a, b = operands_of(value, function) or (None, None)
         if a is not None and _is_same(a, target):
-            return symbol, b
+            return _without_sign(symbol, b)
         if b is not None and symbol == "+" and _is_same(b, target):
-            return symbol, a
+            return _without_sign(symbol, a)
     return None
+
+
+def _without_sign(symbol: str, operand: Any) -> tuple[str, ir.Value]:
+    """`d_x += -y` is `d_x -= y`."""
+    if is_call(operand, "negative") and is_derivative(operand):
+        return "-" if symbol == "+" else "+", operand.arguments[0]
+    return symbol, operand
 
 
 def _is_same(value: Any, target: object) -> bool:

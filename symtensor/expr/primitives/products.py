@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +13,9 @@ from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.op import Batch, Op, Sweep, Type
 from symtensor.expr.origin import DerivativeOrigin, located
-from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import resize
-from symtensor.expr.primitives.maths import isfinite
 from symtensor.expr.primitives.promotion import (
     broadcast_shapes,
-    cast,
     common_dim,
     promoted,
     stretch,
@@ -106,17 +102,6 @@ def term_factors(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Both factors of every term of `a @ b`, along axes (..., row, inner, column)."""
     shape, rank = a.shape + b.shape[-1:], a.ndim
     return spread(a, shape, range(rank)), spread(b, shape, [*range(rank - 2), rank - 1, rank])
-
-
-def without_absorbing(product: Expr) -> Expr:
-    """An absorbing `product` in terms of two plain ones, which suits small matrices."""
-    assert isinstance(product.op, Matmul) and product.op.absorbing is not None
-    position, factors = product.op.absorbing, list(product.inputs)
-    is_bad = ~isfinite(factors[1 - position])
-    flags = [factors[position] != 0, is_bad][:: -1 if position else 1]
-    meetings = Matmul()(*(cast(x, product.dtype) for x in flags))
-    factors[1 - position] = where(is_bad, 0, factors[1 - position])
-    return where(meetings != 0, math.nan, Matmul()(*factors))
 
 
 def matmul(x1: Any, x2: Any) -> Expr:

@@ -223,6 +223,8 @@ class Accesses(Rewriter):
         value = part.in_order(self.value(update))
         if op.accumulate:
             value = array.read(view.writes, part.window) + value
+        if value.inputs and self._body.holds(value) and not (value.name or value.alias):
+            value.alias = array.param.name
         return replace(view, writes=array.write(view.writes, part.window, value))
 
     def _either_view(self, predicate: Expr, if_true: Expr, if_false: Expr) -> View | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symtensor import costs
 from symtensor.expr.leaves import parameter
 from symtensor.expr.node import Expr
+from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.shapes import Slice, without_ones
 from symtensor.loop.loop import Carry, Feed
@@ -150,7 +151,10 @@ class Array:
         is_sum = is_call(new, "add") or is_call(new, "subtract")
         if not is_sum or old not in fed or new.inputs[0] is not old:
             return None
-        return new.inputs[1] if is_call(new, "add") else -new.inputs[1]
+        with building_for(new.origin):
+            term = new.inputs[1] if is_call(new, "add") else -new.inputs[1]
+        term.hint = term.hint or (self.param.name and f"{self.param.name}_change")
+        return term
 
     def _delay(self, written: Slice, read: Slice) -> int:
         """How many steps ago `written` was where `read` is."""

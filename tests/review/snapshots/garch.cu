@@ -206,12 +206,12 @@ nll_sum_kernel(
             double r_squared = rounded_product(returns, returns);
 
             // term = st.log(var) + r**2 / var                         (models.py:12)
-            double term_2 = r_squared / var;
-            double terms = log(var) + term_2;
+            double term_1 = r_squared / var;
+            double terms = log(var) + term_1;
 
             // backward: term = st.log(var) + r**2 / var               (models.py:12)
             double var_inverse = 1.0 / var;
-            d_var_part[i] = 0.5 * var_inverse - where(is_inf(var), 0.0, 0.5 * term_2 * var_inverse);
+            d_var_part[i] = 0.5 * var_inverse - where(is_inf(var), 0.0, 0.5 * term_1 * var_inverse);
             nll_sum_sum += terms;
         }
         nll_sum_sum = warp_sum(nll_sum_sum);
@@ -261,8 +261,8 @@ dgarch_kernel(
         // return omega + alpha * r**2 + beta * var, term          (models.py:13)
         double r = returns[t];
         double d_var_new = d_var * beta;
-        d_omega += d_var;  // dL/domega
         d_alpha += d_var * (r * r);  // dL/dalpha
+        d_omega += d_var;  // dL/domega
         d_beta += d_var * var_history[t];  // dL/dbeta
 
         // term = st.log(var) + r**2 / var                         (models.py:12)

@@ -91,11 +91,11 @@ while_kernel(
     }
 
     int64 size = larger(steps, 0);
-    double root_2 = x;
+    double root = x;
     double x_2 = a;
     kept_float64[1] = a;
     kept_int64[0] = size;
-    kept_float64[2] = root_2;
+    kept_float64[2] = root;
     kept_float64[0] = x_2;
 }
 
@@ -107,14 +107,14 @@ while_kernel_2(
     if (failed_before(status, launch)) return;
     int64 size = kept_int64[0];
     double x = kept_float64[0];
-    double a_2 = kept_float64[1];
+    double a = kept_float64[1];
 
     // while: forward over a computed number of steps (models.py:42)
     for (int64 t = 0; t < size; ++t) {
         x_history[t] = x;
 
         // return (0.5 * (x + a / x)).comment("Heron's step")      (models.py:40)
-        double a_over_x = a_2 / x;
+        double a_over_x = a / x;
         a_over_x_history[t] = a_over_x;
         x = rounded_product(0.5, x + a_over_x);  // Heron's step
     }

@@ -79,7 +79,7 @@ from .tiles.linalg import (
     solve_triangular,
 )
 from .tiles.memory import first_lanes, load, load_between, load_lanes, store, store_lanes
-from .tiles.products import times_matrix
+from .tiles.products import matmul_times, times_matrix
 from .tiles.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from .tiles.registers import LANES32, LANES64
 from .tiles.shapes import (

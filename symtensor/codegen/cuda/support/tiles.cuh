@@ -190,3 +190,15 @@ template <class T, int M, int K> DEVICE auto matmul(const Tile<T, M, K>& a, cons
 template <class T, int K> DEVICE T matmul(const Tile<T, K>& a, const Tile<T, K>& b) {
     return multiplied<1, K, 1, Tile<T, 1>>(a, b)[0];
 }
+
+// a @ b, in which the zeros of `a`, if `absorbing` is 0, or else of `b`, give zero even against NaN.
+template <int M, int K, int N, class Result, class A, class B>
+DEVICE Result matmul_times(const A& a, const B& b, int absorbing) {
+    Result result;
+    UNROLLED(i, M * N) result[i] = 0;
+    UNROLLED(k, K) UNROLLED(i, M * N) {
+        auto x = a[i / N * K + k], y = b[k * N + i % N];
+        if ((absorbing ? y : x) != 0) result[i] = fma(x, y, result[i]);
+    }
+    return result;
+}

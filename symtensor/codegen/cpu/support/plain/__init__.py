@@ -94,6 +94,7 @@ from .tiles import (
     load_between,
     load_lanes,
     logabsdet,
+    matmul_times,
     reduce_max,
     reduce_min,
     reduce_prod,

@@ -186,15 +186,22 @@ def astype(x: Any, dtype: DTypeLike) -> Any:
         return np.asarray(x).astype(dtype)[()]
 
 
+def matmul_times(a: Array, b: Array, absorbing: int) -> Any:
+    """`a @ b`, in which the zeros of `a`, if `absorbing` is 0, or else of `b`, give zero."""
+    product = a @ b
+    if not np.isnan(product).any():
+        return product
+    factors = np.atleast_2d(a)[:, :, None], b.reshape(len(b), -1)
+    terms = times(factors[absorbing], factors[1 - absorbing])
+    return reshape(terms.sum(1), np.shape(product))
+
+
 def times_matrix(
     x: Array, buffer: Array, offset: int, shape: Ints, row_stride: int, absorbing: int | None = None
 ) -> Any:
     """Multiply a tile by a matrix in memory. The zeros of an `absorbing` side give zero."""
     matrix = load(buffer, offset, shape, (row_stride, 1))
-    product = x @ matrix
-    if absorbing is None or not np.isnan(product).any():
-        return product
-    return (times(matrix, x[..., None]) if absorbing else times(x[..., None], matrix)).sum(-2)
+    return x @ matrix if absorbing is None else matmul_times(x, matrix, absorbing)
 
 
 def solve(a: Array, b: Array) -> Array:

@@ -125,10 +125,18 @@ class _Cell:
             self.builder.store(register, place)
 
 
+def _spilled(builder: ir.IRBuilder, tile: View) -> ir.Value:
+    """The address of a copy of a tile on the stack."""
+    start = cgutils.alloca_once(builder, register_type(tile.dtype), size=tile.slots.size)
+    start.align = 64
+    write(builder, start, tile)
+    return start
+
+
 def _absorbed(
     builder: ir.IRBuilder,
     product: View,
-    factors: tuple[ir.Value, ir.Value],
+    factors: tuple[View | ir.Value, View | ir.Value],
     row_stride: ir.Value,
     k: int,
     side: int,
@@ -139,6 +147,7 @@ def _absorbed(
     cell = _Cell(builder, View(dtype, arranged(builder, product, layout), layout.slots))
     flags = computed(builder, "isnan", product).rearranged(np.ravel)
     with builder.if_then(scalar_of(builder, reduced(builder, "maximum", flags, 0)), likely=False):
+        starts = [_spilled(builder, x) if isinstance(x, View) else x for x in factors]
         out = cgutils.alloca_once(builder, register_type(dtype), size=m * n)
         out.align = 64
         zero = ir.Constant(register_type(dtype), None)
@@ -148,7 +157,7 @@ def _absorbed(
             with cgutils.for_range(builder, _I64(k)) as loop:
                 left = builder.add(builder.mul(i, _I64(k)), loop.index)
                 right = builder.add(builder.mul(loop.index, row_stride), j)
-                pairs = zip(factors, (left, right), strict=True)
+                pairs = zip(starts, (left, right), strict=True)
                 pair = [builder.load(builder.gep(start, [at])) for start, at in pairs]
                 counts = builder.fcmp_unordered("!=", pair[side], zero)
                 term = builder.select(counts, builder.fmul(*pair), zero)
@@ -156,6 +165,23 @@ def _absorbed(
         mended = read(builder, out, dtype, (m, n))
         cell.set(View(dtype, arranged(builder, mended, layout), layout.slots))
     return cell.get()
+
+
+@Builtin
+def matmul_times(a: types.Type, b: types.Type, absorbing: types.Type) -> Plan:
+    """`a @ b`, in which the zeros of `a`, if `absorbing` is 0, or else of `b`, give zero."""
+    result, _ = _matmul(a, b)
+    side = literal_int(absorbing)
+
+    def emit(builder: ir.IRBuilder, left: View, right: View, _: Any) -> View:
+        left = left[None] if len(left.shape) == 1 else left
+        right = right[:, None] if len(right.shape) == 1 else right
+        k, n = right.shape
+        product = _product(builder, left, right)
+        product = _absorbed(builder, product, (left, right), _I64(n), k, side)
+        return product.rearranged(np.reshape, shape_of(result))
+
+    return result, emit
 
 
 @Builtin
@@ -186,9 +212,7 @@ def times_matrix(
         builder: ir.IRBuilder, tile: View, data: ir.Value, at: View, _: Any, stride: View, *__: View
     ) -> View:
         # From memory, an element is broadcast by its load, and a loop can index it.
-        spilled = cgutils.alloca_once(builder, register_type(dtype), size=m * k)
-        spilled.align = 64
-        write(builder, spilled, tile)
+        spilled = _spilled(builder, tile)
         start = builder.gep(data, [index_of(builder, at)])
         step = index_of(builder, stride)
         bands = []
