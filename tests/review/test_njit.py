@@ -85,10 +85,11 @@ def test_parallel_kernels_and_products_stay_on_the_calling_thread():
     x, w = st.matrix("x", "N", 40, "float32"), RNG.normal(size=(40, 40)).astype("float32") / 8
     f = st.function([x], st.tanh(x @ w), backend="python")
     assert "run_parts" in f.source
-    values, threads = RNG.normal(size=(9000, 40)).astype("float32"), threading.active_count()
+    values, threads = RNG.normal(size=(9000, 40)).astype("float32"), threading.enumerate()
     assert_allclose(f.njit(values), np.tanh(values @ w), atol=1e-5)
     assert f.njit(values[:0]).shape == (0, 40)
-    assert threading.active_count() == threads
+    # The ticker of an earlier call may end meanwhile.
+    assert set(threading.enumerate()) <= set(threads)
 
 
 def test_host_calls_are_refused_by_name():
