@@ -39,6 +39,8 @@ _SMALLEST_STEP = 4 * float(np.finfo(FLOAT64).eps)
 _LEAST_WAY = 1e-30
 #: The probes have no say in a smaller part of an interval than this, so that they cannot stall.
 _SMALLEST_PROBED_STEP = 1e-12
+#: A step cannot be aimed at a smaller part of the time than this, for its rounding.
+_INSTANT = 1e-11
 #: A solution chatters if it meets so many switches in a row without moving.
 _MOST_BOUNCES = 8
 #: An implicit step may be far longer than its interpolation is good for. Where that is searched
@@ -293,7 +295,10 @@ class _Pass:
         found = first_crossing(margins_at, switches.on_state.size, is_good)
         is_found, part = found.high <= 1, minimum(found.high, 1.0).named("part")
         self.is_slight = is_slight = self._is_within_tolerance(change_at(part))
-        is_early = (part <= NEAR_END) & (is_slight | (stages.patched == 0))
+        # A pulse may lie ahead of a switch in time, so that gets a step of its own if it can.
+        is_instant = part * abs(trial.dt) <= _INSTANT * (abs(trial.t) + abs(trial.dt))
+        is_near = where((found.crossed & switches.on_state).any(), part <= NEAR_END, is_instant)
+        is_early = is_near & (is_slight | (stages.patched == 0))
         is_missed = is_found & ~is_early & (part < 1 - NEAR_END)
         aim = where(is_missed, abs(trial.dt) * part * (1 + NEAR_END / 4), np.inf)
         # A slope that is not finite needs a crossing to account for it, or else a harmless graze.

@@ -13,19 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtensor.expr.dtypes import FLOAT64, INT64
-from symtensor.expr.graph import Body, Compound, Result, toposort, users_of
+from symtensor.expr.graph import Body, Compound, Result, all_nodes, toposort, users_of
 from symtensor.expr.leaves import parameter, size_value
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives import maths
 from symtensor.expr.primitives.arranging import concatenate, flip, full, ravel
 from symtensor.expr.primitives.checks import NonNegative
-from symtensor.expr.primitives.elementwise import Elementwise, where
+from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.promotion import Cast, cast
 from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.routines import Argsort
 from symtensor.expr.primitives.shapes import (
-    Broadcast,
-    Reshape,
     SliceUpdate,
     reshaped,
     slice_axis,
@@ -36,8 +35,16 @@ from symtensor.expr.size import Dim, Shape
 from symtensor.loop.control import Cond
 from symtensor.loop.loop import Loop
 from symtensor.solve.equations import Traced
+from symtensor.solve.landmarks import WAVES, landmarks, shaping
 from symtensor.solve.searches import TOO_LONG, longest_search, varies, with_fixed_searches
-from symtensor.solve.variation import COMPARISONS, ROUNDINGS, is_kink, smooth_in
+from symtensor.solve.variation import (
+    COMPARISONS,
+    ROUNDINGS,
+    extreme_tested,
+    is_kink,
+    may_switch,
+    smooth_in,
+)
 
 #: The mode of a switch that follows its argument.
 FREE = np.nan
@@ -75,7 +82,7 @@ def with_switches(equations: Traced) -> Switched | None:
     equations = with_fixed_searches(equations)
     y, t = equations.params
     nodes = toposort(equations.results, equations.holds)
-    holder = _Holder(equations, smooth_in(nodes, {y, t}), smooth_in(nodes, {y}), users_of(nodes))
+    holder = _Holder(equations, nodes, smooth_in(nodes, {y, t}), smooth_in(nodes, {y}))
     results = holder.run(equations.results, equations.holds)
     if not holder.found:
         return None
@@ -96,14 +103,14 @@ def with_switches(equations: Traced) -> Switched | None:
 
 class _Holder(Rewriter):
     def __init__(
-        self,
-        equations: Traced,
-        smooth: set[Node],
-        on_state: set[Node],
-        users: dict[Node, list[Node]],
+        self, equations: Traced, nodes: Sequence[Node], smooth: set[Node], on_state: set[Node]
     ) -> None:
         super().__init__({})
-        self.equations, self.smooth, self.on_state, self.users = equations, smooth, on_state, users
+        self.equations, self.smooth, self.on_state = equations, smooth, on_state
+        self.users = users_of(all_nodes(equations.results))
+        #: What goes into a switch, or into a pulse in time.
+        self.shaping: set[Node] = set()
+        shaping(nodes, lambda x: self._is_switch(x) or self._is_pulse(x), self.shaping)
         self.found: list[_Switch] = []
         #: The lengths of the loops around the present body, and the indices of their steps.
         self.lengths: Shape = ()
@@ -113,28 +120,49 @@ class _Holder(Rewriter):
         self.signs: dict[Expr, Expr] = {}
 
     def expr(self, node: Expr) -> Expr:
-        if self.smooth.isdisjoint(node.inputs) or node.inputs[0].dtype.kind != "f":
+        if not self._varies(node):
             return super().expr(node)
-        new = self._held(node, *map(self.operand, node.inputs))
-        if new is None:
+        if node in self.shaping and not self._is_one_of_many(node):
+            self._stop_at_landmarks(node)
+        if not self._is_switch(node):
             return super().expr(node)
-        new = cast(new, node.dtype)
+        new = cast(self._held(node, *map(self.operand, node.inputs)), node.dtype)
         inherit(new, node)
         return new
 
-    def _held(self, node: Expr, a: Expr, *rest: Expr) -> Expr | None:
-        if isinstance(node.op, Cast) and node.dtype.kind in "iu":
-            return self._rounded(node, "trunc", a)
-        if not isinstance(node.op, Elementwise):
-            return None
-        name, b = node.op.function, rest[0] if rest else a
+    def _varies(self, node: Expr) -> bool:
+        return not self.smooth.isdisjoint(node.inputs) and node.inputs[0].dtype.kind == "f"
+
+    def _is_one_of_many(self, node: Expr) -> bool:
         is_many = not isinstance(node.size, int) or node.size > _MOST_KINKS
-        if (
-            is_many
-            and not self.on_state.isdisjoint(node.inputs)
-            and is_kink(node, self.users.get(node, ()))
-        ):
-            return None
+        return is_many and not self.on_state.isdisjoint(node.inputs)
+
+    def _is_switch(self, node: Expr) -> bool:
+        users = self.users.get(node, ())
+        if not self._varies(node) or not may_switch(node, users, self.smooth):
+            return False
+        return not (self._is_one_of_many(node) and is_kink(node, users))
+
+    def _is_pulse(self, node: Expr) -> bool:
+        is_of_time = self._varies(node) and self.on_state.isdisjoint(node.inputs)
+        return is_of_time and bool(landmarks(node, self.smooth))
+
+    def _stop_at_landmarks(self, node: Expr) -> None:
+        """Add switches that nothing reads."""
+        levels = landmarks(node, self.smooth)
+        for x in [self.operand(x) for x in dict.fromkeys(node.inputs) if x in self.smooth]:
+            if node.op.name in WAVES:
+                self._rounded(node, WAVES[node.op.name], x / np.pi)
+            elif levels:
+                excess = x[..., None] - np.array(levels)
+                self._tested(node, excess > 0, excess)
+
+    def _held(self, node: Expr, a: Expr, *rest: Expr) -> Expr:
+        if isinstance(node.op, Cast):
+            return self._rounded(node, "trunc", a)
+        if isinstance(node.op, Argsort):
+            return self._order(node, a)
+        name, b = node.op.name, rest[0] if rest else a
         if name in COMPARISONS:
             return self._tested(node, node.op(a, b), a - b if COMPARISONS[name] > 0 else b - a)
         if name in ROUNDINGS:
@@ -148,10 +176,32 @@ class _Holder(Rewriter):
         if name in ("maximum", "minimum"):
             side = self._sign(node, a - b if name == "maximum" else b - a)
             return where(side > 0, a, where(side < 0, b, a / 2 + b / 2))
-        if name == "signbit" or (name == "copysign" and node.inputs[1] in self.smooth):
-            is_negative = self._tested(node, maths.signbit(b), -b)
+        if name in ("signbit", "copysign"):
+            is_negative = self._is_negative(node, b)
             return is_negative if name == "signbit" else where(is_negative, -abs(a), abs(a))
-        return self._extreme(node, a, b) if name == "equal" else None
+        if name == "arctan2":
+            turns = cast(maths.signbit(a), a.dtype) - cast(self._is_negative(node, a), a.dtype)
+            return node.op(a, b) + where(b < 0, 2 * np.pi * turns, 0)
+        return self._through_poles(node) if name == "arctan" else self._extreme(node, a, b)
+
+    def _is_negative(self, node: Expr, x: Expr) -> Expr:
+        return self._tested(node, maths.signbit(x), -x)
+
+    def _through_poles(self, node: Expr) -> Expr:
+        """The arctan of a tangent or a quotient, which goes on smoothly where that has a pole."""
+        (source,) = node.inputs
+        a, *rest = map(self.operand, source.inputs)
+        if not rest:
+            return a - np.pi * cast(self._rounded(node, "rint", a / np.pi), a.dtype)
+        side = cast(where(self._is_negative(node, rest[0]), -1, 1), a.dtype)
+        return maths.arctan2(side * a, side * rest[0])
+
+    def _order(self, node: Expr, x: Expr) -> Expr:
+        """An argsort, from a held comparison of each pair."""
+        ranks = node.op(cast(node.op(x), FLOAT64))
+        is_above = ranks[..., None] > ranks[..., None, :]
+        held = self._tested(node, is_above, x[..., None] - x[..., None, :])
+        return node.op(cast(held, FLOAT64).sum(-1))
 
     def _level(
         self, node: Expr, fresh: Expr, margin_for: Callable[[Expr], Expr], at_rest: Any = FREE
@@ -200,16 +250,10 @@ class _Holder(Rewriter):
 
         return self._level(node, getattr(maths, name)(x), margin_for)
 
-    def _extreme(self, node: Expr, x: Expr, extreme: Expr) -> Expr | None:
+    def _extreme(self, node: Expr, x: Expr, extreme: Expr) -> Expr:
         """The test by which argmax finds the largest elements, or argmin the smallest."""
-        source = node.inputs[1]
-        while isinstance(source.op, Broadcast | Reshape):
-            (source,) = source.inputs
-        op = source.op
-        is_extreme = isinstance(op, Reduce) and op.kind in ("max", "min")
-        if not is_extreme or source.inputs[0] is not node.inputs[0]:
-            return None
-        assert isinstance(op, Reduce)
+        op = extreme_tested(node)
+        assert op is not None
         score = x if op.kind == "max" else -x
 
         def margin_for(mode: Expr) -> Expr:
@@ -248,7 +292,7 @@ class _Holder(Rewriter):
         return results[: len(node.results)]
 
     def run_body(self, body: Body) -> list[Expr]:
-        self.found, self.signs, self.users = [], {}, users_of(body.nodes)
+        self.found, self.signs = [], {}
         self.inner.append(self.found)
         if len(self.indices) < len(self.lengths):
             self.indices += (self.operand(body.params[0]),)

@@ -9,8 +9,12 @@ import numpy as np
 from symtensor.expr.graph import Compound, toposort
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.elementwise import Elementwise, Where, is_call
+from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.markers import Marker
-from symtensor.expr.primitives.promotion import uniform_value
+from symtensor.expr.primitives.promotion import Cast, uniform_value
+from symtensor.expr.primitives.reductions import Reduce
+from symtensor.expr.primitives.routines import Argsort
+from symtensor.expr.primitives.shapes import Broadcast, Reshape
 from symtensor.loop.control import Cond
 from symtensor.loop.loop import Loop
 
@@ -51,11 +55,42 @@ def _smooth_in_bodies(node: Compound, found: set[Node]) -> None:
             smooth_in(body.nodes, found)
 
 
+def may_switch(node: Expr, users: Iterable[Node], smooth: set[Node]) -> bool:
+    """Whether `node`, which reads what varies smoothly, has jumps or kinks of its own."""
+    name, x = node.op.name, node.inputs[0]
+    if isinstance(node.op, Cast):
+        return node.dtype.kind in "iu"
+    if isinstance(node.op, Argsort):
+        # The sorted values themselves do not jump.
+        return not all(_is_gathered(y, x) for y in users)
+    if name == "arctan":
+        return is_call(x, "tan") or (is_call(x, "divide") and x.inputs[1] in smooth)
+    if name in ("arctan2", "copysign"):
+        return node.inputs[name == "copysign"] in smooth
+    return name in (*JUMPS, *KINKS, "signbit") or extreme_tested(node) is not None
+
+
+def _is_gathered(node: Node, x: Expr) -> bool:
+    return isinstance(node, Expr) and isinstance(node.op, Gather) and node.inputs[0] is x
+
+
+def extreme_tested(node: Expr) -> Reduce | None:
+    """The reduction, if `node` tests the elements of an array for being its largest or least."""
+    if not is_call(node, "equal"):
+        return None
+    x, source = node.inputs
+    while isinstance(source.op, Broadcast | Reshape):
+        (source,) = source.inputs
+    op = source.op
+    if isinstance(op, Reduce) and op.kind in ("max", "min") and source.inputs[0] is x:
+        return op
+    return None
+
+
 def is_kink(node: Expr, users: Iterable[Node]) -> bool:
     """Whether the equations are seen not to jump at this switch."""
-    assert isinstance(node.op, Elementwise)
-    if node.op.function not in COMPARISONS:
-        return node.op.function in KINKS
+    if node.op.name not in COMPARISONS:
+        return node.op.name in KINKS
     x, edge = node.inputs[0], uniform_value(node.inputs[1])
 
     def is_continuous(user: Node) -> bool:

@@ -38,6 +38,7 @@ VALUES = {
 
 _SCIPY_LINALG = ["block_diag", "cho_solve", "expm", "solve_discrete_lyapunov", "solve_triangular"]
 _SCIPY_LINALG += ["logm", "sqrtm", "toeplitz", "companion"]
+_SCIPY_LINALG += ["cho_factor", "lu_factor", "lu_solve", "solve_banded"]
 _SCIPY_SPECIAL = ["digamma", "erfinv", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"]
 ORACLE = {
     **vars(np),
