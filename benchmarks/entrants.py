@@ -16,7 +16,7 @@ def namespace(module, **extra):
     return SimpleNamespace(**({n: getattr(module, n) for n in NUMPY_NAMES} | extra))
 
 
-def symtensor_graph(loss, params, data, named_length=False):
+def symtensor_graph(loss, params, data, named_length=False, shapes=None):
     """Return the inputs and outputs, so that a script can also emit or inspect them."""
     import symtensor as st
 
@@ -37,7 +37,7 @@ def symtensor_graph(loss, params, data, named_length=False):
         max_pool=lambda x: nn().max_pool(x, (2, 2)),
     )
     arrays = [*params, *data]
-    shapes = [a.shape for a in arrays]
+    shapes = list(shapes or (a.shape for a in arrays))
     if named_length:
         shapes[-1] = ("T", *shapes[-1][1:])
     inputs = [st.tensor(f"x{i}", shapes[i], a.dtype) for i, a in enumerate(arrays)]

@@ -191,6 +191,15 @@ GPU_BLOCK_SORT = 2048
 #: A loop that is one kernel transforms rows of up to this length itself, without cuFFT.
 GPU_FOURIER_IN_KERNEL = 4096
 
+# Code of its own for a named size.
+
+#: A loop's state gains little by a fixed size beyond this.
+LARGEST_FIXED_STATE = 128
+#: A function keeps at most this many programs besides the general one.
+MOST_VARIANTS = 16
+#: A step takes about as long to compile as to run this many times, forwards or backwards.
+STEPS_BEFORE_FIXING = 2_000_000
+
 # Plain Python.
 
 #: A `for` of this few steps, with no loop or branch in it, is unrolled.

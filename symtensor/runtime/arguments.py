@@ -53,7 +53,7 @@ class Signature:
             shapes.append(value.shape)
         key = tuple(shapes)
         if key not in self._accepted:
-            self._check_shapes(arrays)
+            self.check_shapes(arrays)
             if len(self._accepted) > _REMEMBERED_SHAPES:
                 self._accepted.clear()
             self._accepted.add(key)
@@ -89,7 +89,9 @@ class Signature:
         shapes = {x: array.shape for x, array in zip(self.inputs, arrays, strict=False)}
         return {symbol: shapes[x][axis] for symbol, (x, axis) in self.sizes.items()}
 
-    def _check_shapes(self, arrays: Sequence[np.ndarray]) -> None:
+    def check_shapes(self, arrays: Sequence[np.ndarray]) -> None:
+        """Raise if the shapes do not suit the inputs, or break a requirement."""
+
         def mismatch(x: Expr, array: np.ndarray, reason: str) -> ValueError:
             return located(
                 ValueError,

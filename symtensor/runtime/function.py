@@ -17,12 +17,20 @@ from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.limits import refuse_if_too_large
 from symtensor.runtime.pairing import Pairing
 from symtensor.runtime.reviewing import Reviewable, reporting_nans
+from symtensor.runtime.variants import Variants, state_sizes
 
 
 class Function(Reviewable):
     """A compiled function of arrays. `symtensor.function` makes them."""
 
-    def __init__(self, graph: FunctionGraph, backend: str, name: str, debug: bool = False) -> None:
+    def __init__(
+        self,
+        graph: FunctionGraph,
+        backend: str,
+        name: str,
+        debug: bool = False,
+        has_variants: bool = True,
+    ) -> None:
         if backend not in ("numba", "cupy", "numpy", "python"):
             known = '"numba", "cupy", "numpy" or "python"'
             raise located(ValueError, f"backend is {known}, not {backend!r}")
@@ -30,6 +38,7 @@ class Function(Reviewable):
         if backend in ("numba", "cupy"):
             refuse_if_too_large(graph.roots)
         self._graph, self._backend, self.name, self._debug = graph, backend, name, debug
+        self._has_variants = has_variants
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated
         self._access = frozenset(graph.shared), frozenset(graph.updated)
@@ -45,6 +54,8 @@ class Function(Reviewable):
 
             self._program: Any = CudaProgram(graph, name)
             self._signature, self._run = self._program.signature(), self._program.load()
+        elif backend == "numba" and has_variants and (states := state_sizes(graph)):
+            self._program = self._run = Variants(graph, name, states)
         elif backend == "numba":
             from symtensor.runtime.warm import start
 
@@ -62,7 +73,7 @@ class Function(Reviewable):
 
     @property
     def source(self) -> str:
-        """The text that runs."""
+        """The text that runs. If that depends on a named size, it is what the latest call ran."""
         if self._backend == "numpy":
             raise AttributeError('backend="numpy" evaluates the graph, so it has no source')
         return self._program.source
@@ -103,7 +114,7 @@ class Function(Reviewable):
         return evaluate(self._order, graph.roots, leaves, self._signature.bind(arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self._graph, self._backend, self.name, self._debug)
+        return Function, (self._graph, self._backend, self.name, self._debug, self._has_variants)
 
     def __repr__(self) -> str:
         outputs = self._graph.structure.fill(_Shown(x.type) for x in self._graph.roots)

@@ -17,7 +17,8 @@ from symtensor.expr.patch import Patch
 from symtensor.expr.primitives.host import DebugPrint
 from symtensor.expr.size import Computed, Size, Symbol, of_atom, substitute
 from symtensor.runtime.fixed_arguments import key_of
-from symtensor.runtime.function import Function, function
+from symtensor.runtime.function import Function
+from symtensor.runtime.graph import FunctionGraph
 
 #: Each may hold data. A trace keeps its own program whether or not it is among these.
 _MOST_PROGRAMS = 16
@@ -111,4 +112,6 @@ class Programs:
         extra = {x: tensor(x.name or x.alias or "outside", x.shape, x.dtype) for x in varying}
         outputs = form.layout.fill(Patch(extra).apply(list(form.roots)) if extra else form.roots)
         inputs = [*form.inputs, *extra.values()]
-        return function(inputs, outputs, name=self._name, debug=self._debug)
+        # A jitted function chooses for itself which sizes to compile in.
+        graph, name = FunctionGraph(inputs, outputs), self._name or "main"
+        return Function(graph, "numba", name, self._debug, has_variants=False)

@@ -86,3 +86,9 @@ def test_a_singular_step_raises_or_gives_nan():
     )
     assert np.isnan(sums).tolist() == [False, False, True]
     assert np.isnan(gradient).all()
+
+
+def test_one_equation_with_several_sides(backend):
+    a, b = st.matrix("a", 1, 1), st.vector("b", 2)
+    f = st.function([a, b], st.linalg.solve(a, b[None]), backend=backend)
+    np.testing.assert_array_equal(f([[2]], [4, 6]), [[2, 3]])

@@ -26,6 +26,7 @@ _CHOICES = {
     "OVERLAID_SHARE": [0.1],
     "SAVED_INSTEAD": [0, 10],
     "SELECTED_COST": [0, 1000],
+    "MOST_VARIANTS": [0],
 }
 _BLOCK = "rows_per_block"
 

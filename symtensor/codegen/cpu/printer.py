@@ -347,7 +347,7 @@ def _apart(first: list[str], rest: list[str]) -> list[str]:
 def _solved_vector(call: ir.Call) -> ir.Call | None:
     """A system with one column on its right, which `call` makes a vector again."""
     solve = call.arguments[0]
-    if len(call.shape) != 1 or not is_call(solve, "solve", "solve_triangular"):
+    if not is_call(solve, "solve", "solve_triangular") or solve.shape != (*call.shape, 1):
         return None
     matrix, column, *rest = solve.arguments
     if not is_call(column, "reshape") or column.arguments[0].shape != call.shape:

@@ -32,7 +32,7 @@ class DeviceSignature(Signature):
         arrays = list(map(self._clean, args, self.inputs))
         shapes = [array.shape for array in arrays]
         if shapes != self._last_shapes:
-            self._check_shapes(arrays)
+            self.check_shapes(arrays)
             self._last_shapes = shapes
         self._check_labels(args)
         return arrays

@@ -1,0 +1,173 @@
+"""A function whose loops have a state of a named size gets code of its own for that size.
+
+The sizes of the first call are compiled in. Other sizes share the general program, until one set
+of them has run enough steps to repay a compilation.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symtensor import costs
+from symtensor.expr.graph import all_nodes, toposort
+from symtensor.expr.leaves import SizeValue, tensor
+from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import building_for, current_origin
+from symtensor.expr.patch import Patch
+from symtensor.expr.primitives.collectives import is_collective
+from symtensor.expr.size import Dim, Symbol, computed_in, leaves_of, of_atom, substitute
+from symtensor.loop.control import While
+from symtensor.loop.loop import Loop
+from symtensor.runtime.arguments import Signature
+from symtensor.runtime.graph import FunctionGraph
+from symtensor.runtime.loading import Run
+
+_MOST_COUNTED = 4096
+
+
+def state_sizes(graph: FunctionGraph) -> list[Symbol]:
+    """The named sizes of what loops carry or read in each step, unless they count steps too."""
+    nodes = list(all_nodes(graph.roots)) if graph.sizes and costs.MOST_VARIANTS else []
+    # Ranks must run the same code to keep their weights equal, whatever the sizes of their batches.
+    if any(map(is_collective, nodes)):
+        return []
+    dims: list[Dim] = []
+    lengths: list[Dim] = []
+    for node in nodes:
+        if isinstance(node, Loop) and not node.header.is_adjoint:
+            dims += (dim for param in node.body.params for dim in param.shape)
+        elif isinstance(node, While):
+            dims += (dim for x in node.inits for dim in x.shape)
+        # An inner loop may well run over the states.
+        if isinstance(node, Loop) and not node.scope:
+            lengths += [node.length, *_sizes_read_by(computed_in([node.length]))]
+        elif isinstance(node, While) and not node.scope:
+            counters = [x for x in node.inits if x.dtype.kind in "iu"]
+            lengths += _sizes_read_by([*node.test.results, *counters])
+    found = _symbols(dims) - _symbols(lengths)
+    return [symbol for symbol in graph.sizes if symbol in found]
+
+
+def _sizes_read_by(values: Sequence[Expr]) -> list[Dim]:
+    """The sizes that some values are computed from by the arithmetic of integers."""
+
+    def is_counting(x: Node) -> bool:
+        return isinstance(x, Expr) and not x.shape and x.dtype.kind in "biu"
+
+    ops = (x.op for x in toposort(values, is_counting) if isinstance(x, Expr))
+    return [op.size for op in ops if isinstance(op, SizeValue)]
+
+
+def _symbols(dims: Iterable[Dim]) -> set[Any]:
+    return {leaf for dim in dims for leaf in leaves_of(dim)}
+
+
+def _lengths_of_loops(graph: FunctionGraph) -> list[Dim]:
+    """The steps of each outermost loop, or a guess where the shapes do not decide them."""
+    loops = (x for x in toposort(graph.roots) if isinstance(x, Loop | While))
+    lengths = (x.length if isinstance(x, Loop) else costs.LIKELY_STEPS for x in loops)
+    known = [x if _symbols([x]) <= set(graph.sizes) else costs.LIKELY_STEPS for x in lengths]
+    return known or [costs.LIKELY_STEPS]
+
+
+def _with_sizes(graph: FunctionGraph, values: dict[Any, int]) -> FunctionGraph:
+    """The graph for some values of its sizes. Its caller has checked the old requirements."""
+    inputs = {}
+    for x in graph.inputs:
+        shape = tuple(substitute(dim, lambda s: values.get(s, of_atom(s))) for dim in x.shape)
+        if shape != x.shape:
+            with building_for(x.origin):
+                inputs[x] = tensor(x.name or "input", shape, x.dtype)
+    fixed = object.__new__(FunctionGraph)
+    vars(fixed).update(vars(graph))
+    fixed.inputs = [inputs.get(x, x) for x in graph.inputs]
+    fixed.roots = Patch(inputs).apply(list(graph.roots))
+    for new, old in zip(fixed.roots, graph.roots, strict=True):
+        new.alias = new.alias or old.alias
+    kept = ((symbol, x, axis) for symbol, (x, axis) in graph.sizes.items() if symbol not in values)
+    fixed.sizes = {symbol: (inputs.get(x, x), axis) for symbol, x, axis in kept}
+    fixed.requirements = []
+    return fixed
+
+
+class _Variant(NamedTuple):
+    source: str
+    run: Run
+
+
+class Variants:
+    """The programs of one graph. Calling this runs the one that suits the arguments."""
+
+    def __init__(self, graph: FunctionGraph, name: str, symbols: Sequence[Symbol]) -> None:
+        self._graph, self._name, self._symbols = graph, name, symbols
+        self._origin = current_origin()
+        positions = {x: i for i, x in enumerate(graph.inputs)}
+        self._axes = {symbol: (positions[x], axis) for symbol, (x, axis) in graph.sizes.items()}
+        self._state_axes = [self._axes[symbol] for symbol in symbols]
+        self._lengths = _lengths_of_loops(graph)
+        self._by_sizes: dict[tuple[int, ...], _Variant] = {}
+        self._steps: Counter[tuple[int, ...]] = Counter()
+        self._general: _Variant | None = None
+        self._latest: _Variant | None = None
+
+    @property
+    def source(self) -> str:
+        """The text that the latest call ran, or the general program before the first call."""
+        from symtensor.runtime.cpu import CpuProgram
+
+        return (self._latest or CpuProgram(self._graph, self._name, compiled=True)).source
+
+    def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
+        sizes = [arrays[i].shape[axis] for i, axis in self._state_axes]
+        key = tuple([size if size <= costs.LARGEST_FIXED_STATE else 0 for size in sizes])
+        self._latest = variant = self._by_sizes.get(key) or self._choose(key, arrays)
+        return variant.run(*arrays)
+
+    def _choose(self, key: tuple[int, ...], arrays: Sequence[np.ndarray]) -> _Variant:
+        """A size of 0 in the key stays named."""
+        if not any(key) or len(self._by_sizes) >= costs.MOST_VARIANTS:
+            return self._for_any_sizes()
+        if self._general or self._by_sizes:
+            # Steps are counted, and not seconds, so that a script rounds alike in every run.
+            if len(self._steps) > _MOST_COUNTED:
+                self._steps.clear()
+            bound: dict[Any, int] = {x: arrays[i].shape[a] for x, (i, a) in self._axes.items()}
+            self._steps[key] += sum([substitute(x, bound.__getitem__) for x in self._lengths])
+            if self._steps[key] <= costs.STEPS_BEFORE_FIXING:
+                return self._for_any_sizes()
+        self._by_sizes[key] = variant = self._fixed(key)
+        return variant
+
+    def _fixed(self, key: tuple[int, ...]) -> _Variant:
+        values = {symbol: size for symbol, size in zip(self._symbols, key, strict=True) if size}
+        try:
+            with building_for(self._origin):
+                return self._compiled(_with_sizes(self._graph, values))
+        except (ArithmeticError, IndexError, ValueError):
+            # What cannot be built for these sizes may lie in a branch that no call takes.
+            return self._for_any_sizes()
+
+    def _for_any_sizes(self) -> _Variant:
+        if self._general is None:
+            with building_for(self._origin):
+                self._general = self._compiled(self._graph)
+        return self._general
+
+    def _compiled(self, graph: FunctionGraph) -> _Variant:
+        from symtensor.runtime.warm import start
+
+        program, run = start(graph, self._name)
+        further = [need for need in program.requirements if need not in self._graph.requirements]
+        if not further:
+            return _Variant(program.source, run)
+        signature = Signature(self._name, graph.inputs, graph.sizes, further)
+
+        def checked(*arrays: np.ndarray) -> Sequence[np.ndarray]:
+            signature.check_shapes(arrays[: len(graph.inputs)])
+            return run(*arrays)
+
+        return _Variant(program.source, checked)
