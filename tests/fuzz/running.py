@@ -58,7 +58,8 @@ def compiled(program, backend, build):
         if backend == "emulated":
             with _on_the_emulator(program.seed):
                 return on_host(function(*arrays))
-        with _on_the_cpu(program.seed):
+        # A call may compile for its sizes.
+        with moved(program.thresholds), _on_the_cpu(program.seed):
             return function(*arrays)
 
     return function if backend == "numpy" else call

@@ -2,10 +2,12 @@
 
 from functools import cache
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import symtensor as st
+from symtensor import costs
 from symtensor.expr import tree
 from tests.helpers.cuda.running import on_host
 from tests.operators import probes
@@ -64,7 +66,9 @@ def failures(cases, name, backend):
 def _run(trials, backend):
     inputs = {x: value for trial in trials for x, value in trial.probe.inputs.items()}
     try:
-        f = st.function(list(inputs), [trial.probe.outputs for trial in trials], backend=backend)
+        outputs = [trial.probe.outputs for trial in trials]
+        with mock.patch.object(costs, "MOST_VARIANTS", 0):  # or named sizes might be compiled in
+            f = st.function(list(inputs), outputs, backend=backend)
         results = f(*inputs.values())
     except Exception as error:
         half, verdicts = len(trials) // 2, {}
