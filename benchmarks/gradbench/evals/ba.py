@@ -47,28 +47,25 @@ def penalty(weight):
 
 
 def objective(cameras, points, weights, features, camera_of, point_of):
-    errors = st.vmap(st.jit(error))(cameras[camera_of], points[point_of], weights, features)
+    errors = np.empty((len(weights), 2))
+    for i, (camera, point) in enumerate(zip(camera_of, point_of, strict=True)):
+        errors[i] = error(cameras[camera], points[point], weights[i], features[i])
     return errors, penalty(weights)
 
 
 def jacobian(cameras, points, weights, features, camera_of, point_of):
     n, m, p = len(cameras), len(points), len(weights)
-    by_camera, by_point, by_weight = st.vmap(st.jacobian(error, argnums=(0, 1, 2)))(
-        cameras[camera_of], points[point_of], weights, features
-    )
-    blocks = np.concatenate([by_camera, by_point, by_weight[:, :, None]], axis=2)
-
-    weight_columns = 11 * n + 3 * m + np.arange(p, dtype=np.int32)
-    columns = np.hstack(
-        [
-            11 * camera_of[:, None] + np.arange(11, dtype=np.int32),
-            11 * n + 3 * point_of[:, None] + np.arange(3, dtype=np.int32),
-            weight_columns[:, None],
-        ]
-    )
+    slopes = st.jacobian(error, argnums=(0, 1, 2))
+    weight_columns = 11 * n + 3 * m + st.arange(p, dtype=np.int32)
+    blocks, columns = np.empty((p, 2, 15)), np.empty((p, 2, 15), np.int32)
+    for i, (camera, point) in enumerate(zip(camera_of, point_of, strict=True)):
+        blocks[i] = np.column_stack(slopes(cameras[camera], points[point], weights[i], features[i]))
+        columns[i] = np.hstack(
+            [11 * camera + np.arange(11), 11 * n + 3 * point + np.arange(3), weight_columns[i]]
+        )
     row = st.arange(3 * p + 1, dtype=np.int32)
     return {
         "rows": np.minimum(15 * row, 28 * p + row),
-        "cols": np.concatenate([np.stack([columns, columns], axis=1).ravel(), weight_columns]),
-        "vals": np.concatenate([blocks.ravel(), st.vmap(st.grad(penalty))(weights)]),
+        "cols": np.append(columns, weight_columns),
+        "vals": np.append(blocks, st.vmap(st.grad(penalty))(weights)),
     }

@@ -10,7 +10,9 @@ def arguments(given):
 
 
 def cost(points, centroids):
-    return ((points[:, None] - centroids) ** 2).sum(axis=2).min(axis=1).sum()
+    # The gradient of `min` would visit every pair of a point and a centroid.
+    nearest = ((points[:, None] - centroids) ** 2).sum(axis=2).argmin(axis=1)
+    return ((points - centroids[nearest]) ** 2).sum()
 
 
 def dir(points, centroids):
