@@ -85,13 +85,15 @@ def test_tiles_of_odd_lengths_compile_for_arm(tmp_path):
 
 
 LINEAR_ALGEBRA = """
-import ctypes, os, numba.extending, numpy as np
+import ctypes, os, numpy as np
+from symtensor.codegen.cpu.support.jit import machine_code
 if os.environ["WIDTH"] == "64":
     library = ctypes.CDLL(np._core._multiarray_umath.__file__)
-    def address(module, name):
-        print(name)
-        return ctypes.cast(library[f"scipy_{name}_64_"], ctypes.c_void_p).value
-    numba.extending.get_cython_function_address = address
+    def address(symbol):
+        if symbol.startswith(machine_code.SCIPY_PREFIX):
+            print(name := symbol.rpartition("_")[2])
+            return ctypes.cast(library[f"scipy_{name}_64_"], ctypes.c_void_p).value
+    machine_code.provide_finder(address)
 import symtensor as st
 
 def results(m, a):

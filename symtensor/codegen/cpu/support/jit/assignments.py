@@ -18,7 +18,12 @@ def assign_items_by(function: Any) -> None:
     _with_items[:] = [function]
 
 
-def _encoded(index: Any) -> tuple[int, ...]:
+def item_assigner() -> Any:
+    """Return that function, or None if there are no tiles."""
+    return _with_items[0] if _with_items else None
+
+
+def encoded(index: Any) -> tuple[int, ...]:
     """Three integers for each axis, since numba's types can hold those as literals."""
     numbers: list[int | None] = []
     for item in index if isinstance(index, tuple) else (index,):
@@ -92,7 +97,7 @@ def _as_call(s: ir.StaticSetItem, scope: ir.Scope) -> list[ir.Assign]:
         return made[-1].target
 
     function = held(ir.Global("with_items", _with_items[0], s.loc))
-    numbers = [held(ir.Const(number, s.loc)) for number in _encoded(s.index)]
+    numbers = [held(ir.Const(number, s.loc)) for number in encoded(s.index)]
     index = held(ir.Expr.build_tuple(numbers, s.loc))
     call = ir.Expr.call(function, [s.target, index, s.value], (), s.loc)
     return [*made, ir.Assign(call, s.target, s.loc)]

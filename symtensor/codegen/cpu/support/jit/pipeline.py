@@ -1,5 +1,9 @@
-"""Takes a kernel from Python bytecode to an LLVM module, by the few numba passes it needs."""
+"""Takes a kernel from Python to an LLVM module.
 
+Most are translated from their syntax tree. The others go through the few numba passes they need.
+"""
+
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,13 +14,18 @@ from numba import from_dtype, types
 from numba.core import cgutils, codegen, compiler, errors, lowering, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu_options import FastMathOptions
+from numba.core.funcdesc import ExternalFunctionDescriptor
 from numba.core.registry import cpu_target
+from numba.core.targetconfig import ConfigStack
 
 from ..status import RAISED
 from .assignments import AssignItems
 from .calling import OWN_ARGUMENTS, WORDS_PER_ARGUMENT, Parameter
 from .contexts import minimal_contexts
 from .intrinsics import WORD, make_buffer
+from .statements import Statements
+from .syntax import tree_of
+from .variables import UnsupportedError, Value
 
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -29,6 +38,7 @@ _PASSES = (
     typed_passes.PreLowerStripPhis,
 )
 _TWO = types.literal(2)
+_REFUSALS = (errors.NumbaError, NotImplementedError)
 
 
 class _Lower(lowering.Lower):
@@ -110,15 +120,49 @@ def lower_function(
     allocates: bool = False,
 ) -> tuple[Any, _Library, ir.Function, Any]:
     """Return the context that lowered `function`, its library, its code and numba's descriptor."""
+    # Only numba's passes infer a result's type, and know when to free memory.
+    if result_type is not None and not allocates:
+        with contextlib.suppress(UnsupportedError, RecursionError, *_REFUSALS):
+            return translate(function, argument_types, result_type, name)
     request = (function, argument_types, result_type, allocates, name)
-    try:
+    with contextlib.suppress(*_REFUSALS):
         return _lower(*request, *minimal_contexts())
-    except (errors.NumbaError, NotImplementedError):
-        # The kernel uses more of numba than the minimal contexts know, or it has a mistake,
-        # which numba's own contexts will report.
-        pass
-    contexts = (cpu_target.typing_context, cpu_target.target_context)
-    return _lower(*request, *contexts)
+    # The kernel uses more of numba than the minimal contexts know, or it has a mistake, which
+    # numba's own contexts will report.
+    return _lower(*request, cpu_target.typing_context, cpu_target.target_context)
+
+
+def translate(
+    function: Any, argument_types: tuple[types.Type, ...], result_type: types.Type, name: str
+) -> tuple[Any, _Library, ir.Function, Any]:
+    """Lower `function` straight from its syntax tree."""
+    tree, flags = tree_of(function), _flags(allocates=False)
+    for context in minimal_contexts():
+        context.refresh()
+    context = compiler._make_subtarget(context, flags)
+    library = _Library(context.codegen(), name)
+    library.add_ir_module(context.create_module(name))
+    descriptor = ExternalFunctionDescriptor(f"{name}_body", result_type, argument_types)
+    body = context.declare_function(library.module, descriptor)
+    body.attributes.add("alwaysinline")
+    builder = ir.IRBuilder(body.append_basic_block())
+    with ConfigStack().enter(flags), context.push_code_library(library):
+        values = context.call_conv.decode_arguments(builder, argument_types, body)
+        arguments = list(map(Value, argument_types, values))
+        Statements(function, context, builder, result_type).body(tree, arguments)
+    context.post_lowering(library.module, library)
+    return context, library, body, descriptor
+
+
+def _flags(allocates: bool) -> compiler.Flags:
+    flags = compiler.Flags()
+    flags.nrt = allocates
+    flags.error_model = "numpy"
+    flags.fastmath = FastMathOptions({"contract"})
+    flags.no_compile = True
+    flags.no_cpython_wrapper = True
+    flags.no_cfunc_wrapper = True
+    return flags
 
 
 def _numba_type(parameter: Parameter) -> types.Type:
@@ -136,14 +180,7 @@ def _lower(
     typing_context: Any,
     context: Any,
 ) -> tuple[Any, _Library, ir.Function, Any]:
-    flags = compiler.Flags()
-    flags.nrt = allocates
-    flags.error_model = "numpy"
-    flags.fastmath = FastMathOptions({"contract"})
-    flags.no_compile = True
-    flags.no_cpython_wrapper = True
-    flags.no_cfunc_wrapper = True
-    library = _Library(context.codegen(), name)
+    library, flags = _Library(context.codegen(), name), _flags(allocates)
     pipeline = _Compiler(typing_context, context, library, argument_types, result_type, flags, {})
     lowered = pipeline.compile_extra(function)
     body = library.module.get_global(lowered.fndesc.mangled_name)

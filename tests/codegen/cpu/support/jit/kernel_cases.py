@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 from symtensor.codegen.cpu import support
+from symtensor.runtime.loading import executed
 
 PACKAGE = support.__name__
 ROOT = Path(support.__file__).parents[4]
@@ -23,8 +24,7 @@ def header(module):
 
 def define(source, module="jit.kernel", **names):
     """Run `source` with the names of one support module, and return its globals."""
-    exec(header(module) + textwrap.dedent(source), names)
-    return names
+    return executed(header(module) + textwrap.dedent(source), names)
 
 
 def start(source, module="jit.kernel", **environment):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from symtensor.codegen.cpu.support import compiled, plain
+from symtensor.runtime.loading import executed
 
 FACADES = {"compiled": compiled, "plain": plain}
 
@@ -11,8 +12,7 @@ def function_of(source, facade):
     """Define the kernel `run`, which ends the source, for the arguments of its first call."""
     module = FACADES[facade]
     names = {name: getattr(module, name) for name in module.__all__}
-    exec(source + "\n    return 0", names)
-    function = names["run"]
+    function = executed(source + "\n    return 0", names)["run"]
     kernel = None
 
     def call(*arguments):
