@@ -170,6 +170,8 @@ def fit(
         raise located(ValueError, "there are no observations")
     if count < 0 and cov != "hessian":
         raise located(ValueError, f"cov={cov!r} needs a term for each observation, not their sum")
+    if nobs is None:
+        model.require_paired(int(count))
     model.require_finite(loss, gradient)
 
     def slope(z: np.ndarray) -> np.ndarray:

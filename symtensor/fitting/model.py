@@ -62,6 +62,18 @@ class Model:
         call = trace.function._caller_for([self.start, *fixed])
         return lambda z: call(z, *fixed)
 
+    def require_paired(self, count: int) -> None:
+        """Raise if a column has met a vector, which pairs each observation with every other."""
+        for name, leaves in self.data.items():
+            for shape in map(np.shape, tree.flatten(leaves)[0]):
+                if shape[1:] == (1,) and 1 < count == shape[0] ** 2:
+                    message = (
+                        f"the model gives {count} terms for the {shape[0]} rows of {name!r}, whose "
+                        f"shape {shape} has broadcast against a vector; pass it as a Series or a "
+                        "vector, or give nobs if every pair of rows is meant to have a term"
+                    )
+                    raise located(ValueError, message)
+
     def require_finite(self, value: float, gradient: np.ndarray) -> None:
         """Raise, with the likely cause, unless these results at the start are finite."""
         if math.isfinite(value) and np.isfinite(gradient).all():

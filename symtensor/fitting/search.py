@@ -25,7 +25,10 @@ _CLOSE, _NEAR = 1e-6, 1.0
 _ROUNDING = 1e-12
 #: A bounded coordinate may be near its boundary if its slope and curvature are below the first.
 #: The loss has levelled off once its slope is below the second.
-_FLAT, _LEVEL = 1e-2, 1e-11
+_FLAT, _LEVEL = 1e-2, 1e-7
+#: A bounded coordinate that is further than the first from its start is checked for noise, by a
+#: step of the second.
+_REMOTE, _NUDGE = 6, 0.05
 #: This far from its start, a bounded coordinate has changed its parameter by a factor of 1e17.
 _FAR = 40
 _MOST_ROUNDS = 100
@@ -110,6 +113,7 @@ class Search:
             self._travel(np.diag(self._sizes))
         previous = math.inf
         for _ in range(_MOST_ROUNDS):
+            self._retreat()
             here = self.best
             hessian = self._hessian(here.z)
             if not np.isfinite(hessian).all():
@@ -205,20 +209,56 @@ class Search:
                 sides[i] = self._levels_off(i, 1) + self._levels_off(i, -1)
         return sides
 
+    def _moved(self, point: Point, coordinate: int, stride: float) -> Point:
+        z = point.z.copy()
+        z[coordinate] += stride
+        return self._at(z)
+
+    def _is_noisy(self, point: Point, coordinate: int) -> bool:
+        """Whether rounding errors in the loss rival its slope."""
+        near = self._moved(point, coordinate, _NUDGE)
+        rises = _NUDGE * np.array([point.gradient[coordinate], near.gradient[coordinate]])
+        return (
+            math.inf > abs(near.loss - point.loss - rises.mean()) > self._noise + abs(rises).mean()
+        )
+
+    def _retreat(self) -> None:
+        """Take each bounded coordinate back to where the loss first levels off or turns to noise.
+
+        Formulas lose their digits near a boundary, as gammaln(y + n) - gammaln(n) does for a large
+        n, and their errors pass for gains.
+        """
+        for i in np.flatnonzero(self._bounded & (self._travelled() > _REMOTE)).tolist():
+            here, way = self.best, self.best.z[i] - self._start[i]
+            is_noisy = self._is_noisy(here, i)
+            if not is_noisy and abs(here.gradient[i]) > _LEVEL / 10:
+                continue
+            last = self._moved(here, i, -way)
+            for _ in range(min(int(abs(way)) - 1, _FAR)):
+                point = self._moved(last, i, np.sign(way))
+                slope, last_slope = abs(point.gradient[i]), abs(last.gradient[i])
+                if last_slope < _FLAT and is_noisy and self._is_noisy(point, i):
+                    self.best = last
+                    break
+                if slope <= min(last_slope, _LEVEL) and self._accept(point, -10 * _LEVEL):
+                    break
+                last = point
+
     def _levels_off(self, coordinate: int, stride: int) -> bool:
         last = lowest = self.best
         for _ in range(2 * _FAR):
-            z = last.z.copy()
-            z[coordinate] += stride
-            point = self._at(z)
+            point = self._moved(last, coordinate, stride)
             slope, last_slope = abs(point.gradient[coordinate]), abs(last.gradient[coordinate])
+            is_remote = (point.z - self._start)[coordinate] * stride > _REMOTE
+            if is_level := is_remote and last_slope < _FLAT and self._is_noisy(point, coordinate):
+                break
             if point.loss > lowest.loss + self._noise:
                 is_level = point.loss == math.inf and last_slope < _LEVEL
                 break
             last, lowest = point, point if point.loss <= lowest.loss else lowest
             if is_level := slope <= min(last_slope, _LEVEL):
                 break
-        self._accept(lowest, self._noise)
+        self._accept(lowest, max(self._noise, _LEVEL) if is_level else self._noise)
         return bool(is_level)
 
     def _fade_with(self, is_infinite: np.ndarray, hessian: np.ndarray) -> np.ndarray:

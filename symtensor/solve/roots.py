@@ -69,6 +69,7 @@ def root(
         x, is_found, has_signs = _within_bracket(residual, start, ends, tol, max_steps)
         wrong = "root cannot converge: f must have opposite signs at the ends of the bracket"
         x = failing_where(~has_signs, wrong, x, RuntimeError)
+        reason += "; f may change its sign by a jump or a pole"
     else:
         x, is_found = _by_newton(residual, start, tol, max_steps)
     return packing.unpack(implicit(failing_where(~is_found, reason, x, RuntimeError), residual))
@@ -193,7 +194,7 @@ def _within_bracket(
         stride = where(isfinite(value) | (abs(value) > 0), abs(new - x), float("nan"))
         return {
             **{"x": new, "below": below, "above": above},
-            **{"value": value, "stride": stride, "steps": now["steps"] + 1},
+            **{"value": value, "gap": abs(newton - x), "stride": stride, "steps": now["steps"] + 1},
         }
 
     def is_open(now: dict[str, Expr]) -> Expr:
@@ -205,12 +206,18 @@ def _within_bracket(
         "below": where(is_rising, ends[0], ends[1]),
         "above": where(is_rising, ends[1], ends[0]),
         "value": values[0],
+        "gap": high - low,
         "stride": constant(float("inf"), start.dtype),
         "steps": constant(0),
     }
     end = while_loop(
         lambda now: has_signs & is_open(now) & (now["steps"] < max_steps), narrow, first
     )
-    # The sign also changes at a pole, where f grows beyond its values at the ends.
-    is_found = ~is_open(end) & isfinite(end["stride"]) & (abs(end["value"]) <= largest(values))
+    # The sign also changes at a pole, where f grows beyond its values at the ends, and at a jump,
+    # where f stays large and Newton's step stays long.
+    part, close = abs(end["value"]) / largest(values), max(eps, tol) ** 0.5
+    is_zero = (
+        (end["value"] == 0) | (part <= close) | (part <= 1) & (end["gap"] <= close * (high - low))
+    )
+    is_found = ~is_open(end) & isfinite(end["stride"]) & is_zero
     return stack([end["x"]]), is_found, has_signs

@@ -161,6 +161,35 @@ def test_a_boundary_at_infinity_leaves_the_other_errors():
     assert_allclose([fit.se["mu"], fit.se["sigma"]], y.std() / np.sqrt([200, 400]), 1e-6)
 
 
+def counts_by_scipys_parameters(p, y):
+    return st.stats.nbinom.logpmf(y, p["n"], p["n"] / (p["n"] + p["mu"]))
+
+
+def counts_by_hand(p, y):
+    n, mu = p["n"], p["mu"]
+    ways = st.gammaln(y + n) - st.gammaln(n) - st.gammaln(y + 1)
+    return ways + n * st.log(n / (n + mu)) + y * st.log(mu / (n + mu))
+
+
+@pytest.mark.parametrize("loglik", [counts_by_scipys_parameters, counts_by_hand])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_formula_that_loses_its_digits_near_the_boundary(loglik, seed):
+    """Counts that vary less than Poisson's send the n of a negative binomial to infinity."""
+    y = np.clip(np.random.default_rng(seed).poisson(3, 400), 1.0, 5.0)
+    fit = st.fit(loglik, {"n": positive(1), "mu": positive(1)}, y)
+    assert np.isnan(fit.se["n"])
+    assert_allclose([fit.params["mu"], fit.se["mu"]], [y.mean(), np.sqrt(y.mean() / 400)], 1e-4)
+    assert_allclose(fit.loglik, scipy.stats.poisson.logpmf(y, y.mean()).sum(), atol=1e-3)
+
+
+def test_a_column_that_meets_a_vector_is_refused():
+    def regression(p, x, y):
+        return norm.logpdf(y, x @ p["b"])
+
+    with pytest.raises(ValueError, match=r"40000 terms for the 200 rows of 'y'.*test_fit\.py"):
+        st.fit(regression, {"b": np.zeros(3)}, X, pd.DataFrame({"y": Y}))
+
+
 def test_a_boundary_takes_away_the_effect_of_another_parameter():
     def loglik(p, x, y):
         return norm.logpdf(y, p["size"] * (2 + st.sin(x + p["phase"])), p["sigma"])

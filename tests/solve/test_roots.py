@@ -93,6 +93,7 @@ def test_a_bracket_serves_a_function_without_derivatives():
         (lambda a: st.root(lambda x: st.exp(x) - a / 9, 50.0, max_steps=3), "max_steps=3"),
         (lambda a: st.root(lambda x: x * x + a, 0.7, bracket=(0, 1)), "opposite signs"),
         (lambda a: st.root(lambda x: a / (x - 0.3), 0.7, bracket=(0, 1)), "not converged"),
+        (lambda a: st.root(lambda x: st.sign(x * x - 2 * a) + x / 9, 0.7, bracket=(0, 9)), "jump"),
         (lambda a: st.fixed_point(lambda x: x * x + a, 0.7), "not converged"),
         (lambda a: st.fixed_point(lambda x: a - x, 0.7, max_steps=99), "max_steps=99"),
     ],
