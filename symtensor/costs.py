@@ -33,6 +33,9 @@ GPU_LIKELY_LENGTH = 100_000
 #: A costly value is saved if it has at most this many elements, or at most this many times as
 #: many as the carries. A larger one is recomputed, as its history would dominate the memory.
 SAVED_ELEMENTS, SAVED_GROWTH = 64, 4
+#: A function such as `exp` is saved whatever its size, if all such histories of a loop take at most
+#: this many bytes. They then stay in the last cache, from which loading is faster than computing.
+REUSED_BYTES = 2**24
 #: What is computed from slices of a carry is saved in its place, up to this many times its size.
 SAVED_INSTEAD = 1.1
 #: With at most this much state, the processor waits for each operation of a step in turn.

@@ -31,6 +31,7 @@ from symtensor.loop.passes import (
     hoisting,
     maps,
     merging,
+    reusing,
     sinking,
 )
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops
@@ -64,6 +65,7 @@ def passes_for(target: str) -> list[Pass]:
         Pass("merge_loops", _merge_loops, tidies=False),
         Pass("prune", lambda roots: simplify(prune(roots)), tidies=False),
         Pass("adjoint_as_maps", _each_loop(anywhere(maps.adjoint_as_maps))),
+        *([Pass("reuse_functions", reusing.reuse_functions)] if is_cpu else []),
         Pass("accumulate_in_place", accumulating.accumulate_in_place),
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),

@@ -27,6 +27,8 @@ _CHOICES = {
     "SAVED_INSTEAD": [0, 10],
     "SELECTED_COST": [0, 1000],
     "MOST_VARIANTS": [0],
+    "SAVED_GROWTH": [0],
+    "SAVED_ELEMENTS": [0],
 }
 _BLOCK = "rows_per_block"
 

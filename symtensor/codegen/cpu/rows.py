@@ -19,14 +19,15 @@ def rows_per_block(single_rows: Loop, rows: Dim) -> Dim | None:
     inner = [node for node in single_rows.body.nodes if isinstance(node, Loop)]
     carries = [carry for loop in inner[:1] for carry in loop.carries]
     state = max((estimate(c.param.size) for c in carries if not _gathers_chunks(c)), default=0)
-    if state * estimate(rows) <= costs.UNSPLIT_STATE:
+    inside = (x for x in all_nodes(single_rows.outputs) if isinstance(x, Expr) and x.scope)
+    shares_matrix = any(map(_has_large_matrix, inside))
+    if state * estimate(rows) <= costs.UNSPLIT_STATE and not shares_matrix:
         return None
     if any(_is_common(carry, inner[0], single_rows) for carry in carries):
         return None
     if any(map(_gathers_chunks, carries)):
         return _few_blocks(rows, state) if isinstance(rows, int) else _halved_while_even(rows)
-    inside = (x for x in all_nodes(single_rows.outputs) if isinstance(x, Expr) and x.scope)
-    if any(map(_has_large_matrix, inside)):
+    if shares_matrix:
         return _sharing_rows(rows) if isinstance(rows, int) else _halved_while_even(rows)
     if state >= costs.NARROW_STEP:
         return 1

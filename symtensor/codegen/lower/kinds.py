@@ -7,8 +7,8 @@ import math
 
 from symtensor import costs
 from symtensor.codegen.lower.overlays import Overlay, Shifted
-from symtensor.expr.dtypes import DType
-from symtensor.expr.graph import Result
+from symtensor.expr.dtypes import FLOAT64, DType
+from symtensor.expr.graph import Result, toposort
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
@@ -125,4 +125,17 @@ def _works_on_tiles(x: Expr) -> bool:
         return x.size == 1
     if isinstance(op, SliceUpdate):
         return not any(isinstance(start, Size) for start in op.starts)
-    return isinstance(op, POINTWISE | Reduce | Concatenate | Matmul | SizeValue)
+    is_known = isinstance(op, POINTWISE | Reduce | Concatenate | Matmul | SizeValue)
+    return is_known and not _tests_array(x)
+
+
+def _tests_array(x: Expr) -> bool:
+    """Whether `x` is a mask of floats in memory. It would fit registers, but suits their kernel."""
+
+    def is_mask(y: Node) -> bool:
+        return isinstance(y, Expr) and y.dtype.kind == "b" and isinstance(y.op, POINTWISE)
+
+    if not is_mask(x) or _fits_registers(x.shape, FLOAT64):
+        return False
+    tested = (z for y in toposort([x], is_mask) if isinstance(y, Expr) for z in y.inputs)
+    return not all(map(is_tile, tested))

@@ -8,22 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from symtensor import costs
 from symtensor.codegen.lower.hints import hint
 from symtensor.codegen.lower.kinds import factorises_tile
-from symtensor.expr.graph import all_nodes, region
-from symtensor.expr.node import Binder, Expr, Node
+from symtensor.expr.graph import all_nodes
+from symtensor.expr.node import Expr, Node
 from symtensor.expr.op import Op, Type
-from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.factorisations import DetSign, Factorisation, LogAbsDet, Solve
-from symtensor.expr.pruning import prune
-from symtensor.expr.rewrite import edit, in_every_region
 from symtensor.expr.simplify import simplify
 from symtensor.expr.size import estimate
-from symtensor.loop.loop import For, Loop, Step
-from symtensor.loop.passes.motion import has_outer_shape
+from symtensor.loop.loop import Loop
+from symtensor.loop.passes.reusing import reusing
 
 
 @dataclass(frozen=True)
@@ -88,63 +84,9 @@ def share_factors(roots: Sequence[Expr]) -> Sequence[Expr] | None:
     """Equal expressions that factorise no matrix twice."""
     if not any(map(_needs_factors, all_nodes(roots))):
         return None
-    return prune(in_every_region(simplify(roots, from_factors), _with_saved_factors))
+    return reusing(simplify(roots, from_factors), _repeated_factors)
 
 
-def _factors_in(loop: Loop) -> list[Expr]:
-    return [x for x in loop.body.nodes if isinstance(x, Expr) and isinstance(x.op, LuFactors)]
-
-
-def _with_saved_factors(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
-    """Where a loop reads the histories of another, it takes that one's factors too."""
-    while True:
-        loops = [node for node in region(roots, binder) if isinstance(node, Loop)]
-        pairs = (
-            (earlier, later)
-            for later in loops
-            if _factors_in(later)
-            for earlier in dict.fromkeys(x.loop for x in later.sequences if isinstance(x, For))
-            if earlier in loops
-        )
-        edits = next(filter(None, (_saving(*pair) for pair in pairs)), None)
-        if edits is None:
-            return roots
-        roots = edit(roots, edits, binder)
-
-
-def _saving(earlier: Loop, later: Loop) -> dict[Expr, Expr]:
-    """New results for both loops, if the later one repeats factorisations of the earlier."""
-    twins = _twins(earlier, later)
+def _repeated_factors(_: Loop, later: Loop, twins: dict[Expr, Expr]) -> list[Expr]:
     room = costs.SAVED_GROWTH * sum(estimate(x.size) for x in later.body.params)
-    repeated = [
-        x
-        for x in _factors_in(later)
-        if x in twins and has_outer_shape(x, later) and estimate(x.size) <= room
-    ]
-    if not repeated:
-        return {}
-    recording = earlier.variant(outputs=[*earlier.outputs, *(twins[x] for x in repeated)])
-    histories = recording.fors[len(earlier.outputs) :]
-    with building_for(later.origin):
-        feeds = [Step.of(later).feed(x, hint(y)) for x, y in zip(histories, repeated, strict=True)]
-    fed = {x: feed.param for x, feed in zip(repeated, feeds, strict=True)}
-    reading = later.variant(feeds=[*later.feeds, *feeds], replacing=fed)
-    edits = dict(zip(earlier.results, recording.results, strict=False))
-    return edits | dict(zip(later.results, reading.results, strict=True))
-
-
-def _twins(earlier: Loop, later: Loop) -> dict[Expr, Expr]:
-    """The nodes of the later loop's step that the earlier one computes in the same step."""
-    elements = {sequence: param for param, sequence in earlier.feeds}
-    elements.update(zip(earlier.fors, earlier.outputs, strict=True))
-    twins = {param: elements[x] for param, x in later.feeds if x in elements}
-    twins[later.index] = earlier.index
-    known: dict[tuple[Any, ...], Expr] = {}
-    for x in earlier.body.nodes:
-        if isinstance(x, Expr) and x.inputs and not x.op.has_effect:
-            known[x.op, *(y.serial for y in x.inputs)] = x
-    for x in later.body.nodes:
-        if isinstance(x, Expr) and x.inputs:
-            twin = known.get((x.op, *(twins.get(y, y).serial for y in x.inputs)))
-            twins.update({} if twin is None else {x: twin})
-    return twins
+    return [x for x in twins if isinstance(x.op, LuFactors) and estimate(x.size) <= room]

@@ -9,12 +9,12 @@ from symtensor.codegen.lower.lu import LU_OPS, from_factors
 from symtensor.codegen.lower.shared_decompositions import share_decompositions
 from symtensor.expr.dtypes import FLOAT32, FLOAT64
 from symtensor.expr.node import Expr
-from symtensor.expr.primitives.elementwise import where
+from symtensor.expr.primitives.elementwise import Where, where
 from symtensor.expr.primitives.products import Matmul, term_factors
-from symtensor.expr.primitives.promotion import cast
+from symtensor.expr.primitives.promotion import cast, is_zero
 from symtensor.expr.primitives.reductions import Reduce, is_long_sum
 from symtensor.expr.primitives.routines import MatrixFormula
-from symtensor.expr.primitives.shapes import reshaped
+from symtensor.expr.primitives.shapes import Broadcast, reshaped
 from symtensor.expr.simplify import simplify
 from symtensor.expr.size import count
 from symtensor.loop.loop import Header, Loop, Step
@@ -30,7 +30,8 @@ def _expansion(x: Expr) -> Expr | None:
     if isinstance(x.op, Matmul):
         if _is_better_as_sum(x):
             return _as_sum_of_terms(x)
-        return one_matrix_at_a_time(x)
+        selected = _selected_afterwards(x)
+        return one_matrix_at_a_time(x) if selected is None else selected
     if isinstance(x.op, FACTORISATIONS | LU_OPS | MatrixFormula):
         lowered = from_factors(x)
         return one_matrix_at_a_time(x) if lowered is None else lowered
@@ -47,6 +48,20 @@ def _is_better_as_sum(x: Expr) -> bool:
     a, b = x.inputs
     is_dot = x.shape[-2:] == (1, 1) and not (is_tile(a) and is_tile(b))
     return x.dtype.kind != "f" or a.shape[-1] == 1 or is_dot
+
+
+def _selected_afterwards(x: Expr) -> Expr | None:
+    """One test that zeroes both factors zeroes the product instead, which spares copying them."""
+    a, b = x.inputs
+    if is_tile(x) or not (isinstance(a.op, Where) and isinstance(b.op, Where)):
+        return None
+    tests = (y.inputs[0] for y in x.inputs)
+    test, other = (y.inputs[0] if isinstance(y.op, Broadcast) else y for y in tests)
+    for kept, zero in ((1, 2), (2, 1)):
+        if test is other and not test.shape and all(is_zero(y.inputs[zero]) for y in x.inputs):
+            product = x.op(a.inputs[kept], b.inputs[kept])
+            return where(test, product, 0) if kept == 1 else where(test, 0, product)
+    return None
 
 
 def _as_sum_of_terms(x: Expr) -> Expr:

@@ -60,19 +60,19 @@ def _solve_panel(
 def _solve_lower(code: Code, a: Matrix, x: Matrix, n: Int, k: Int, unit_diagonal: Int) -> None:
     vectors = Vectors(code, target_registers(code).lanes)
 
+    def panel(count: int, first: Int, width: Int) -> None:
+        _solve_panel(vectors, count, a, x.starting_at(0, first), n, width, unit_diagonal)
+
     def in_panels() -> None:
-        for first in code.loop(0, k, _TILE_VECTORS * vectors.lanes):
-            width = (k - first).at_most(_TILE_VECTORS * vectors.lanes)
-            operands = a, x.starting_at(0, first), n, width, unit_diagonal
-            code.first_of(
-                *(
-                    (
-                        count == _TILE_VECTORS or width <= count * vectors.lanes,
-                        functools.partial(_solve_panel, vectors, count, *operands),
-                    )
-                    for count in range(1, _TILE_VECTORS + 1)
-                )
-            )
+        widest = _TILE_VECTORS * vectors.lanes
+        whole = k - k % widest
+        for first in code.loop(0, whole, widest):
+            panel(_TILE_VECTORS, first, code.integer(widest))
+        # A mask takes a register, which the widest tile cannot spare.
+        for first in code.loop(whole, k, 2 * vectors.lanes):
+            width = (k - first).at_most(2 * vectors.lanes)
+            one, two = (functools.partial(panel, count, first, width) for count in (1, 2))
+            code.branch(width <= vectors.lanes, one, two)
 
     one_side = Vectors(code, 1), 1, a, x, n, code.integer(1), unit_diagonal
     code.branch(k.equals(1), lambda: _solve_panel(*one_side), in_panels)

@@ -193,6 +193,14 @@ def _clamped(builder: ir.IRBuilder, count: ir.Value, limit: int) -> ir.Value:
     return builder.select(builder.icmp_signed("<", count, _I64(limit)), count, _I64(limit))
 
 
+def _remainder(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+    """Return a count that is below `lanes`, in a form that is constant if a loop's end is."""
+    if lanes.bit_count() != 1:
+        return count
+    is_some = builder.icmp_signed(">", count, _I64(0))
+    return builder.select(is_some, builder.and_(count, _I64(lanes - 1)), _I64(0))
+
+
 def _lane_mask(builder: ir.IRBuilder, lanes: int, count: ir.Value, layout: Layout) -> View:
     """Mark the lanes below `count`. Here padding is marked too: it is always off."""
     limit = splat(builder, builder.trunc(_clamped(builder, count, lanes), _I32), layout.width)
@@ -319,7 +327,8 @@ def _read_run(
             whole = arranged(builder, _read_all(builder, start, dtype, lanes, stride), layout)
             whole_block = builder.block
         with otherwise:
-            tile = _read_some(builder, start, dtype, lanes, count, stride, skip)
+            rest = _remainder(builder, count, lanes) if skip is None else count
+            tile = _read_some(builder, start, dtype, lanes, rest, stride, skip)
             some = arranged(builder, tile, layout)
             some_block = builder.block
     registers = [builder.phi(register.type) for register in whole]
@@ -426,7 +435,7 @@ def store_lanes(
             with when_full:
                 write(builder, start, x, [step])
             with otherwise:
-                _write_some(builder, start, x, active, step)
+                _write_some(builder, start, x, _remainder(builder, active, size), step)
 
     return types.none, emit
 
