@@ -369,6 +369,14 @@ def _add_in_place(x: Expr, a: Expr, b: Expr) -> Expr | None:
 
 
 @rule("slice_update")
+def _fills_a_blank(x: Expr, target: Expr, update: Expr) -> Expr | None:
+    """A new array that is written whole, as a loop may fill one, is neither cleared nor copied."""
+    assert isinstance(x.op, SliceUpdate)
+    is_whole = update.shape == x.shape and set(x.op.starts) <= {0} and set(x.op.steps) <= {1}
+    return update if is_whole and not x.op.accumulate and is_zero(target) else None
+
+
+@rule("slice_update")
 def _pieces_that_fill(x: Expr, target: Expr, update: Expr) -> Expr | None:
     """Additions to slices that together fill an axis, as gradients of a split are, are a join."""
     assert isinstance(x.op, SliceUpdate)

@@ -30,3 +30,16 @@ def test_constants_divide_by_zero_without_raising(backend):
     x = st.constant(np.ones((1, 1, 1)))
     gaps = st.sqrt((x[..., None] - x[..., None, :]) ** 2)
     assert st.function([], 1 / gaps, backend=backend)() == np.inf
+
+
+def test_a_blank_that_is_written_whole_is_not_cleared():
+    x = st.vector("x", "n")
+    blank = st.zeros_like(x)
+    f = st.function([x], blank.at[:].set(st.sin(x)), backend="python")
+    assert_close(f([1.0, 2.0]), np.sin([1.0, 2.0]))
+    assert f.source.count("store_lanes(") == 1
+
+    others = [blank.at[::-1].set(x), blank.at[1:].set(x[1:]), blank.at[:].add(x)]
+    got = st.function([x], others, backend="python")([-0.0, 2.0])
+    assert_close(got, [[2.0, 0], [0, 2], [0, 2]])
+    assert not np.signbit(got[2][0])

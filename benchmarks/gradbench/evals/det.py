@@ -21,7 +21,8 @@ def primal(a, factor=1.0):
     n = len(a)
     if n == 1:
         return factor * a[0, 0]
-    total = 0.0
+    # A Python float would change its type in the first step, so each level would be traced twice.
+    total = np.float64(0)
     for j in range(n):
         minor = np.where(np.arange(n - 1) < j, a[1:, :-1], a[1:, 1:])
         total += primal(minor, factor * a[0, j])

@@ -10,7 +10,8 @@ def arguments(given):
 
 
 def primal(x):
-    largest = x.max()
+    # The shift cancels, so it needs no gradient.
+    largest = st.stop_gradient(x.max())
     return largest + np.log(np.exp(x - largest).sum())
 
 
