@@ -128,6 +128,11 @@ class Adjoint:
         if is_sparse and (last is None or last.mask):
             self.learn(None)
 
+    @property
+    def carries_mask(self) -> bool:
+        """Whether the mask passes from step to step, beside the gradient."""
+        return self._mask is not None
+
     def _first_mask(self) -> Expr:
         return mask_array(self._last, self._param.shape, self._axes)
 

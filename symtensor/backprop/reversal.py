@@ -59,7 +59,8 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     seeds = [(y, parts.fed(y, delta)) for y, delta in outputs if delta is not None]
     while True:
         carried = [(carry.next, adjoint.seed) for carry, adjoint in adjoints]
-        inner = bp.nested([*carried, *seeds], sources, loop.body.holds, perishable)
+        masked = any(adjoint.carries_mask for _, adjoint in adjoints)
+        inner = bp.nested([*carried, *seeds], sources, loop.body.holds, perishable, masked)
         changes = [adjoint.learn(inner.gradient(carry.param)) for carry, adjoint in adjoints]
         if not any(changes):
             break

@@ -70,7 +70,10 @@ class Backpropagation:
         keeps_masks: bool = True,
         perishable: Set[Node] = frozenset(),
         tapes: Tapes | None = None,
+        carries_masks: bool = False,
     ) -> None:
+        #: Whether a loop around carries masks, which it can drop if no rule reads them.
+        self.carries_masks = carries_masks
         #: The arrays that a loop around writes over, so that no backward rule can read them.
         self.perishable = perishable
         self.tapes = tapes or Tapes()
@@ -112,11 +115,15 @@ class Backpropagation:
         sources: Sequence[Expr],
         enter: Callable[[Node], bool],
         perishable: Set[Node] | None = None,
+        carries_masks: bool = False,
     ) -> Backpropagation:
         """A sweep of the same kind over other nodes, such as those of a body."""
         keeps_masks = self.keeps_masks or not self._needs.risky.isdisjoint(sources)
         perishable = self.perishable if perishable is None else perishable
-        return Backpropagation(seeds, sources, enter, keeps_masks, perishable, self.tapes)
+        carries_masks |= self.carries_masks
+        return Backpropagation(
+            seeds, sources, enter, keeps_masks, perishable, self.tapes, carries_masks
+        )
 
     def _visit(self, node: Node) -> None:
         self._node, self._shared = node, Mask()
@@ -234,8 +241,8 @@ class Backpropagation:
         is_own = self.keeps_masks and delta is self._delta and isinstance(partial, Expr | tuple)
         if is_own and isinstance(node, Expr) and is_regular(node):
             incoming = Gradient(delta, self.mask)
-            own = _mask_of(only, x)
-            self.push(x, chained(node, incoming, partial, product, own, bool(self.perishable)))
+            own, scalars_too = _mask_of(only, x), self.carries_masks or bool(self.perishable)
+            self.push(x, chained(node, incoming, partial, product, own, scalars_too))
         else:
             self.push_gradient_to(x, product, only)
 
@@ -308,7 +315,12 @@ class Backpropagation:
         value = source.part_of(zeros_of(x) if found is None else found.exact)
         if self._requirements:
             value = Checked(self._requirements)(value)
-        return _named_after(value, source.wanted) if source.wanted.name else labelled(value)
+        if source.wanted.name and not value.scope:
+            return _named_after(value, source.wanted)
+        # Within a step it is a value like any other, which the user's variable may name.
+        value = labelled(value)
+        value.hint = adjoint_labels(source.wanted)[0] if source.wanted.name else None
+        return value
 
     @cached_property
     def _requirements(self) -> tuple[Requirement, ...]:

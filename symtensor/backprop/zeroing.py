@@ -85,7 +85,7 @@ def chained(
 ) -> Gradient:
     """The `product` of `delta` and a `partial` of the regular `node`, within its `own` mask.
 
-    Scalar conditions are cheap to test, unless they are read from masks of arrays: `scalars_too`.
+    Scalar conditions are cheap to test, unless a loop has to carry them: `scalars_too`.
     """
     held, rest = delta.mask.split(lambda c: c.is_applied and (c.axes or scalars_too))
     known = uniform_value(partial) if isinstance(partial, Expr) else None

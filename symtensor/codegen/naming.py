@@ -45,17 +45,17 @@ class Names:
         self._taken: set[str] = set(reserved) | (outer._taken if outer else set())
         self._names: dict[Hashable, str] = dict(outer._names) if outer else {}
         self._next_suffix: dict[str, int] = {}
-        self._ever_given: set[str] = set()
+        self.ever_given: set[str] = set()
 
     def __call__(self, thing: Hashable, wish: str, is_parameter: bool = False) -> str:
         """A parameter is in view from the start, so it cannot take a name that has been freed."""
         if thing not in self._names:
             name = stem = identifier(wish)
-            while name in self._taken or (is_parameter and name in self._ever_given):
+            while name in self._taken or (is_parameter and name in self.ever_given):
                 suffix = self._next_suffix[stem] = self._next_suffix.get(stem, 1) + 1
                 name = f"{stem}_{suffix}"
             self._taken.add(name)
-            self._ever_given.add(name)
+            self.ever_given.add(name)
             self._names[thing] = name
         return self._names[thing]
 

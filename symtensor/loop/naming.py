@@ -32,6 +32,7 @@ _SAME = Marker | Broadcast | Reshape | Cast
 _UPDATES = Scatter | SliceUpdate
 _WORDS = {"add": "plus", "subtract": "minus", "multiply": "times", "divide": "over"}
 _WORDS |= {"greater": "above", "less": "below"}
+_NUMBERS: dict[object, str] = {0: "zero", 1: "one"}
 
 
 def label_of(x: Node) -> str | None:
@@ -58,24 +59,28 @@ def _users_name(x: Expr) -> str | None:
     return x.name or x.alias or (_description(x) if is_pick else None)
 
 
-def _is_one(x: Expr) -> bool:
+def _number(x: Expr) -> object:
+    """The one number that all of `x` holds, if that is known."""
     while isinstance(x.op, _SAME):
         x = x.inputs[0]
-    return bool(uniform_value(x) == 1)
+    return uniform_value(x)
 
 
 def _description(x: Expr) -> str | None:
     """A name that says what `x` is, if it is a simple function of values that the user named."""
     op, names = x.op, [_users_name(y) for y in x.inputs]
     is_forward = not isinstance(x.origin, DerivativeOrigin)
-    if is_call(x, "divide") and _is_one(x.inputs[0]):
+    if is_call(x, "divide") and _number(x.inputs[0]) == 1:
         divisor = names[1] or (None if is_forward else _forward_name(x.inputs[1]))
         return divisor and f"{divisor}_inverse"
     if isinstance(op, Slice) and x.size == 1:
         names = [names[0] or x.inputs[0].hint]
     if is_forward and isinstance(op, Elementwise) and op.function in _WORDS:
-        a, b = ("one" if _is_one(y) else n for y, n in zip(x.inputs, names, strict=True))
+        a, b = (_NUMBERS.get(_number(y), n) for y, n in zip(x.inputs, names, strict=True))
+        b = b or ("limit" if x.dtype.kind == "b" and _number(x.inputs[1]) is not None else None)
         return f"{a}_{_WORDS[op.function]}_{b}" if a and b else None
+    if not is_forward and is_call(x, "not_equal") and _number(x.inputs[1]) == 0:
+        return (operand := label_of(x.inputs[0])) and f"{operand}_is_nonzero"
     if not is_forward and _is_function(x) and len(names) == 1:
         # A slope, such as the cosine that a sine gives, is named after the forward value.
         return (operand := _forward_name(x.inputs[0])) and f"{op.name}_{operand}"

@@ -37,9 +37,9 @@ def rnn(*batch):
     return [xs, u, w], [loss, *st.grad(loss, [xs, u, w])]
 
 
-def loops_over_time(source):
+def loops_over_time(source, counter="t"):
     loops = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.For))
-    return [ast.unparse(loop) for loop in loops if loop.target.id == "t"]
+    return [ast.unparse(loop) for loop in loops if loop.target.id == counter]
 
 
 def test_one_forward_and_one_backward_loop_in_one_kernel():
@@ -93,7 +93,7 @@ def test_elementwise_work_and_its_reductions_are_one_pass():
 def test_an_update_in_a_loop_is_made_in_place():
     x = st.vector("x", "n")
     result = st.fori_loop(1, x.shape[0], lambda i, y: y.at[i].add(y[i - 1]), x)
-    (loop,) = loops_over_time(st.emit([x], result))
+    (loop,) = loops_over_time(st.emit([x], result), "i")
     assert loop.count("for ") == 1
     data = np.arange(1000.0)
     np.testing.assert_array_equal(st.function([x], result)(data), np.cumsum(data))

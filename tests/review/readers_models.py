@@ -41,7 +41,7 @@ def hmm():
     return [trans, means, ys], [nll, *st.grad(nll, [trans, means])]
 
 
-def lstm(n=4, batch=()):
+def lstm(n=4, batch=(), only_last=False):
     W, U, b = st.matrix("W", 3, 4 * n), st.matrix("U", n, 4 * n), st.vector("b", 4 * n)
     xs, zeros = st.tensor("xs", ("T", *batch, 3)), st.zeros((*batch, n))
 
@@ -56,8 +56,8 @@ def lstm(n=4, batch=()):
         h = o * st.tanh(c)
         return (h, c), h
 
-    _, hs = st.scan(step, (zeros, zeros), xs, name="lstm")
-    loss = (hs**2).sum()
+    (last, _), hs = st.scan(step, (zeros, zeros), xs, name="lstm")
+    loss = ((last if only_last else hs) ** 2).sum()
     return [W, U, b, xs], [loss, *st.grad(loss, [W, U, b])]
 
 

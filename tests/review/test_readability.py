@@ -29,6 +29,7 @@ MODELS = {
     "hmm": (models.hmm, models.hmm),
     "lstm": (models.lstm, models.lstm),
     "lstm in memory": (models.lstm, lambda: models.lstm(32, (8,))),
+    "lstm, last state": (models.lstm, lambda: models.lstm(only_last=True)),
     "garch": (garch, garch),
     "echo": (models.echo, lambda: plain(models.echo, 2, 500, 500)),
     "threshold": (models.threshold_garch, lambda: plain(models.threshold_garch, 4, 500)),
@@ -79,8 +80,8 @@ def test_the_backward_loop_cites_every_line_of_the_step(name):
 
 @every_model
 @both_targets
-def test_no_step_tests_whether_it_is_the_last(name, target):
-    assert not re.search(r"is_last|\bt == ", emitted(name, target))
+def test_no_step_tests_whether_it_is_the_last_or_carries_a_mask(name, target):
+    assert not re.search(r"is_last|_is_used|\bt == ", emitted(name, target))
 
 
 @both_targets
@@ -122,6 +123,35 @@ def test_returned_values_and_names_of_the_support_code_are_kept():
     assert "last = times * times" in source
 
 
+def test_the_memory_of_a_value_does_not_hide_a_support_function():
+    position, table = st.vector("position", 3), st.vector("table", "n")
+    ks = st.vector("ks", "T", "int64")
+    last, _ = st.scan(lambda h, k: (h * position + table[k], None), np.ones(3), ks)
+    f = st.function([position, table, ks], last, backend="python")
+    assert "position_in(" in f.source
+    assert_close(f([1, 2, 3], [10, 20], [1, 0]), np.array([31.0, 54, 79]))
+
+
+def test_a_gradient_within_a_step_keeps_its_name():
+    def step(x, _):
+        force = st.grad(st.sin(x), x)
+        return x + force * force, None
+
+    start = st.scalar("start")
+    assert " force = cos(x)" in code_of(st.emit([start], st.scan(step, start, length=9)[0]))
+
+
+def test_a_sum_in_a_loop_of_its_own_cites_its_line():
+    def step(state, x):
+        h, total = state
+        total = total + st.log(h)
+        return (h * x + 1, total), None
+
+    xs = st.vector("xs", "T")
+    source = st.emit([xs], st.scan(step, (1.0, 0.0), xs)[0][1])
+    assert re.search(r"_sum: forward .*\n(.*\n){3} +# total = total \+ st.log\(h\) ", source)
+
+
 def test_a_statement_of_several_lines_is_quoted_whole():
     xs, a = st.vector("xs", "T"), st.scalar("a")
 
@@ -157,7 +187,7 @@ def test_changes_in_place_touch_no_other_variable(backend):
         assert_close(found, wanted)
 
 
-@pytest.mark.parametrize("name", ["kalman", "hmm", "lstm"])
+@pytest.mark.parametrize("name", ["kalman", "hmm", "lstm", "lstm, last state"])
 def test_loops_of_few_steps_agree_with_the_reference(name):
     inputs, outputs = MODELS[name][1]()
     f, reference = (st.function(inputs, outputs, backend=b) for b in ("python", "numpy"))
@@ -238,3 +268,14 @@ def test_a_carry_that_starts_as_an_invariant_leaves_it_unchanged():
     a = st.scalar("a")
     root = st.while_loop(lambda x: abs(x * x - a) > 1e-13, lambda x: (x + a / x) / 2, a)
     assert_close(st.function([a], st.grad(root, a), backend="python")(4.0), 0.25)
+
+
+def test_a_masked_outer_product_is_one_call():
+    inputs, outputs = MODELS["lstm, last state"][1]()
+    assert "d_U += times(d_z, h[:, None])" in emitted("lstm, last state")
+    f, reference = (st.function(inputs, outputs, backend=b) for b in ("python", "numpy"))
+    W, U, b, xs = normal(0, 3, 16), normal(1, 4, 16), normal(2, 16), normal(3, 4, 3)
+    xs[1, 0] = np.inf  # Every gate levels off, so this input adds nothing to `d_W`.
+    for found, wanted in zip(f(W, U, b, xs), reference(W, U, b, xs), strict=True):
+        assert np.isfinite(found).all()
+        assert_close(found, wanted)

@@ -13,7 +13,7 @@ from symtensor.codegen.cpu.printer import THREADS, Printer, Tables, literal_text
 from symtensor.codegen.cpu.schedule import as_serial, schedule
 from symtensor.codegen.cpu.stacks import with_stacks_prepared
 from symtensor.codegen.cpu.text import as_tuple, indented, with_comment, wrapped
-from symtensor.codegen.naming import Names, array_name, identifier
+from symtensor.codegen.naming import Names, array_name
 from symtensor.codegen.op_counts import cost_of
 from symtensor.codegen.stages import Stage, assign_slots, cut_into_stages
 from symtensor.codegen.tidy.arranging import arrange
@@ -72,7 +72,7 @@ def write_module(program: ir.Program, name: str, compiled: bool) -> Module:
     writer = _Writer(program, stages, name, set(), quotes)
     module = writer.module(compiled)
     needed = module.tables.imports | module.tables.libm.keys()
-    if needed.isdisjoint(writer.wished):
+    if all(needed.isdisjoint(names.ever_given) for names in writer.scopes):
         return module
     return _Writer(program, stages, name, needed, quotes).module(compiled)
 
@@ -106,8 +106,8 @@ class _Writer:
         private = {x for stage in self.stages if stage.parallel for x in stage.parallel.private}
         self.private = (private - self.growing).intersection(self.slots)
         self.constants: list[np.ndarray] = []
-        self.wished = {identifier(x) for x in [name, *(x.name for x in [*used, *self.symbols])]}
-        self.wished |= {self.printer.name(x) for x in [*program.inputs, *program.outputs]}
+        #: The names of the module, and those of each kernel so far.
+        self.scopes = [self.names]
 
     def module(self, compiled: bool) -> Module:
         kernels: list[str] = []
@@ -208,6 +208,7 @@ class _Writer:
     def _kernel_names(self, stage: Stage, buffers: list[ir.Buffer]) -> Names:
         """Parameters keep the driver's names, but give way to the values that they hold."""
         names = Names([*self.reserved, *(["first", "last"] if stage.parallel else [])])
+        self.scopes.append(names)
         for symbol in self.symbols:
             names(symbol, self.printer.name(symbol))
         values = {x.name for x in ir.touched(stage.body) if isinstance(x, ir.Local)}

@@ -106,7 +106,13 @@ class _Builder:
         with building_for(self.scope.lines.get(x)):
             if labelled is x:
                 is_named = bool(x.name) and not x.deps
-                return self.assign(hint(x).removesuffix("_history"), load, is_named)
+                fixed = (
+                    str(i)
+                    for i, n in zip(index, x.shape, strict=True)
+                    if isinstance(i, int) and n != 1
+                )
+                name = "_".join([hint(x).removesuffix("_history"), *fixed])
+                return self.assign(name, load, is_named)
             return self.assign(hint(labelled), load, bool(labelled.name), labelled.note)
 
     def assign(

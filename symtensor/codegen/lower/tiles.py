@@ -22,7 +22,13 @@ from symtensor.expr.dtypes import BOOL
 from symtensor.expr.leaves import SizeValue
 from symtensor.expr.node import Expr
 from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
-from symtensor.expr.primitives.factorisations import Cholesky, DetSign, LogAbsDet, Solve
+from symtensor.expr.primitives.factorisations import (
+    Cholesky,
+    DetSign,
+    LogAbsDet,
+    MatrixCheck,
+    Solve,
+)
 from symtensor.expr.primitives.gathering import Gather
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.reductions import Reduce
@@ -155,6 +161,11 @@ def _update(scope: Scope, x: Expr, op: SliceUpdate) -> Value:
 
 def _factorisation(scope: Scope, x: Expr) -> Value:
     op, shape = x.op, tile_shape(x)
+    if isinstance(op, MatrixCheck) and op.raises:
+        sign = scope.tile(x.inputs[0])
+        error = scope.failure(op.error, literal_text(op.failure), [], x.origin)
+        scope.fail_if(values.elementwise("less", sign, values.literal(0, x.dtype)), error)
+        return values.literal(1, x.dtype)
     operands = [values.reshaped(scope.tile(y), y.shape) for y in x.inputs]  # type: ignore[arg-type]
     a = operands[0]
     if isinstance(op, LogAbsDet | DetSign):

@@ -107,6 +107,13 @@ class _Speller:
     def _value(self, x: Any) -> Any:
         return self.values.get(x, x) if isinstance(x, ir.Local) else x
 
+    def _before(self, x: Any, index: Any) -> Any:
+        """What gives `x` under a subscript, or None. With no `index`, that is `x`."""
+        if index is None:
+            return x
+        whole, own = operands_of(self._value(x), "subscript") or (None, None)
+        return whole if own == index else None
+
     def _as_product(self, choice: ir.Call) -> ir.Call:
         """`where(a != 0, a * b, 0)` is `times(a, b)`."""
         condition, product, other = choice.arguments
@@ -120,12 +127,14 @@ class _Speller:
         factors = operands_of(product, "multiply")
         if not factors or not _is_zero(other) or product.shape != choice.shape:
             return choice
+        # A test that is spread along new axes is that of a factor which is spread likewise.
+        condition, index = operands_of(self._value(condition), "subscript") or (condition, None)
         both = operands_of(self._value(condition), "bitwise_and") if comparison != "equal" else ()
         pairs = [operands_of(self._value(test), comparison) for test in both or (condition,)]
         if not all(pair and _is_zero(pair[1]) for pair in pairs):
             return choice
         tested = {id((operands_of(x, "negative") or (x,))[0]) for x, _ in pairs}
-        absorbing = [x for x in factors if id(x) in tested]
+        absorbing = [x for x in factors if id(self._before(x, index)) in tested]
         if not len(pairs) == len(tested) == len(absorbing) == len(set(map(id, absorbing))):
             return choice
         order = factors if factors[0] is absorbing[0] else factors[::-1]

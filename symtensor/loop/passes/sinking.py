@@ -10,6 +10,7 @@ from symtensor import costs
 from symtensor.expr.dtypes import FLOAT32
 from symtensor.expr.graph import downstream, region, toposort, users_of
 from symtensor.expr.node import Expr, Node
+from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.promotion import Cast, cast, is_zero
@@ -180,7 +181,8 @@ def separate_sums(loop: Loop) -> Sequence[Expr] | None:
         inherit(param, loop.carries[i].param)
         for node, term in sums[i]:
             feeds.append(step.feed(next(histories), term.name or "term"))
-            total = node.op(total, feeds[-1].param)
+            with building_for(node.origin):
+                total = node.op(total, feeds[-1].param)
         carries.append(Carry(param, loop.carries[i].init, total))
     second = Loop(replace(loop.header, name=f"{loop.name}_sum"), step.index, carries, feeds, [])
     finals = dict(zip([*staying, *leaving], [*first.finals, *second.finals], strict=True))
