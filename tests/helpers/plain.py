@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 
-import symtensor as st
 from symtensor.expr import tree
 from symtensor.runtime import programs
+from symtensor.runtime.function import Function
 
 
 @contextlib.contextmanager
@@ -16,11 +16,11 @@ def jit_on(backend):
     """Within this block jit uses another back end. It yields the functions that are built."""
     built = []
 
-    def function(*args, **kwargs):
-        built.append(st.function(*args, **kwargs, backend=backend))
+    def function(graph, _, *args, **kwargs):
+        built.append(Function(graph, backend, *args, **kwargs))
         return built[-1]
 
-    with mock.patch.object(programs, "function", function):
+    with mock.patch.object(programs, "Function", function):
         yield built
 
 
