@@ -12,6 +12,9 @@ DType = np.dtype[Any]
 
 BOOL = np.dtype(np.bool_)
 INDEX = ir.IntType(32)
+#: A formula that a kernel uses more often than this is called, and not copied. So many copies would
+#: be slow to compile, and would not fit in the processor's cache of instructions.
+_MOST_COPIES = 100
 
 
 def lane_count(value: ir.Value) -> int | None:
@@ -212,9 +215,12 @@ def outlined(formula: Callable[..., Term], *operands: Term, inline: bool = True)
     function = declare(module, name, own, *[own] * len(operands))
     if function.is_declaration:
         function.linkage = "internal"
-        function.attributes.add("alwaysinline" if inline else "noinline")
+        function.calls = 0
         body = ir.IRBuilder(function.append_basic_block())
         body.ret(formula(*(Term(body, first.dtype, value) for value in function.args)).value)
+    function.calls += 1
+    function.attributes.clear()
+    function.attributes.add("alwaysinline" if inline and function.calls <= _MOST_COPIES else "noinline")
     return first.holding(first.builder.call(function, [operand.value for operand in operands]))
 
 
