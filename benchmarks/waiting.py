@@ -1,10 +1,14 @@
 """Time the waits: a new process's first result, with an empty and a warm cache, and a tiny call.
 
 Each first result is timed in a process of its own, from before the library is imported. JAX runs
-both as it comes and with its persistent compilation cache filled. Needs the `peers` extra.
+both as it comes and with its persistent compilation cache filled. The last two columns are the
+part of symtensor's time that `st.function` takes. Beside the race's workloads there are straight
+lines of 250 operations on vectors, with their gradients.
+Needs the `peers` extra.
 """
 
 import argparse
+import functools
 import os
 import statistics
 import subprocess
@@ -15,17 +19,51 @@ import timeit
 
 import numpy as np
 import report
-from entrants import ENTRANTS
+from entrants import ENTRANTS, symtensor_graph
 from workloads import WORKLOADS
 
-TARGETED = ["garch", "kalman", "hmm", "ode", "elman", "lstm", "crf", "spiking", "mlp"]
+
+def pointwise(xp, x, w, i):
+    return xp.tanh(x * w + 0.01 * i) + 0.5 * x
+
+
+def with_sums(xp, x, w, i):
+    return xp.sin(x) * w + xp.sum(x) * (1e-5 * i)
+
+
+def straight_line(step, length, rng):
+    """Fifty steps of five operations, which Python unrolls."""
+
+    def loss(xp, x, w):
+        for i in range(1, 51):
+            x = step(xp, x, w, i)
+        return xp.sum(x)
+
+    return loss, list(rng.standard_normal((2, length))), []
+
+
+MODELS = {name: workload.build for name, workload in WORKLOADS.items()} | {
+    f"{step.__name__}_{length}": functools.partial(straight_line, step, length)
+    for step in (pointwise, with_sums)
+    for length in (64, 1000)
+}
 
 
 def first_result(name, entrant):
-    model = WORKLOADS[name].build(np.random.default_rng(0))
+    """Seconds to the first result, and for symtensor those of them that `st.function` takes."""
+    loss, params, data = MODELS[name](np.random.default_rng(0))
     start = time.perf_counter()
-    ENTRANTS[entrant](*model)()
-    return time.perf_counter() - start
+    if entrant != "symtensor":
+        ENTRANTS[entrant](loss, params, data)()
+        return [time.perf_counter() - start]
+    from symtensor import function
+
+    graph = symtensor_graph(loss, params, data)
+    built = time.perf_counter()
+    f = function(*graph)
+    compiled = time.perf_counter()
+    f(*params, *data)
+    return [time.perf_counter() - start, compiled - built]
 
 
 def in_new_process(name, entrant, cache):
@@ -36,15 +74,23 @@ def in_new_process(name, entrant, cache):
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     command = [sys.executable, __file__, "--one", name, entrant]
-    return float(subprocess.check_output(command, env=os.environ | settings, timeout=240))
+    output = subprocess.check_output(command, env=os.environ | settings, timeout=240)
+    return list(map(float, output.split()))
 
 
 def cold_and_warm(name, entrant, rounds):
+    """For each figure of `first_result`, its medians with an empty and a warm cache."""
     pairs = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
             pairs.append([in_new_process(name, entrant, cache) for _ in ("cold", "warm")])
-    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+    return np.median(pairs, axis=0).T
+
+
+def row_of(name, rounds):
+    ours, compiling = cold_and_warm(name, "symtensor", rounds)
+    (theirs,) = cold_and_warm(name, "jax", rounds)
+    return [*ours, *theirs, *compiling]
 
 
 def tiny_calls():
@@ -75,21 +121,19 @@ def tiny_calls():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=TARGETED, help="default: %(default)s")
+    parser.add_argument("names", nargs="*", default=list(MODELS), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
-        print(first_result(*args.one))
+        print(*first_result(*args.one))
         return
-    times = {
-        name: [t for e in ("symtensor", "jax") for t in cold_and_warm(name, e, args.rounds)]
-        for name in args.names
-    }
+    times = {name: row_of(name, args.rounds) for name in args.names}
     times["geometric mean"] = list(
         map(statistics.geometric_mean, zip(*times.values(), strict=True))
     )
     header = ["seconds", "symtensor, empty", "symtensor, warm", "JAX, empty", "JAX, warm"]
+    header += ["st.function, empty", "st.function, warm"]
     body = [[name, *(f"{t:.2f}" for t in row)] for name, row in times.items()]
     print(report.markdown_table(header, body), end="\n\n")
     body = [[name, f"{t:.1f}"] for name, t in tiny_calls().items()]

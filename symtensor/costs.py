@@ -104,6 +104,14 @@ FEW_NARROW_ROWS = 256
 
 #: A value is a tile, and lives in registers, if it has at most this many elements or bytes.
 TILE_ELEMENTS, TILE_BYTES = 64, 512
+#: Each operation on a tile is unrolled, and code without loops runs too briefly to repay that. So
+#: if its vectors of more than SHORT_TILE elements add up to more than this, they stay in memory.
+SHORT_TILE, UNROLLED_ELEMENTS = 16, 8192
+#: That needs this many pointwise operations for each reduction or product, which ends a loop.
+LONG_FORMULA = 20
+#: A reduction, product or factorisation of more than SHORT_TILE elements takes as long to compile
+#: as this many pointwise operations, since it is unrolled or has loops of its own.
+COMPILING_A_KERNEL = 30
 #: Each row of a tile takes a register, however short the row is.
 TILE_ROWS = 16
 #: A tile's factorisation is unrolled, so its code grows with the cube of this order.

@@ -18,7 +18,7 @@ from symtensor.fitting.curvature import SINGULAR, Curvature
 from symtensor.fitting.differencing import Differences
 from symtensor.fitting.model import Model, terms
 from symtensor.fitting.parameters import Layout, elements_function
-from symtensor.fitting.progress import Progress
+from symtensor.fitting.progress import FitProgress
 from symtensor.fitting.search import Failure, Minimum, Point, Search
 from symtensor.fitting.summary import Summary
 
@@ -162,7 +162,7 @@ def fit(
     one_of(cov, "cov", _COVARIANCES)
     whole_number(max_steps, "max_steps", 1)
     nobs = None if nobs is None else whole_number(nobs, "nobs", 1)
-    report, model = Progress(progress), Model(loglik, start, data)
+    report, model = FitProgress("fit", progress), Model(loglik, start, data)
     report.say("compiling the gradient")
     first_order = model.compiled(_loss)
     loss, gradient, (count, nodes) = first_order(model.start)

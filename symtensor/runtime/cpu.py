@@ -13,16 +13,15 @@ from symtensor.runtime.lowering import lower_graph
 class CpuProgram:
     """The emitted module for a graph. Unless `compiled`, its kernels run as plain Python."""
 
-    #: The module's globals, once it is loaded.
-    namespace: dict[str, Any]
-
     def __init__(self, graph: FunctionGraph, name: str, compiled: bool) -> None:
         self._graph = graph
         program, self.requirements = lower_graph(graph, "numba")
         self.module = write_module(program, name, compiled)
         self.source = self.module.source
+        #: The module's globals, which fill up as it is loaded.
+        self.namespace: dict[str, Any] = dict(self.module.namespace)
 
     def load(self) -> Run:
         """Run the module, and return its driver."""
-        self.namespace = executed(self.source, self.module.namespace)
+        executed(self.source, self.namespace)
         return on_complex(self.namespace[self.module.entry], self._graph)

@@ -16,6 +16,7 @@ from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.limits import refuse_if_too_large
 from symtensor.runtime.pairing import Pairing
+from symtensor.runtime.progress import compiling
 from symtensor.runtime.reviewing import Reviewable, reporting_nans
 from symtensor.runtime.variants import Variants, state_sizes
 
@@ -52,8 +53,9 @@ class Function(Reviewable):
         elif backend == "cupy":
             from symtensor.runtime.cuda.backend import CudaProgram
 
-            self._program: Any = CudaProgram(graph, name)
-            self._signature, self._run = self._program.signature(), self._program.load()
+            with compiling(name, lambda: "for the GPU"):
+                self._program: Any = CudaProgram(graph, name)
+                self._signature, self._run = self._program.signature(), self._program.load()
         elif backend == "numba" and has_variants and (states := state_sizes(graph)):
             self._program = self._run = Variants(graph, name, states)
         elif backend == "numba":

@@ -21,9 +21,9 @@ def file_for(source: str) -> str:
     return filename
 
 
-def executed(source: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The globals of a module. Running it compiles its kernels, or finds them on disk."""
-    namespace = {"__name__": "symtensor_kernels", **given}
+def executed(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
+    """Run a module in `namespace`. That compiles its kernels, or finds them on disk."""
+    namespace["__name__"] = "symtensor_kernels"
     exec(compile(source, file_for(source), "exec"), namespace)
     return namespace
 

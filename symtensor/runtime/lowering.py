@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from symtensor.codegen.ir import Program
 from symtensor.codegen.lower.complex.split import split_complex
+from symtensor.codegen.lower.kinds import tiles_suited_to
 from symtensor.codegen.lower.program import lower
 from symtensor.codegen.passes import Roots, run_passes
 from symtensor.expr.graph import requirements_of
@@ -22,10 +23,12 @@ def lower_graph(
     """
     inputs, real = split_complex([*graph.inputs, *graph.shared], graph.roots)
     watch("split_complex", real)
-    for name, roots in run_passes(real, target):
-        watch(name, roots)
+    with tiles_suited_to(real, target):
+        for name, roots in run_passes(real, target):
+            watch(name, roots)
+        names = [root.name or root.alias for root in graph.roots]
+        names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
+        program = lower(inputs, roots, names)
     # A size that seemed to depend on data may have turned out not to.
     found = graph.checkable(requirements_of(roots))
-    names = [root.name or root.alias for root in graph.roots]
-    names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-    return lower(inputs, roots, names), list(dict.fromkeys([*graph.requirements, *found]))
+    return program, list(dict.fromkeys([*graph.requirements, *found]))

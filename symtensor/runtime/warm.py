@@ -25,6 +25,7 @@ from symtensor.expr.size import Requirement, Symbol
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.graph_key import GraphKey, is_source_unchanged
 from symtensor.runtime.loading import Run, executed, file_for, on_complex
+from symtensor.runtime.progress import compiling
 
 if TYPE_CHECKING:
     from symtensor.runtime.cpu import CpuProgram
@@ -78,16 +79,30 @@ def start(graph: FunctionGraph, name: str) -> tuple[KeptProgram | CpuProgram, Ru
                 setattr(key.nodes[position], attribute, label)
         return kept, on_complex(kept.namespace()[kept.entry], graph)
 
-    from symtensor.runtime.cpu import CpuProgram
-
     before = list(map(_labels_of, key.nodes))
-    program = CpuProgram(graph, name, compiled=True)
+    program, run = _compiled(graph, name)
     after = enumerate(map(_labels_of, key.nodes))
     renamed = {position: labels for position, labels in after if labels != before[position]}
-    run = program.load()
     if key.text is not None and not program.module.namespace["hosts"] and is_source_unchanged():
         _write(key, graph, _kept(program, renamed))
     return program, run
+
+
+def _compiled(graph: FunctionGraph, name: str) -> tuple[CpuProgram, Run]:
+    from symtensor.runtime.cpu import CpuProgram
+
+    program: CpuProgram | None = None
+
+    def stage() -> str:
+        if program is None:
+            return "writing its source"
+        done = sum(isinstance(x, Kernel) for x in list(program.namespace.values()))
+        total = program.source.splitlines().count("@kernel")
+        return f"kernel {min(done + 1, total)} of {total}"
+
+    with compiling(name, stage):
+        program = CpuProgram(graph, name, compiled=True)
+        return program, program.load()
 
 
 def _labels_of(node: Node) -> list[str | None]:
@@ -170,4 +185,6 @@ def _read(key: GraphKey, graph: FunctionGraph) -> KeptProgram | None:
 
 
 def _place(key: GraphKey) -> str:
-    return machine_code.key_of(f"the program {key.text}")
+    # SciPy computes some of the constants that the passes fold.
+    scipy = machine_code.version_of("scipy", "version.py")
+    return machine_code.key_of(f"the program {key.text} {scipy}")

@@ -176,6 +176,30 @@ def test_an_unrolled_loop_too_large_to_compile_is_refused(monkeypatch):
     assert st.function([x], y)(0.0) == 0.0
 
 
+def test_the_limit_counts_a_reduction_of_a_long_array_as_many_operations(monkeypatch):
+    def compiled(length):
+        x = st.vector("x", length)
+        return st.function([x], x / x.sum())
+
+    monkeypatch.setenv("SYMTENSOR_MAX_OPERATIONS", "20")
+    np.testing.assert_allclose(compiled(2)([1, 3]), [0.25, 0.75])
+    for length in (1000, "n"):
+        with pytest.raises(ValueError, match="31 operations"):
+            compiled(length)
+
+
+@pytest.mark.parametrize("shape", [64, pytest.param((8, 8), marks=pytest.mark.extended)])
+def test_a_long_formula_of_vectors_is_a_loop_and_one_of_matrices_is_unrolled(shape):
+    x = y = st.tensor("x", shape)
+    for _ in range(12):
+        y = st.tanh(y * x + 0.5)
+    outputs = [y, st.grad(y.sum(), x)]
+    f, reference = (st.function([x], outputs, backend=b) for b in ("numba", "numpy"))
+    data = np.random.default_rng(0).normal(size=shape)
+    np.testing.assert_allclose(f(data), reference(data), rtol=1e-9)
+    assert ("load_lanes" in f.source) == (shape == 64)
+
+
 def test_an_absurd_inner_length_is_a_memory_error():
     x, lengths = st.vector("x", 32), st.vector("lengths", "n", "int64")
 

@@ -224,6 +224,26 @@ def test_a_warm_function_is_the_same_function(emitted, tmp_path):
     assert "arctan" in (tmp_path / "report.html").read_text()
 
 
+def test_another_release_of_scipy_folds_the_constants_again(emitted, monkeypatch):
+    lookup()
+    monkeypatch.setattr(machine_code, "version_of", lambda *_: "another")
+    check(lookup()[0])
+    assert len(emitted) == 2
+
+
+def test_errors_cite_the_line_that_a_model_has_moved_to(emitted, tmp_path):
+    file = tmp_path / "model.py"
+    for line in (1, 1, 3, 3, 1):
+        file.write_text("\n" * (line - 1) + "x[i]")
+        names = {"x": st.vector("x"), "i": st.scalar("i", "int64")}
+        y = eval(compile(file.read_text(), str(file), "eval"), dict(names))
+        for debug in (False, True):
+            with pytest.raises(IndexError, match=f"model.py:{line}"):
+                st.function(list(names.values()), y, debug=debug)([1.0], 1)
+    # Debug mode never uses the cache.
+    assert len(emitted) == 2 + 5
+
+
 def test_functions_that_share_nodes_are_all_warm_the_second_time(emitted):
     def sources():
         x = st.vector("x", 2)

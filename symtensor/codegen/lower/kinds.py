@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 
 from symtensor import costs
 from symtensor.codegen.lower.overlays import Overlay, Shifted
 from symtensor.expr.dtypes import FLOAT64, DType
-from symtensor.expr.graph import Result, toposort
+from symtensor.expr.graph import Compound, Result, toposort
 from symtensor.expr.leaves import Constant, Iota, Placeholder, SizeValue
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.primitives.checks import CheckedIndex, NonNegative
@@ -34,6 +37,8 @@ from symtensor.expr.size import Shape, Size
 POINTWISE = Elementwise | Where | Cast
 FACTORISATIONS = Solve | Cholesky | LogAbsDet | DetSign
 
+_spares_registers = ContextVar("spares_registers", default=False)
+
 
 class Kind(enum.Enum):
     GIVEN = enum.auto()  # an argument, a constant, or the result of a compound
@@ -54,9 +59,38 @@ def _fits_registers(shape: Shape, dtype: DType) -> bool:
     lengths = [dim for dim in shape if isinstance(dim, int) and dim != 1]
     if any(isinstance(dim, Size) or dim == 0 for dim in shape):
         return False
+    if _spares_registers.get() and _is_long_vector(shape):
+        return False
     size = math.prod(lengths)
     is_small = size <= costs.TILE_ELEMENTS or size * max(dtype.itemsize, 4) <= costs.TILE_BYTES
     return is_small and math.prod(lengths[:-1]) <= costs.TILE_ROWS
+
+
+def _is_long_vector(shape: Shape) -> bool:
+    lengths = without_ones(shape)
+    return len(lengths) == 1 and lengths[0] > costs.SHORT_TILE  # type: ignore[operator]
+
+
+def _is_long_formula(roots: Sequence[Expr]) -> bool:
+    """Whether a graph has no bodies, and much pointwise work on long vectors in tiles."""
+    nodes = toposort(roots)
+    if any(isinstance(x, Compound) for x in nodes):
+        return False
+    values = [x for x in nodes if isinstance(x, Expr)]
+    work = [x for x in values if isinstance(x.op, POINTWISE) and is_tile(x)]
+    lengths = [tile_shape(x)[0] for x in work if _is_long_vector(x.shape)]
+    breaks = sum(isinstance(x.op, Reduce | Matmul) for x in values)
+    return sum(lengths) > costs.UNROLLED_ELEMENTS and len(lengths) > costs.LONG_FORMULA * breaks
+
+
+@contextlib.contextmanager
+def tiles_suited_to(roots: Sequence[Expr], target: str) -> Iterator[None]:
+    """On the CPU, have a long formula run as a loop over its vectors, and not unrolled."""
+    token = _spares_registers.set(target == "numba" and _is_long_formula(roots))
+    try:
+        yield
+    finally:
+        _spares_registers.reset(token)
 
 
 def factorises_tile(x: Expr) -> bool:

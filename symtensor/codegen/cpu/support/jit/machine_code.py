@@ -234,17 +234,23 @@ def _source_digest() -> bytes:
 _SOURCE_DIGEST = _source_digest()
 
 
-def _numba_version() -> str:
-    """Return the text of the module that holds numba's version, or else that version."""
-    spec = importlib.util.find_spec("numba")
+@functools.cache
+def version_of(package: str, file: str) -> str:
+    """Return the text of the file that holds a package's version, or else import it and ask."""
+    spec = importlib.util.find_spec(package)
     if spec is not None and spec.origin is not None:
         with contextlib.suppress(OSError):
-            return Path(spec.origin).with_name("_version.py").read_text(encoding="utf-8")
-    return str(importlib.import_module("numba").__version__)
+            return Path(spec.origin).with_name(file).read_text(encoding="utf-8")
+    return str(importlib.import_module(package).__version__)
 
 
 @functools.cache
 def _environment() -> bytes:
-    versions = (sys.version, _numba_version(), llvmlite.__version__, np.__version__)
+    versions = (
+        sys.version,
+        version_of("numba", "_version.py"),
+        llvmlite.__version__,
+        np.__version__,
+    )
     settings = (platform.machine(), _settings(), object.__basicsize__)
     return _SOURCE_DIGEST + repr((versions, settings)).encode()

@@ -220,7 +220,9 @@ def outlined(formula: Callable[..., Term], *operands: Term, inline: bool = True)
         body.ret(formula(*(Term(body, first.dtype, value) for value in function.args)).value)
     function.calls += 1
     function.attributes.clear()
-    function.attributes.add("alwaysinline" if inline and function.calls <= _MOST_COPIES else "noinline")
+    function.attributes.add(
+        "alwaysinline" if inline and function.calls <= _MOST_COPIES else "noinline"
+    )
     return first.holding(first.builder.call(function, [operand.value for operand in operands]))
 
 
