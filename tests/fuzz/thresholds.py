@@ -25,6 +25,7 @@ _CHOICES = {
     "MOVED_GROWTH": [1, 1000],
     "OVERLAID_SHARE": [0.1],
     "SAVED_INSTEAD": [0, 10],
+    "LARGEST_HISTORY": [0],
     "SELECTED_COST": [0, 1000],
     "MOST_VARIANTS": [0],
     "SAVED_GROWTH": [0],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from symtensor import costs
 from symtensor.expr import size as sizes
 from symtensor.expr.dtypes import FLOAT64, INT64
 from symtensor.expr.leaves import size_value
@@ -20,9 +21,29 @@ from symtensor.loop.loop import Carry, Header, Loop, Step
 
 def in_chunks(loop: Loop) -> Sequence[Expr] | None:
     """The results of a loop that has checkpoints, from a loop over chunks and one inside it."""
-    if loop.header.checkpoint is None:
-        return None
-    period = _period(loop.header.checkpoint, loop.length)
+    checkpoint = loop.header.checkpoint
+    return None if checkpoint is None else in_periods(loop, checkpoint)
+
+
+def needs_checkpoints(loop: Loop, read: Sequence[Expr]) -> bool:
+    """Whether the sequences that its backward loop reads are known to take too much memory."""
+    if loop.header.has_checkpoints or not isinstance(loop.length, int):
+        return False
+    given = set(loop.sequences)
+    history = _bytes([x for x in read if x not in given])
+    if not isinstance(history, int) or history <= costs.LARGEST_HISTORY:
+        return False
+    checkpoints = _bytes([carry.init for carry in loop.carries]) * math.isqrt(loop.length)
+    return isinstance(checkpoints, int) and 2 * checkpoints <= history
+
+
+def _bytes(arrays: Sequence[Expr]) -> Dim:
+    return sum(x.size * x.dtype.itemsize for x in arrays)
+
+
+def in_periods(loop: Loop, checkpoint: int | str) -> Sequence[Expr]:
+    """The results of `loop`, as if it had been given this `checkpoint`."""
+    period = _period(checkpoint, loop.length)
     outer = Step(loop.name)
     outer.index.name = "chunk"
     start = size_of_scalar(outer.index) * period
