@@ -11,10 +11,10 @@ from symtensor.runtime import programs
 def evaluated(monkeypatch):
     """Fits run on the reference evaluator, as compiling each model would take seconds."""
 
-    def function(*args, **options):
-        return st.function(*args, **options | {"backend": "numpy"})
+    def function(graph, backend, *args, **options):
+        return st.Function(graph, "numpy", *args, **options)
 
-    monkeypatch.setattr(programs, "function", function)
+    monkeypatch.setattr(programs, "Function", function)
     monkeypatch.setattr(model, "_jitted", functools.cache(st.jit))
     yield
     parameters.elements_function.cache_clear()
