@@ -131,7 +131,7 @@ class Plan:
         for node in reversed(self.nodes):
             kind = self.kinds[node]
             if isinstance(node, Expr) and is_tile(node) and kind is Kind.POINTWISE:
-                need(node, _IN_MEMORY)
+                need(node, _REPEATEDLY if node.inputs else _IN_MEMORY)  # so it is a root
             for position, dep in enumerate(node.deps):
                 need(dep, self._how_used(node, position, demand.get(node, _ONCE)))
         return demand
