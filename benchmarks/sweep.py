@@ -1,8 +1,8 @@
 """The cost of a filter's step against the size of its state: `python benchmarks/sweep.py [plot]`.
 
 It times the value and gradient of the race's Kalman filter, with half of the states observed, and
-of its hidden Markov model. "Fixed" has the sizes in its types. "Named" names them, and is called
-with one set of them. "General" is the program that serves all the other sizes of a named function.
+of its hidden Markov model. "Fixed" has all sizes in its types. "Named" names them, the length too,
+and is called with one set. "General" is the program that serves a named function's other sizes.
 Each time is the best of several calls, and the entrants take turns. The plot is docs/sweep.svg.
 """
 
@@ -19,7 +19,7 @@ import symtensor as st
 from symtensor.runtime.function import Function
 from symtensor.runtime.graph import FunctionGraph
 
-STATES = [2, 3, 4, 6, 8, 9, 12, 16, 17, 24, 32, 33, 48, 64, 66, 96, 128]
+STATES = [2, 3, 4, 6, 8, 9, 12, 16, 17, 24, 32, 48, 64, 96, 128]
 #: Each of these costs another compilation.
 NAMED_STATES = [2, 4, 8, 9, 16, 32, 64]
 STEPS, ROUNDS, SECONDS = 200, 5, 0.02
@@ -34,10 +34,7 @@ def kalman(rng, n):
 
 #: How to build each model for some states, and the names of the axes of its arguments.
 MODELS = {
-    "Kalman filter": (
-        kalman,
-        ["nn", "mn", "nn", "mm", "n", "nn", "Tm"],
-    ),
+    "Kalman filter": (kalman, ["nn", "mn", "nn", "mm", "n", "nn", "Tm"]),
     "HMM": (lambda rng, n: workloads.hmm(rng, n, STEPS), ["nn", "n", "n", "T"]),
 }
 ENTRANTS = ("fixed", "named", "general")
@@ -63,7 +60,7 @@ def sweep(build, axes):
         loss, params, data = build(np.random.default_rng(0), n)
         named = symtensor_graph(loss, params, data, shapes=list(map(tuple, axes)))
         general = general or Function(FunctionGraph(*named), "numba", "main", has_variants=False)
-        functions = {"fixed": st.function(*symtensor_graph(loss, params, data, named_length=True))}
+        functions = {"fixed": st.function(*symtensor_graph(loss, params, data))}
         functions |= {"named": st.function(*named)} if n in NAMED_STATES else {}
         yield n, microseconds_a_step(functions | {"general": general}, [*params, *data])
 

@@ -52,11 +52,12 @@ class Pass(NamedTuple):
     tidies: bool = True
 
 
-def passes_for(target: str) -> list[Pass]:
+def passes_for(target: str, has_short_loops: bool = False) -> list[Pass]:
     """The passes for "numba" or "cuda", in the order in which they run."""
     is_cpu = target == "numba"
     rows = (cpu_rows if is_cpu else cuda_rows).rows_per_block
     convolutions = Pass("keep_convolutions", keep_convolutions, needs_bodies=False, tidies=False)
+    reuse = Pass("reuse_functions", partial(reusing.reuse_functions, are_short=has_short_loops))
     return [
         *([convolutions] if is_cpu else []),
         Pass("stack_formulas", stack_formulas, needs_bodies=False, tidies=False),
@@ -65,7 +66,7 @@ def passes_for(target: str) -> list[Pass]:
         Pass("merge_loops", _merge_loops, tidies=False),
         Pass("prune", lambda roots: simplify(prune(roots)), tidies=False),
         Pass("adjoint_as_maps", _each_loop(anywhere(maps.adjoint_as_maps))),
-        *([Pass("reuse_functions", reusing.reuse_functions)] if is_cpu else []),
+        *([reuse] if is_cpu else []),
         Pass("accumulate_in_place", accumulating.accumulate_in_place),
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),
@@ -84,9 +85,9 @@ def passes_for(target: str) -> list[Pass]:
     ]
 
 
-def run_passes(roots: Roots, target: str) -> Iterator[tuple[str, Roots]]:
+def run_passes(roots: Roots, target: str, has_short_loops: bool = False) -> Iterator[tuple[str, Roots]]:
     """The name of each pass in turn, and the roots after it."""
-    for each in passes_for(target):
+    for each in passes_for(target, has_short_loops):
         if not each.needs_bodies or any(isinstance(node, Compound) for node in toposort(roots)):
             new = each.run(roots)
             if new is not None and not all(map(operator.is_, new, roots)):

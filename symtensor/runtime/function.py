@@ -18,7 +18,7 @@ from symtensor.runtime.limits import refuse_if_too_large
 from symtensor.runtime.pairing import Pairing
 from symtensor.runtime.progress import compiling
 from symtensor.runtime.reviewing import Reviewable, reporting_nans
-from symtensor.runtime.variants import Variants, state_sizes
+from symtensor.runtime.variants import variants_of
 
 
 class Function(Reviewable):
@@ -56,8 +56,8 @@ class Function(Reviewable):
             with compiling(name, lambda: "for the GPU"):
                 self._program: Any = CudaProgram(graph, name)
                 self._signature, self._run = self._program.signature(), self._program.load()
-        elif backend == "numba" and has_variants and (states := state_sizes(graph)):
-            self._program = self._run = Variants(graph, name, states)
+        elif backend == "numba" and has_variants and (variants := variants_of(graph, name)):
+            self._program = self._run = variants
         elif backend == "numba":
             from symtensor.runtime.warm import start
 

@@ -29,6 +29,9 @@ class FunctionGraph:
     depend on nothing but `inputs` and `shared`.
     """
 
+    #: Whether every call is known to have so few steps that loops can keep more of their values.
+    has_short_loops = False
+
     def __init__(
         self,
         inputs: Any,

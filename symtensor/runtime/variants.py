@@ -1,7 +1,8 @@
 """A function whose loops have a state of a named size gets code of its own for that size.
 
 The sizes of the first call are compiled in. Other sizes share the general program, until one set
-of them has run enough steps to repay a compilation.
+of them has run enough steps to repay a compilation. A length is never compiled in, but whether it
+is short may be, since a short loop can keep more for its gradient.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from symtensor.expr.primitives.collectives import is_collective
 from symtensor.expr.size import Dim, Symbol, computed_in, leaves_of, of_atom, substitute
 from symtensor.loop.control import While
 from symtensor.loop.loop import Loop
+from symtensor.loop.passes.reusing import reusable_bytes
 from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.loading import Run
@@ -29,12 +31,18 @@ from symtensor.runtime.loading import Run
 _MOST_COUNTED = 4096
 
 
-def state_sizes(graph: FunctionGraph) -> list[Symbol]:
-    """The named sizes of what loops carry or read in each step, unless they count steps too."""
+def variants_of(graph: FunctionGraph, name: str) -> Variants | None:
+    """The programs of a graph, or None if one program suits all its sizes."""
     nodes = list(all_nodes(graph.roots)) if graph.sizes and costs.MOST_VARIANTS else []
     # Ranks must run the same code to keep their weights equal, whatever the sizes of their batches.
     if any(map(is_collective, nodes)):
-        return []
+        return None
+    symbols, histories = _state_sizes(graph, nodes), reusable_bytes(nodes)
+    return Variants(graph, name, symbols, histories) if symbols or histories else None
+
+
+def _state_sizes(graph: FunctionGraph, nodes: Sequence[Node]) -> list[Symbol]:
+    """The named sizes of what loops carry or read in each step, unless they count steps too."""
     dims: list[Dim] = []
     lengths: list[Dim] = []
     for node in nodes:
@@ -94,6 +102,12 @@ def _with_sizes(graph: FunctionGraph, values: dict[Any, int]) -> FunctionGraph:
     return fixed
 
 
+class _Key(NamedTuple):
+    #: The sizes of the state. One that is 0 here stays named.
+    sizes: tuple[int, ...]
+    is_short: bool
+
+
 class _Variant(NamedTuple):
     source: str
     run: Run
@@ -102,15 +116,16 @@ class _Variant(NamedTuple):
 class Variants:
     """The programs of one graph. Calling this runs the one that suits the arguments."""
 
-    def __init__(self, graph: FunctionGraph, name: str, symbols: Sequence[Symbol]) -> None:
-        self._graph, self._name, self._symbols = graph, name, symbols
-        self._origin = current_origin()
+    def __init__(
+        self, graph: FunctionGraph, name: str, symbols: Sequence[Symbol], histories: Sequence[Dim]
+    ) -> None:
+        self._graph, self._name, self._symbols, self._histories = graph, name, symbols, histories
+        self._origin, self._lengths = current_origin(), _lengths_of_loops(graph)
         positions = {x: i for i, x in enumerate(graph.inputs)}
-        self._axes = {symbol: (positions[x], axis) for symbol, (x, axis) in graph.sizes.items()}
-        self._state_axes = [self._axes[symbol] for symbol in symbols]
-        self._lengths = _lengths_of_loops(graph)
-        self._by_sizes: dict[tuple[int, ...], _Variant] = {}
-        self._steps: Counter[tuple[int, ...]] = Counter()
+        self._axes = [(positions[x], axis) for x, axis in graph.sizes.values()]
+        self._seen: dict[tuple[int, ...], tuple[_Key, int]] = {}
+        self._by_key: dict[_Key, _Variant] = {}
+        self._steps: Counter[_Key] = Counter()
         self._general: _Variant | None = None
         self._latest: _Variant | None = None
 
@@ -122,31 +137,42 @@ class Variants:
         return (self._latest or CpuProgram(self._graph, self._name, compiled=True)).source
 
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
-        sizes = [arrays[i].shape[axis] for i, axis in self._state_axes]
-        key = tuple([size if size <= costs.LARGEST_FIXED_STATE else 0 for size in sizes])
-        self._latest = variant = self._by_sizes.get(key) or self._choose(key, arrays)
+        sizes = tuple([arrays[i].shape[axis] for i, axis in self._axes])
+        key, steps = self._seen.get(sizes) or self._measure(sizes)
+        self._latest = variant = self._by_key.get(key) or self._choose(key, steps)
         return variant.run(*arrays)
 
-    def _choose(self, key: tuple[int, ...], arrays: Sequence[np.ndarray]) -> _Variant:
-        """A size of 0 in the key stays named."""
-        if not any(key) or len(self._by_sizes) >= costs.MOST_VARIANTS:
+    def _measure(self, sizes: tuple[int, ...]) -> tuple[_Key, int]:
+        """What to compile in for a call, and how many steps that call takes."""
+        bound: dict[Any, int] = dict(zip(self._graph.sizes, sizes, strict=True))
+        fixed = [bound[x] if bound[x] <= costs.LARGEST_FIXED_STATE else 0 for x in self._symbols]
+        histories = [substitute(x, bound.__getitem__) for x in self._histories]
+        is_short = bool(histories) and max(histories) <= costs.REUSED_BYTES
+        steps = sum(substitute(x, bound.__getitem__) for x in self._lengths)
+        if len(self._seen) > _MOST_COUNTED:
+            self._seen.clear()
+            self._steps.clear()
+        self._seen[sizes] = found = _Key(tuple(fixed), is_short), steps
+        return found
+
+    def _choose(self, key: _Key, steps: int) -> _Variant:
+        if not (any(key.sizes) or key.is_short) or len(self._by_key) >= costs.MOST_VARIANTS:
             return self._for_any_sizes()
-        if self._general or self._by_sizes:
+        if self._general or self._by_key:
             # Steps are counted, and not seconds, so that a script rounds alike in every run.
-            if len(self._steps) > _MOST_COUNTED:
-                self._steps.clear()
-            bound: dict[Any, int] = {x: arrays[i].shape[a] for x, (i, a) in self._axes.items()}
-            self._steps[key] += sum([substitute(x, bound.__getitem__) for x in self._lengths])
+            self._steps[key] += steps
             if self._steps[key] <= costs.STEPS_BEFORE_FIXING:
                 return self._for_any_sizes()
-        self._by_sizes[key] = variant = self._fixed(key)
+        self._by_key[key] = variant = self._fixed(key)
         return variant
 
-    def _fixed(self, key: tuple[int, ...]) -> _Variant:
-        values = {symbol: size for symbol, size in zip(self._symbols, key, strict=True) if size}
+    def _fixed(self, key: _Key) -> _Variant:
+        values = {x: size for x, size in zip(self._symbols, key.sizes, strict=True) if size}
         try:
             with building_for(self._origin):
-                return self._compiled(_with_sizes(self._graph, values))
+                graph = _with_sizes(self._graph, values)
+                graph.has_short_loops = key.is_short
+                return self._compiled(graph)
         except (ArithmeticError, IndexError, ValueError):
             # What cannot be built for these sizes may lie in a branch that no call takes.
             return self._for_any_sizes()

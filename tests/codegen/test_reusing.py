@@ -47,6 +47,16 @@ def test_a_long_history_is_not_kept():
     assert st.emit(*forward_algorithm(9, steps)).count(" exp(") == 2
 
 
+def test_a_named_length_keeps_a_history_only_in_short_calls(monkeypatch):
+    monkeypatch.setattr(costs, "REUSED_BYTES", 8 * 9 * 9 * 5)
+    f, trans = st.function(*forward_algorithm(9, "T")), RNG.standard_normal((9, 9))
+    reference = st.function(*forward_algorithm(9, "T"), backend="numpy")
+    for steps in (2, 6, 5):
+        scores = RNG.standard_normal((steps, 9))
+        np.testing.assert_allclose(f(trans, scores)[1], reference(trans, scores)[1])
+        assert f.source.count(" exp(") == (1 if steps <= 5 else 2)
+
+
 def test_an_unused_step_adds_nothing_to_the_gradient_of_a_large_product(backend):
     w, xs = st.matrix("w", 9, 9), st.tensor("xs", ("T", 9, 9))
     value = st.scan(lambda p, x: (w @ (p + x), p.sum()), st.zeros((9, 9)), xs)[1].sum()

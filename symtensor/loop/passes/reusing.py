@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from symtensor import costs
 from symtensor.expr.graph import downstream, region
-from symtensor.expr.node import Binder, Expr
+from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
 from symtensor.expr.primitives.elementwise import TRANSCENDENTAL, Elementwise
 from symtensor.expr.pruning import prune
 from symtensor.expr.rewrite import edit, in_every_region
-from symtensor.expr.size import estimate
+from symtensor.expr.size import Dim, computed_in, estimate
 from symtensor.loop.loop import For, Loop, Step
 from symtensor.loop.naming import label_of
 from symtensor.loop.needs import risky_nodes, surely_needed
@@ -33,13 +33,41 @@ def reusing(roots: Sequence[Expr], choose: Choice) -> Sequence[Expr]:
     return prune(in_every_region(roots, partial(_in_region, choose=choose)))
 
 
-def reuse_functions(roots: Sequence[Expr]) -> Sequence[Expr]:
-    """Keep the exponentials and their like of a recurrence, if their histories are small."""
-    return reusing(roots, _slow_functions)
+def reuse_functions(roots: Sequence[Expr], are_short: bool) -> Sequence[Expr]:
+    """Keep the exponentials and their like of a recurrence, if their histories are small.
+
+    If named lengths `are_short`, the caller has checked the `reusable_bytes`.
+    """
+    return reusing(roots, partial(_slow_functions, are_short=are_short))
 
 
-def _slow_functions(earlier: Loop, later: Loop, twins: dict[Expr, Expr]) -> list[Expr]:
-    slow = [x for x in twins if isinstance(x.op, Elementwise) and x.op.row.cost >= TRANSCENDENTAL]
+def reusable_bytes(nodes: Sequence[Node]) -> list[Dim]:
+    """For each loop of a named length, the most that it could keep beyond its usual histories."""
+    loops = [node for node in nodes if isinstance(node, Loop)]
+    found = []
+    for loop in loops if any(x.header.is_adjoint for x in loops) else []:
+        state = sum(estimate(carry.param.size) for carry in loop.carries)
+        usual = max(costs.SAVED_ELEMENTS, costs.SAVED_GROWTH * state)
+        slow = [x for x in loop.body.nodes if _is_slow(x) and estimate(x.size) > usual]
+        step = sum(x.size * x.dtype.itemsize for x in slow if not computed_in(x.shape))
+        if step != 0 and _is_named(loop.length):
+            found.append(loop.length * step)
+    return found
+
+
+def _is_named(length: Dim) -> bool:
+    return not isinstance(length, int) and not computed_in([length])
+
+
+def _is_slow(x: Node) -> TypeGuard[Expr]:
+    is_function = isinstance(x, Expr) and isinstance(x.op, Elementwise)
+    return is_function and x.op.row.cost >= TRANSCENDENTAL  # type: ignore[attr-defined]
+
+
+def _slow_functions(
+    earlier: Loop, later: Loop, twins: dict[Expr, Expr], are_short: bool
+) -> list[Expr]:
+    slow = [x for x in twins if _is_slow(x)]
     if not slow or not all(isinstance(x.size, int) for x in slow):
         return []
     body, nexts = earlier.body, [carry.next for carry in earlier.carries]
@@ -48,7 +76,8 @@ def _slow_functions(earlier: Loop, later: Loop, twins: dict[Expr, Expr]) -> list
     chain -= risky_nodes(body.nodes, surely_needed(body.results, body.nodes))
     slow = [x for x in slow if twins[x] in chain]
     step = sum(estimate(x.size) * x.dtype.itemsize for x in slow)
-    if isinstance(later.length, int) and later.length * step <= costs.REUSED_BYTES:
+    fits = isinstance(later.length, int) and later.length * step <= costs.REUSED_BYTES
+    if fits or (are_short and _is_named(later.length)):
         return slow
     return [x for x in slow if estimate(x.size) <= costs.SAVED_ELEMENTS]
 
