@@ -85,7 +85,9 @@ def passes_for(target: str, has_short_loops: bool = False) -> list[Pass]:
     ]
 
 
-def run_passes(roots: Roots, target: str, has_short_loops: bool = False) -> Iterator[tuple[str, Roots]]:
+def run_passes(
+    roots: Roots, target: str, has_short_loops: bool = False
+) -> Iterator[tuple[str, Roots]]:
     """The name of each pass in turn, and the roots after it."""
     for each in passes_for(target, has_short_loops):
         if not each.needs_bodies or any(isinstance(node, Compound) for node in toposort(roots)):

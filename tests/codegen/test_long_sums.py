@@ -172,3 +172,11 @@ def test_long_float32_sum(backend):
     np.testing.assert_allclose(
         np.asarray(mean), np.array(0.1, dtype="float32"), rtol=1e-4, strict=True
     )
+
+
+def test_a_product_of_unknown_depth_whose_shape_varies_by_step():
+    w, x = st.matrix("w", 3, 2, "float32"), st.matrix("x", "n", 3, "float32")
+    total = st.fori_loop(1, 4, lambda i, t: t + (x[:, :i] @ w[:i]).sum(), np.float32(0))
+    f = st.function([w, x], st.grad(total, w), backend="python")
+    found = f(np.ones((3, 2), "float32"), np.ones((5, 3), "float32"))
+    assert found.tolist() == [[15, 15], [10, 10], [5, 5]]

@@ -34,7 +34,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.primitives.factorisations import Cholesky, Factorisation, Solve
 from symtensor.expr.primitives.products import Matmul, sums_gradients
 from symtensor.expr.primitives.shapes import Reshape, Transpose
-from symtensor.expr.size import Dim, floor_divide, is_at_least, literal_text, minimum
+from symtensor.expr.size import Dim, Shape, floor_divide, is_at_least, literal_text, minimum
 
 
 def _flipped(view: View) -> View:
@@ -78,7 +78,7 @@ def lower_product(scope: Scope, x: Expr) -> None:
     title = "; ".join(filter(None, [formula, x.note]))
     product = Product(out, left, right, title, x.origin, absorbing)
     if sums_gradients(x) and not is_at_least(costs.LONGEST_PRODUCT, left.shape[1]):
-        _lower_long_product(scope, product)
+        _lower_long_product(scope, product, x.shape[::-1] if swaps else x.shape)
     else:
         scope.block.append(product)
 
@@ -89,10 +89,10 @@ def _factor(x: Expr) -> str:
     return _factor(x.inputs[0]) + (".T" if isinstance(x.op, Transpose) else "")
 
 
-def _lower_long_product(scope: Scope, whole: Product) -> None:
+def _lower_long_product(scope: Scope, whole: Product, shape: Shape) -> None:
     """A product in pieces along its summed axis. If there are several, they add up in float64."""
     out, depth, origin = whole.out, whole.a.shape[1], whole.origin
-    total = scope.allocate(f"{out.buffer.name}_total", FLOAT64, out.shape)
+    total = scope.allocate(f"{out.buffer.name}_total", FLOAT64, shape)
     piece, inner = Local("piece", INT64), Scope(scope)
     start = costs.LONGEST_PRODUCT * piece.dim
     terms = minimum(depth - start, costs.LONGEST_PRODUCT)
