@@ -175,8 +175,11 @@ def test_long_float32_sum(backend):
 
 
 def test_a_product_of_unknown_depth_whose_shape_varies_by_step():
-    w, x = st.matrix("w", 3, 2, "float32"), st.matrix("x", "n", 3, "float32")
-    total = st.fori_loop(1, 4, lambda i, t: t + (x[:, :i] @ w[:i]).sum(), np.float32(0))
-    f = st.function([w, x], st.grad(total, w), backend="python")
-    found = f(np.ones((3, 2), "float32"), np.ones((5, 3), "float32"))
-    assert found.tolist() == [[15, 15], [10, 10], [5, 5]]
+    w, x = st.vector("w", 3, "float32"), st.matrix("x", 3, "n", "float32")
+
+    def step(i, total):
+        _, powers = st.scan(lambda h, _: (h * w, h * w), st.ones(3, "float32"), length=i)
+        return total + (powers @ x).sum()
+
+    f = st.function([w, x], st.grad(st.fori_loop(1, 4, step, np.float32(0)), w), backend="python")
+    assert f(np.ones(3, "float32"), np.ones((3, 5), "float32")).tolist() == [50, 50, 50]

@@ -16,8 +16,9 @@ import pytest
 from scipy import interpolate, stats
 
 import symtensor as st
-from symtensor.runtime import jit as jit_module, programs, tracing
+from symtensor.runtime import jit as jit_module, tracing
 from tests.helpers import assert_close, assert_equal
+from tests.helpers.plain import jit_on
 from tests.helpers.pytorch import torch
 
 PRELUDE = {
@@ -167,16 +168,10 @@ NOTEBOOKS = {
 
 
 @pytest.fixture
-def compiled(monkeypatch):
+def compiled():
     """The functions that jit builds, which here run uncompiled."""
-    built = []
-
-    def function(*args, **kwargs):
-        built.append(st.function(*args, **kwargs, backend="python"))
-        return built[-1]
-
-    monkeypatch.setattr(programs, "function", function)
-    return built
+    with jit_on("python") as built:
+        yield built
 
 
 @pytest.fixture

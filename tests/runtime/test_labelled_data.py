@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import symtensor as st
-from symtensor.runtime import programs
 from tests.helpers import assert_equal
+from tests.helpers.plain import jit_on
 
 A = pd.Series([1.0, 2.0, 4.0], index=list("abc"))
 B = A[::-1]
@@ -17,8 +17,9 @@ MISPAIRED = "paired by position"
 
 
 @pytest.fixture(autouse=True)
-def uncompiled_jit(monkeypatch):
-    monkeypatch.setattr(programs, "function", lambda *a, **k: st.function(*a, **k, backend="numpy"))
+def uncompiled_jit():
+    with jit_on("numpy"):
+        yield
 
 
 def assigned(value, shape):
