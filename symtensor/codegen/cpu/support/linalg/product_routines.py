@@ -18,22 +18,22 @@ from .product_kernels import (
 )
 from .product_vectors import Vectors, target_registers
 
-_NARROW_ROWS = 4
+_NARROW_ROWS, _NARROW_VECTORS = 4, 4
 _NARROW_DEPTH = 256  # longer sums are split, which rounds less
-_NARROW_ROW_DEPTH = 48  # beyond this, one row waits too long for its only two sums
+_NARROW_ROW_DEPTH = 48  # beyond this, one row waits too long for its few sums
 _NARROW_ELEMENTS = 1024  # in a; more repay the set-up of the general kernel
 _SHALLOW = 16
 _TINY = 4
 
 
 def _narrow_tile(
-    vectors: Vectors, out: Matrix, a: Matrix, b: Matrix, rows: list[Int], n: Int, k: Int
+    vectors: Vectors, count: int, out: Matrix, a: Matrix, b: Matrix, rows: list[Int], n: Int, k: Int
 ) -> None:
-    """Compute some rows as two vectors each, which overlap unless n is twice their length."""
+    """Compute some rows as `count` vectors each, of which the last may overlap the one before."""
     code, builder = vectors.code, vectors.builder
-    starts = code.integer(0), n - vectors.lanes
+    starts = [*(code.integer(i * vectors.lanes) for i in range(count - 1)), n - vectors.lanes]
     a_rows = [a.starting_at(row, 0) for row in rows]
-    sums = [vectors.zero] * (2 * len(rows))
+    sums = [vectors.zero] * (count * len(rows))
     for position in code.loop(0, k, 1, sums):
         loaded = [vectors.gather(b.starting_at(position, start)) for start in starts]
         factors = [vectors.splat(builder.load(row.at(0, position))) for row in a_rows]
@@ -47,25 +47,27 @@ def _narrow_tile(
 
 
 def _narrow_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
-    """Build a product whose rows fit two registers, with no masks and no set-up.
+    """Build a product whose rows fit a few registers, with no masks and no set-up.
 
     The rows of b must be contiguous.
     """
-    height = m.known or _NARROW_ROWS
+    registers = target_registers(code)
 
-    def multiply(lanes: int) -> None:
+    def multiply(lanes: int, count: int) -> None:
+        height = m.known or min(_NARROW_ROWS, registers.accumulators // count)
         for first in code.loop(0, m, height):
             rows = [first, *((first + row).at_most(m - 1) for row in range(1, height))]
-            _narrow_tile(Vectors(code, lanes), out, a, b, rows, n, k)
+            _narrow_tile(Vectors(code, lanes), count, out, a, b, rows, n, k)
 
-    *shorter, longest = (1 << power for power in range(target_registers(code).lanes.bit_length()))
-    cases = [(n <= 2 * lanes, functools.partial(multiply, lanes)) for lanes in shorter]
-    code.first_of(*cases, (True, functools.partial(multiply, longest)))
+    tiles = [(1 << power, 2) for power in range(registers.lanes.bit_length())]
+    tiles += [(registers.lanes, count) for count in range(3, _NARROW_VECTORS + 1)]
+    cases = [(n <= x * y, functools.partial(multiply, x, y)) for x, y in tiles[:-1]]
+    code.first_of(*cases, (True, functools.partial(multiply, *tiles[-1])))
 
 
 def _small_product(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int, k: Int) -> None:
     """Build a narrow product, for which b either has contiguous rows or is shallow."""
-    room = code.stack(_SHALLOW * 2 * target_registers(code).lanes)
+    room = code.stack(_SHALLOW * _NARROW_VECTORS * target_registers(code).lanes)
     packed = Matrix(room, n, code.integer(1))
     in_place = b.column_stride.equals(1)
     code.branch(in_place, lambda: None, lambda: pack_transposed(code, packed, b, k, n))
@@ -79,12 +81,13 @@ def _leave_if_tiny(code: Code, out: Matrix, a: Matrix, b: Matrix, m: Int, n: Int
     is_tiny = (m >= 1) & (m <= _TINY) & (n >= 2) & (n <= _TINY) & (k <= _SHALLOW)
     with code.builder.if_then(is_tiny.value, likely=True):
         later = (code.integer(row).at_most(m - 1) for row in range(1, m.known or _TINY))
-        _narrow_tile(Vectors(code, _TINY // 2), out, a, b, [code.integer(0), *later], n, k)
+        _narrow_tile(Vectors(code, _TINY // 2), 2, out, a, b, [code.integer(0), *later], n, k)
         code.builder.ret_void()
 
 
 def _is_small(code: Code, b: Matrix, n: Int, k: Int, most_depth: int) -> Int:
-    is_narrow = (n >= 1) & (n <= 2 * target_registers(code).lanes)
+    # Full panels of that many vectors suit the general kernel.
+    is_narrow = (n >= 1) & (n < _NARROW_VECTORS * target_registers(code).lanes)
     return is_narrow & (k <= b.column_stride.equals(1).choose(most_depth, _SHALLOW))
 
 

@@ -86,7 +86,7 @@ def test_run_time_sizes(multiply, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_narrow_width(multiply, dtype):
-    for sizes in itertools.product([1, 2, 3, 4, 9], range(1, 35), [2, 16, 17]):
+    for sizes in itertools.product([1, 2, 3, 4, 9], range(1, 67), [2, 16, 17]):
         for layout in ("TN", "NT"):
             case = Case(*sizes, layout, dtype)
             multiply(*case.arguments)
