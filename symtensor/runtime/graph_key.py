@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import hashlib
 import linecache
@@ -105,6 +106,8 @@ class GraphKey:
             return [kind.__name__, struct.pack("dd", value.real, value.imag)]
         if isinstance(value, type):
             return ["type", _name_of(value)]  # type: ignore[arg-type]
+        if isinstance(value, enum.Enum):
+            return [_name_of(kind), self._value(value.value)]
         if kind is Symbol:
             return ["symbol", value.name, self._number(value) if value.serial else None]
         if isinstance(value, Origin):

@@ -17,6 +17,7 @@ from symtensor.codegen.cpu.support.jit import machine_code
 from symtensor.expr.graph import all_nodes
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Op, Pointwise
+from symtensor.expr.primitives.convolution import Convolution, Factor
 from symtensor.runtime import cpu, graph_key
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.graph_key import GraphKey
@@ -131,6 +132,19 @@ def test_the_fields_of_a_new_op_are_in_the_key_or_else_there_is_none():
     keys = [text(x) for x in (1, True, 1.0, "1", (1,), np.int8(1), np.uint8(1), None, ValueError)]
     assert None not in keys and len(set(keys)) == len(keys)
     assert text(np.sin) is text(object()) is text(1, "users_module") is None
+
+
+def test_a_convolution_and_its_two_gradients_have_keys_of_their_own():
+    x, kernel = st.tensor("x", (1, 1, 3)), st.tensor("kernel", (1, 1, 3))
+    y = st.nn.conv(x, kernel, padding=1)
+    graph = FunctionGraph([x, kernel], y)
+    (op,) = {z.op for z in all_nodes(graph.roots) if isinstance(z.op, Convolution)}
+    (field,) = (name for name, value in vars(op).items() if isinstance(value, Factor))
+    keys = set()
+    for factor in Factor:
+        object.__setattr__(op, field, factor)
+        keys.add(text_of(graph))
+    assert None not in keys and len(keys) == 3
 
 
 def test_only_the_rules_of_gradients_are_left_out_of_an_op():
