@@ -15,7 +15,7 @@ from symtensor.expr.leaves import Variable
 from symtensor.expr.node import Expr
 from symtensor.expr.op import Sweep
 from symtensor.expr.primitives.factorisations import Solve
-from symtensor.expr.primitives.markers import labelled, stop_gradient
+from symtensor.expr.primitives.markers import known, labelled, stop_gradient
 
 #: Given a residual, the vector `x` that it was built from, and `b`: the solution of J.T @ m == b.
 Transposed = Callable[[Expr, Expr, Expr], Expr]
@@ -48,15 +48,24 @@ def implicit(
     return Implicit.around(value, [x], [residual(x)], [], subgraph, transposed=transposed)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Implicit(WithRule):
-    """A vector at which its rule is zero.
+def refined(rough: Expr, fine: Expr, subgraph: Subgraph) -> Expr:
+    """The vector `rough` with its own first derivatives, and the higher ones of its equal `fine`.
 
-    The backward rule evaluates the equations at the node itself, so it holds to any order.
+    `subgraph` has built both. So `fine` is computed only for a higher derivative.
     """
+    return Refined.around(stop_gradient(rough), [], [rough, fine], [], subgraph)
 
-    transposed: Transposed
-    gradient_fields = ("rule", "transposed")
+
+#: Gives the gradients of an operator's inputs from that of a result of its rule.
+Pull = Callable[[Expr, Expr], list[Expr]]
+
+
+class _Solution(WithRule):
+    """A vector whose gradients come from its rule."""
+
+    def gradients(self, delta: Expr, x: Expr, others: Sequence[Expr], pull: Pull) -> list[Expr]:
+        """For one row `x` and its gradient `delta`, those of `others` that are wanted."""
+        raise NotImplementedError
 
     def backward(self, node: Expr, delta: Expr, sweep: Sweep) -> None:
         assert isinstance(sweep, Backpropagation)
@@ -68,21 +77,45 @@ class Implicit(WithRule):
         # Under vmap, a row that does not reach the result adds nothing, even if it has no root.
         reached = arrays.any([node.ndim - 1], node.shape).marked(True)
 
-        def pull(own: Sequence[Expr], others: Sequence[Expr]) -> list[Expr]:
-            delta, root, *is_reached = own
+        def one_row(own: Sequence[Expr], others: Sequence[Expr]) -> list[Expr]:
+            delta, solution, *is_reached = own
             subgraph = Subgraph()
-            x = labelled(root)
             given = [labelled(y) if i in targets else y for i, y in enumerate(others)]
-            (residual,) = self.rule_on([x], given)
             mask = Mask.of(is_reached[0]) if is_reached else Mask()
-            seed = Gradient(self.transposed(residual, x, -delta), mask)
             sources = [given[i] for i in targets]
-            inner = Backpropagation([(residual, seed)], sources, subgraph.holds, sweep.keeps_masks)
-            return [exact_or_zeros(inner.gradient(y), y) for y in sources]
+
+            def pull(result: Expr, seed: Expr) -> list[Expr]:
+                seeds = [(result, Gradient(seed, mask))]
+                inner = Backpropagation(seeds, sources, subgraph.holds, sweep.keeps_masks)
+                return [exact_or_zeros(inner.gradient(y), y) for y in sources]
+
+            return self.gradients(delta, labelled(solution), given, pull)
 
         own = [Gradient(delta, arrays).exact, node]
         own += [reached.array(node.shape, rows)] if reached else []
-        for i, gradient in zip(targets, self.over_rows(pull, own, others, targets), strict=True):
+        for i, gradient in zip(targets, self.over_rows(one_row, own, others, targets), strict=True):
             is_by_row = all(flags[i] for flags in self.mapped)
             mask = reached if is_by_row else reached.any(rows, node.shape)
             sweep.push(others[i], Gradient(gradient, scalars.marked(False) & mask))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Implicit(_Solution):
+    """A vector at which its rule is zero.
+
+    The backward rule evaluates the equations at the node itself, so it holds to any order.
+    """
+
+    transposed: Transposed
+    gradient_fields = ("rule", "transposed")
+
+    def gradients(self, delta: Expr, x: Expr, others: Sequence[Expr], pull: Pull) -> list[Expr]:
+        (residual,) = self.rule_on([x], others)
+        return pull(residual, self.transposed(residual, x, -delta))
+
+
+class Refined(_Solution):
+    """A vector whose rule gives it twice: for first derivatives, and for higher ones."""
+
+    def gradients(self, delta: Expr, x: Expr, others: Sequence[Expr], pull: Pull) -> list[Expr]:
+        return list(map(known, *(pull(y, delta) for y in self.rule_on([], others))))

@@ -6,24 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from symtensor.backprop.subgraph import Subgraph
 from symtensor.expr.dtypes import FLOAT64
 from symtensor.expr.leaves import as_expr
 from symtensor.expr.node import Expr, describe
 from symtensor.expr.origin import located
-from symtensor.expr.primitives.arranging import concatenate, stack
+from symtensor.expr.primitives.arranging import concatenate, ravel, stack
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.factorisations import failing_where
 from symtensor.expr.primitives.markers import known, resize
 from symtensor.expr.primitives.promotion import cast, promoted
 from symtensor.expr.primitives.reductions import inexact
-from symtensor.expr.primitives.shapes import zeros_of
+from symtensor.expr.primitives.shapes import reshaped, zeros_of
 from symtensor.loop.scan import scan
 from symtensor.solve import stepping
 from symtensor.solve.equations import Packing, called, require_tolerance
+from symtensor.solve.implicit import refined
 from symtensor.solve.replaying import replay
 from symtensor.solve.stages import Tolerance
 from symtensor.solve.system import Equations, System
-from symtensor.solve.tableaus import METHODS
+from symtensor.solve.tableaus import METHODS, Tableau
 
 _UNDERFLOW = (
     "odeint cannot go on: its step size has underflowed, as it does where the state or its slope "
@@ -123,8 +125,24 @@ def _adaptive(
     limit = as_expr(max_steps)
     if limit.shape or limit.dtype.kind not in "iu":
         raise located(TypeError, f"max_steps must be an integer, not {describe(limit)}")
-    system, method, times = System(f, packing, ts.dtype, event), METHODS[name], cast(ts, FLOAT64)
-    tolerance = Tolerance(system, rtol, atol)
+    subgraph, settings = Subgraph(), (cast(ts, FLOAT64), METHODS[name], rtol, atol, max_steps)
+    system = System(f, packing, ts.dtype, event, holds_all=False)
+    results = _solution(system, *settings)
+    if not system.has_free_kinks:
+        return results
+    # The sensitivities jump at a kink, so their own derivatives need its time.
+    finer = _solution(System(f, packing, ts.dtype, event, holds_all=True), *settings)
+    ys, t = (
+        reshaped(refined(ravel(x), ravel(fine), subgraph), x.shape)
+        for x, fine in zip(results, finer, strict=True)
+    )
+    return ys, t
+
+
+def _solution(
+    system: System, times: Expr, method: Tableau, rtol: Any, atol: Any, max_steps: Any
+) -> tuple[Expr, Expr]:
+    tolerance, limit = Tolerance(system, rtol, atol), as_expr(max_steps)
     end, records = stepping.Stepper(system, method, tolerance, times, limit).solve()
     ys, t = replay(system, method, times, records, end.positions, tolerance.floor)
     too_many = f"odeint has tried max_steps={max_steps} steps between two times"

@@ -53,8 +53,8 @@ FREE = np.nan
 RESTING = np.inf
 
 _QUOTIENTS = {"floor_divide": "floor", "remainder": "floor", "fmod": "trunc"}
-#: The solver does not stop at the kinks in a larger array of the state, such as a layer of a
-#: network. They are too many, and the equations do not jump there.
+#: The kinks in a larger array of the state, such as a layer of a network, are many, and only
+#: higher derivatives need the solver to stop there.
 _MOST_KINKS = 32
 
 
@@ -77,15 +77,18 @@ class _Switch(NamedTuple):
     on_state: bool
 
 
-def with_switches(equations: Traced) -> Switched | None:
-    """Equations of a state and a time, with their switches held. None if they have none."""
+def with_switches(equations: Traced, holds_all: bool) -> tuple[Switched | None, bool]:
+    """Equations of a state and a time with their switches held, or None if they have none.
+
+    Unless it `holds_all`, it leaves out the kinks of large arrays. It says whether there were any.
+    """
     equations = with_fixed_searches(equations)
     y, t = equations.params
     nodes = toposort(equations.results, equations.holds)
-    holder = _Holder(equations, nodes, smooth_in(nodes, {y, t}), smooth_in(nodes, {y}))
+    holder = _Holder(equations, nodes, smooth_in(nodes, {y, t}), smooth_in(nodes, {y}), holds_all)
     results = holder.run(equations.results, equations.holds)
     if not holder.found:
-        return None
+        return None, holder.has_left_kinks
     modes = parameter(equations.binder, FLOAT64, (sum(x.level.size for x in holder.found),))
     start: Dim = 0
     parts = {}
@@ -98,15 +101,21 @@ def with_switches(equations: Traced) -> Switched | None:
     *results, levels, margins = Rewriter(parts).run([*results, levels, margins], equations.holds)
     held = Traced(equations.binder, [y, t, modes], results)
     on_state = concatenate([full(x.level.size, x.on_state) for x in holder.found])
-    return Switched(held, held.part(levels), held.part(margins), on_state)
+    return Switched(held, held.part(levels), held.part(margins), on_state), holder.has_left_kinks
 
 
 class _Holder(Rewriter):
     def __init__(
-        self, equations: Traced, nodes: Sequence[Node], smooth: set[Node], on_state: set[Node]
+        self,
+        equations: Traced,
+        nodes: Sequence[Node],
+        smooth: set[Node],
+        on_state: set[Node],
+        holds_all: bool,
     ) -> None:
         super().__init__({})
         self.equations, self.smooth, self.on_state = equations, smooth, on_state
+        self.holds_all, self.has_left_kinks = holds_all, False
         self.users = users_of(all_nodes(equations.results))
         #: What goes into a switch, or into a pulse in time.
         self.shaping: set[Node] = set()
@@ -141,7 +150,9 @@ class _Holder(Rewriter):
         users = self.users.get(node, ())
         if not self._varies(node) or not may_switch(node, users, self.smooth):
             return False
-        return not (self._is_one_of_many(node) and is_kink(node, users))
+        is_left = not self.holds_all and self._is_one_of_many(node) and is_kink(node, users)
+        self.has_left_kinks |= is_left
+        return not is_left
 
     def _is_pulse(self, node: Expr) -> bool:
         is_of_time = self._varies(node) and self.on_state.isdisjoint(node.inputs)

@@ -27,11 +27,17 @@ Equations = Callable[[Any, Expr], Any]
 class System:
     """The slope and the event as functions of a flat state and a float64 time.
 
-    If there are switches, each function takes their modes too.
+    If there are switches, each function takes their modes too. The kinks of large arrays are
+    switches only if it `holds_all`.
     """
 
     def __init__(
-        self, f: Equations, packing: Packing, time_dtype: DType, event: Equations | None
+        self,
+        f: Equations,
+        packing: Packing,
+        time_dtype: DType,
+        event: Equations | None,
+        holds_all: bool,
     ) -> None:
         def both(y: Expr, t: Expr) -> list[Expr]:
             state, time = packing.unpack(y, are_named=True), cast(t, time_dtype)
@@ -47,7 +53,7 @@ class System:
             for x in all_nodes(equations.results)
             if x.scope and call.holds(x)
         )
-        self.switches = with_switches(equations)
+        self.switches, self.has_free_kinks = with_switches(equations, holds_all)
         equations = self.switches.equations if self.switches else equations
         self.slope = equations.part(equations.results[0])
         #: The sign of the event's function.

@@ -212,3 +212,25 @@ def test_events_under_vmap():
     outputs = [t, y, *st.grad(t.sum(), [rates, end])]
     got = evaluate({rates: [1.0, 0.1], end: 2.0}, outputs, "python")
     assert_close(np.hstack(got), [np.log(2), 2, 0.5, np.exp(-0.2), -np.log(2), 0, 1], 2e-6)
+
+
+@pytest.mark.extended
+def test_second_derivatives_follow_the_kinks_of_a_large_state():
+    starts = np.linspace(0.5, 1, 33)
+
+    def exact(a):
+        """Each element falls at the rate `a` to 0, and then decays towards `-a`."""
+        return (a * np.expm1(starts / a - 2)).sum()
+
+    def total(a):
+        return st.odeint(lambda y, t: st.maximum(-y, 0) - a, starts, [0.0, 2.0], rtol=1e-8)[
+            -1
+        ].sum()
+
+    rates, at = st.vector("rates", 2), np.array([0.8, 1.1])
+    ends = st.vmap(total)(rates)
+    gradient = st.grad(ends.sum(), rates)
+    got = evaluate({rates: at}, [ends, gradient, st.grad(gradient.sum(), rates)], "numba")
+    assert_close(got[0], [exact(a) for a in at], 1e-6)
+    assert_close(got[1], [slope(exact, a) for a in at], 1e-5)
+    assert_close(got[2], [(starts**2 / a**3 * np.exp(starts / a - 2)).sum() for a in at], 1e-5)

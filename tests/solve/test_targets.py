@@ -60,3 +60,10 @@ def test_the_equations_are_traced_once_and_emitted_once_for_the_value():
     for method in ("dopri5", "rk4"):
         source = st.emit([p], st.odeint(wobble, p, [0.0, 1.0], method=method))
         assert code_of(source).count("tanh(") == 1
+
+
+@pytest.mark.extended
+def test_an_event_on_cuda(cupy):
+    gravity = st.scalar("gravity")
+    t, _ = st.odeint_event(lambda y, t: (y[1], -gravity), (5.0, 0.0), 0.0, 9.0, lambda y, t: y[0])
+    check([gravity], [t, st.grad(t, gravity)], (10.0,), tolerance=1e-7)
