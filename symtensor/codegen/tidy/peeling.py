@@ -92,6 +92,8 @@ def _peeled(
     name, _, direction = (loop.title or "").rpartition(": ")
     is_last = is_ahead == direction.startswith("backward")
     title = f"{name}: the {'last' if is_last else 'first'} step"
+    if is_ahead and is_last and zeros:
+        title += " without the gradients that are still 0"
     index.is_named = True
     step = ir.Peeled(has_steps, [ir.Assign(index, ir.Index(end)), *body], [], title, loop.origin)
     step.derivations = loop.derivations

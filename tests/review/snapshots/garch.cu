@@ -248,7 +248,7 @@ dgarch_kernel(
     // nll = 0.5 * terms.sum()                                 (models.py:16)
     double nll = 0.5 * nll_sum[0];
 
-    // dgarch: the last step (models.py:15)
+    // dgarch: the last step without the gradients that are still 0 (models.py:15)
     if (T > 0) {
         int64 t = T - 1;
 
