@@ -189,7 +189,8 @@ class Kernel:
     """Scalar statements at every point of a grid, then its outputs.
 
     Points are independent, except along the first `ordered` axes: there a place may repeat, and
-    is written in C order.
+    is written in C order. An axis appears only in offsets, guards and `Index` values, which is
+    where the targets rewrite it.
     """
 
     axes: list[tuple[Local, Dim]]

@@ -151,6 +151,19 @@ def sizes(b):
             b.emit(f"xp.{b.one_of('zeros', 'ones')}_like({x})", x.shape, x.dtype)
 
 
+def positions(b):
+    """Arithmetic on the positions of elements, which kernels take from their own counters."""
+    x = b.pick("f", 1)
+    axes = b.random.sample(range(x.ndim), b.between(1, x.ndim))
+    text = b.one_of("0", "1")
+    for axis in axes:
+        ahead = ["None"] * axis + [b.one_of(":", ":", "::-1")] + ["None"] * (x.ndim - axis - 1)
+        term = f"xp.arange({x}.shape[{axis}])[{', '.join(ahead)}]"
+        text = f"{term} {b.one_of('+', '-', '* 2 +')} ({text}){b.one_of('', ' - 1', ' + 1')}"
+    extra = b.one_of("", " + xp.arange(1)")
+    b.emit(f"{x} * ({text}{extra}).astype('{x.dtype}') / 8", x.shape, x.dtype, True)
+
+
 def reduce(b):
     x = b.pick(rank=1)
     axes = tuple(i for i in range(x.ndim) if b.chance(0.4)) or (b.between(0, x.ndim - 1),)
@@ -338,6 +351,7 @@ OPERATIONS = {
     guarded: 1,
     flip: 1,
     sizes: 1,
+    positions: 1,
     reduce: 4,
     along_axis: 1,
     transpose: 2,

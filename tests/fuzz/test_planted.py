@@ -14,6 +14,7 @@ from symtensor.codegen.lower import fusion
 from symtensor.expr import identities
 from symtensor.expr.primitives.shapes import zeros_of
 from symtensor.loop.passes import blocking, hoisting, merging
+from tests.fuzz.campaign import failure_of
 from tests.fuzz.checker import check
 from tests.fuzz.generator import KINDS, draw_program
 from tests.fuzz.shrinking import shrink
@@ -38,9 +39,9 @@ def slice_of_the_same_shape_is_the_array(patch):
 
 
 def carries_that_start_equal_stay_equal(patch):
-    def by_start_alone(loop):
+    def by_start_alone(carries, binder):
         first = {}
-        pairs = ((c.param, first.setdefault(c.init, c.param)) for c in loop.carries)
+        pairs = ((c.param, first.setdefault(c.init, c.param)) for c in carries)
         return {param: kept for param, kept in pairs if param is not kept}
 
     patch.setattr(merging, "_equal_carries", by_start_alone)
@@ -98,7 +99,8 @@ def arctan_does_not_level_off(patch):
 
 
 def backward_loop_runs_forward(patch):
-    def keeping_direction(header, reverse, **changes):
+    def keeping_direction(header, **changes):
+        changes.pop("reverse", None)
         return dataclasses.replace(header, **changes)
 
     patch.setattr(reversal, "replace", keeping_direction)
@@ -168,6 +170,7 @@ def test_a_planted_fault_is_caught(plant, monkeypatch):
 
 def test_a_failing_program_shrinks_to_its_cause(monkeypatch):
     witness = next(filter(is_caught, programs_matching(slope_of_tanh_lacks_a_square(monkeypatch))))
-    small = shrink(witness, is_caught)
+    # A smaller program may be ill-typed, and so fail in another way.
+    small = shrink(witness, lambda x: isinstance(failure_of(x, ["python"]), Disagreement))
     assert "tanh" in small.source()
     assert len(small.statements) < len(witness.statements)

@@ -65,18 +65,20 @@ def _stride(dim: Dim, axis: Local) -> Dim:
 
 
 def _map_parts(item: Any, change: Any) -> Any:
-    """`item` with `change` applied to its loads and indices, and to the calls that hold them."""
+    """`item` with `change` applied to its operands, and to the calls that hold them."""
     if isinstance(item, tuple):
         return tuple(_map_parts(part, change) for part in item)
     if isinstance(item, Call):
         return change(replace(item, arguments=_map_parts(item.arguments, change)))
-    return change(item) if isinstance(item, Load | Index) else item
+    return change(item) if isinstance(item, Load | Index | Local) else item
 
 
 def map_positions(kernel: Kernel, change: Any) -> None:
     """Apply `change` to every offset, guard and index of a kernel."""
+    axes = dict(kernel.axes)
 
     def part(item: Any) -> Any:
+        assert not (isinstance(item, Local) and item in axes), "an axis is used outside an Index"
         if isinstance(item, Load):
             view = replace(item.view, offset=change(item.view.offset))
             return Load(view, guards=tuple(map(change, item.guards)))
@@ -115,7 +117,7 @@ def _accesses(kernel: Kernel) -> list[Load | Index]:
     for statement in [*kernel.body, *kernel.outputs]:
         if isinstance(statement, Assign | Output):
             _map_parts(statement.value, record)
-    return [item for item in found if not isinstance(item, Call)]
+    return [item for item in found if isinstance(item, Load | Index)]
 
 
 def _suits_lanes(load: Load, axis: Local) -> bool:
@@ -221,7 +223,7 @@ class _Nest:
             if isinstance(item, Call):
                 shapes = (getattr(argument, "shape", ()) for argument in item.arguments)
                 return replace(item, shape=next(filter(None, shapes), ()))
-            lanes = self._lanes(item.dim)
+            lanes = self._lanes(item.dim) if isinstance(item, Index) else None
             if lanes is None:
                 return item
             steps: Value = Call("iota", (self.width,), INT64, (self.width,))

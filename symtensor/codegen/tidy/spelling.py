@@ -44,6 +44,7 @@ class _Speller:
         self.uniform: dict[ir.Local, ir.Value] = {}
         #: For each variable that changes, the locals whose values use it.
         self.dependents: dict[object, list[ir.Local]] = {}
+        self.axes = {x for s in ir.walk(program) if isinstance(s, ir.Kernel) for x, _ in s.axes}
 
     def rewrite(self, block: list[ir.Statement]) -> None:
         for s in block:
@@ -98,8 +99,10 @@ class _Speller:
             )
             value = replace(value, arguments=tuple(operands))
         value = _on_scalars(value)
-        if (operand := _without_effect(value) or _as_counter(value)) is not None:
+        if (operand := _without_effect(value)) is not None:
             return operand
+        if (counter := _as_counter(value)) is not None:
+            return ir.Index(counter.dim) if counter in self.axes else counter
         if value.dtype.kind != "f":
             return value
         return _with_sign_outside(self._as_product(value) if value.function == "where" else value)
