@@ -179,6 +179,9 @@ class _Batcher(Rewriter):
             return self._each_row(node, sources)
         predicate, outside = node.predicate, set(node.deps)
         always = set.intersection(*map(used_by_every_run, node.bodies))
+        # The length of an array must stay the same node as in that array's type.
+        typed = [*node.results, *(x for body in node.bodies for x in body.free)]
+        always.update(computed_in(dim for x in typed for dim in x.shape))
         sides = []
         for body, is_taken in zip(node.bodies, (predicate, ~predicate), strict=True):
             fallible = [x for x in body.free if x not in always and self._follows_failure(x)]

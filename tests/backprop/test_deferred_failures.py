@@ -205,3 +205,16 @@ def test_the_extreme_of_an_empty_array_in_an_untaken_branch(backend):
     assert value == 19 and gradient.tolist() == [12, 0]
     with pytest.raises(ValueError, match="over an empty axis"):
         f([], [False, True])
+
+
+def test_a_mapped_branch_over_rows_whose_length_was_looked_up(backend):
+    x, lengths, i = st.tensor("x", (3, 4)), st.tensor("lengths", (2,), "int64"), st.scalar("i", int)
+    _, rows = st.scan(lambda c, _: (2 * c, c), x, length=lengths[i])
+
+    def mean_if_positive(row):
+        return st.cond(row.sum() > 0, lambda: (row / row.shape[0]).sum(), lambda: 0.0)
+
+    f = st.function([x, lengths, i], st.vmap(mean_if_positive, 1)(rows), backend=backend)
+    start = np.arange(12.0).reshape(3, 4) - 4
+    wanted = np.maximum(start.sum(axis=1), 0) * (1 + 2 + 4) / 3
+    np.testing.assert_allclose(f(start, [5, 3], 1), wanted)
