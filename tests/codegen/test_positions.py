@@ -40,3 +40,19 @@ def test_a_column_of_draws_has_a_draw_for_each_row(backend):
     draws = st.random.uniform(st.random.key(1), size=(x.shape[0], 1))
     wanted = [[plain_random.uniform(plain_random.key(1), i)] for i in range(5000)]
     assert_equal(st.function([x], draws, backend=backend)(np.zeros(5000)), np.array(wanted))
+
+
+def test_a_peeled_step_and_its_loop_may_be_in_different_stages(backend, monkeypatch):
+    monkeypatch.setattr(costs, "MOST_VARIANTS", 0)
+    monkeypatch.setattr(costs, "LONGEST_STAGE", 5)
+    x, rate, i = st.vector("x", "n"), st.vector("rate", "n"), st.scalar("i", "int64")
+
+    def step(state, _):
+        a, _ = state
+        return (a * st.cos(rate), a.at[i].add(a[i])), None
+
+    total = st.scan(step, (x, x), x)[0][1].sum()
+    f = st.function([x, rate, i], st.jvp(total, rate, st.ones_like(rate)), backend=backend)
+    values = np.linspace(0.1, 0.9, 9)
+    slopes = -8 * values * np.cos(values) ** 7 * np.sin(values)
+    np.testing.assert_allclose(f(values, values, 2), slopes.sum() + slopes[2])

@@ -155,3 +155,9 @@ def test_cholesky_refuses_a_pivot_that_cancels(backend, size):
     cholesky = st.function([a], st.linalg.cholesky(a), backend=backend)
     for x in VALUES[:20]:
         assert fails(cholesky, [[1, x, 0], [x, x * x, 0], [0, 0, 1]])
+
+
+def test_the_square_of_a_1_by_1_matrix_is_its_product(backend):
+    x = st.tensor("x", (1, 1))
+    f = st.function([x], x**2, backend=backend)
+    assert [f([[value]]).item() for value in VALUES] == list(VALUES * VALUES)

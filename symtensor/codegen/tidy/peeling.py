@@ -76,6 +76,7 @@ def _peeled(
     assigned = count_writes([loop])
     outside = count_reads(program) + count_writes(program) - count_reads([loop]) - assigned
     own = [x for x in assigned if isinstance(x, ir.Local) and x not in outside]
+    own += [x for s in ir.walk(loop.body) if isinstance(s, ir.Kernel) for x, _ in s.axes]
     shapes = [s.buffer.shape for s in ir.walk(loop.body) if isinstance(s, ir.Allocate)]
     if not assigned.keys().isdisjoint(ir.mentioned(shapes)):
         return [loop]

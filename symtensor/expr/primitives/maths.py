@@ -25,6 +25,11 @@ def scipy_special(name: str) -> Callable[..., Any]:
     return lambda *values: getattr(importlib.import_module("scipy.special"), name)(*values)
 
 
+def _power(x: Any, p: Any) -> Any:
+    # NumPy squares exactly for a scalar exponent, but not for a 1 by 1 array.
+    return np.power(x, np.reshape(p, ()) if np.size(p) == 1 else p)
+
+
 def _share_of_larger(a: Expr, b: Expr) -> Expr:
     return where(a == b, 0.5, cast(a > b, a.dtype))
 
@@ -201,6 +206,7 @@ power = define(
     "power",
     _power_by_base,
     _power_by_exponent,
+    reference=_power,
     cost=TRANSCENDENTAL,
     reaches=(_unless_power_vanishes,) * 2,
 )
