@@ -41,18 +41,31 @@ def decoded(numbers: tuple[int, ...]) -> tuple[Any, ...]:
     )
 
 
+def _calls(value: Any, code: Any, *functions: Any) -> bool:
+    if not isinstance(value, ir.Expr) or value.op != "call":
+        return False
+    callees = (getattr(x, "value", None) for x in code._definitions[value.func.name])
+    return any(callee is function for callee in callees for function in functions)
+
+
+def _is_slicing(value: Any, code: Any) -> bool:
+    if not isinstance(value, ir.Expr) or value.op not in ("getitem", "static_getitem"):
+        return False
+    if value.op == "static_getitem":
+        return isinstance(value.index, slice)
+    return any(_calls(x, code, slice) for x in code._definitions[value.index.name])
+
+
 def _is_memory(name: str, code: Any, seen: set[str]) -> bool:
     """Whether a variable holds a parameter of the kernel, a part of one, or new memory."""
     seen.add(name)
     if name.partition(".")[0] in code.arg_names:
         return True
     for value in code._definitions.get(name, ()):
-        if isinstance(value, ir.Expr) and value.op == "call":
-            callees = [getattr(x, "value", None) for x in code._definitions[value.func.name]]
-            if any(callee is reserve or callee is own_part for callee in callees):
-                return True
-        is_part = isinstance(value, ir.Expr) and value.op in ("getitem", "static_getitem")
-        source = value.value if is_part else value
+        if _calls(value, code, reserve, own_part):
+            return True
+        # A name may hold an element in one loop, and a tile after it.
+        source = value.value if _is_slicing(value, code) else value
         is_new = isinstance(source, ir.Var) and source.name not in seen
         if is_new and _is_memory(source.name, code, seen):
             return True

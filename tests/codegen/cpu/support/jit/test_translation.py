@@ -128,3 +128,25 @@ def test_an_emitted_loop_and_its_gradient_are_translated(by_numba):
     data = np.ones((4, 3)), np.eye(3)
     np.testing.assert_allclose(f(*data), reference(*data))
     assert by_numba == []
+
+
+def test_a_kernel_that_allocates_may_use_one_name_for_an_element_and_then_a_tile():
+    source = """
+        @kernel
+        def f(spare: Write[float64], out: Write[float64], n: int):
+            tape = reserve(spare, n, 1)
+            rest = tape[n - 2 :]
+            rest[1] = 3.0
+            b = 0.0
+            for t in range(n - 1, n):
+                a = tape[t]
+                b += a
+            if b > 0:
+                a = full((3,), b)
+                a[1] = 2 * b
+                store(out, 0, a)
+            return 0
+    """
+    out = np.zeros(3)
+    define(source, "compiled")["f"](np.empty(1), out, 5)
+    assert out.tolist() == [3, 6, 3]
