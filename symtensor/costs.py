@@ -157,6 +157,8 @@ PART_ROWS, PART_COLUMNS = 48, 64
 PART_ROUNDING, MOST_PARTS = 16, 16
 #: A reduction over at most this many rows keeps its totals in registers and strides through them.
 FEW_REDUCED_ROWS = 128
+#: An array of this many bytes is prefetched. The processor does so only in short loops.
+STREAMED_BYTES = 2**22
 #: Each call of a Fourier transform makes its own tables, which cost about as much as one row.
 FEWEST_FOURIER_ROWS = 4
 

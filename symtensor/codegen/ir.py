@@ -109,6 +109,8 @@ class Lanes:
     count: Dim | None
     #: For a load, how many of the first lanes it may have to skip. Then `count` may be negative.
     skip: Dim | None = None
+    #: Whether the buffer is too large for the cache, so that what follows is worth prefetching.
+    is_streamed: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ _CHOICES = {
     "MOST_VARIANTS": [0],
     "SAVED_GROWTH": [0],
     "SAVED_ELEMENTS": [0],
+    "STREAMED_BYTES": [0],
 }
 _BLOCK = "rows_per_block"
 

@@ -163,7 +163,8 @@ class Printer:
         if lanes is not None:
             extra = [lanes.count, lanes.stride] if lanes.stride != 1 else [lanes.count]
             extra = [] if lanes.count is None and lanes.stride == 1 else extra
-            return self.call(f"{verb}_lanes", ir.Address(view), value or lanes.width, *extra)
+            function = f"{verb}_streamed" if lanes.is_streamed else f"{verb}_lanes"
+            return self.call(function, ir.Address(view), value or lanes.width, *extra)
         if not view.shape:
             element = f"{self.name(view.buffer)}[{self.dim(view.offset)}]"
             return f"{element} = {value}" if value else element

@@ -203,8 +203,13 @@ class _Nest:
         stride = 0 if self.lane is None else _stride(offset, self.lane)
         return None if stride == 0 else Lanes(self.width, stride, self.count)
 
+    def _lanes_in(self, view: View) -> Lanes | None:
+        lanes, buffer = self._lanes(view.offset), view.buffer
+        is_large = estimate(buffer.size) * buffer.dtype.itemsize >= costs.STREAMED_BYTES
+        return lanes and replace(lanes, is_streamed=is_large and lanes.stride == 1)
+
     def _load_in_lanes(self, load: Load) -> Load:
-        lanes = self._lanes(load.view.offset)
+        lanes = self._lanes_in(load.view)
         if lanes is None or self.lane is None or not load.guards:
             return replace(load, lanes=lanes)
         width = WIDEST[self.width]
@@ -268,7 +273,7 @@ class _Nest:
         value, view = self._in_lanes(output.value), output.view
         if self.lane is not None:
             value = values.filled(value, (self.width,))
-        lanes, level = self._lanes(view.offset), len(self.order)
+        lanes, level = self._lanes_in(view), len(self.order)
         if self.lane is not None and lanes is None and self.lane not in output.over:
             lanes = Lanes(self.width, 0, self.count)  # only in an empty array
         if output.combine is None:

@@ -78,7 +78,16 @@ from .tiles.linalg import (
     solve,
     solve_triangular,
 )
-from .tiles.memory import first_lanes, load, load_between, load_lanes, store, store_lanes
+from .tiles.memory import (
+    first_lanes,
+    load,
+    load_between,
+    load_lanes,
+    load_streamed,
+    store,
+    store_lanes,
+    store_streamed,
+)
 from .tiles.products import matmul_times, times_matrix
 from .tiles.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from .tiles.registers import LANES32, LANES64

@@ -82,6 +82,10 @@ def store_lanes(
     store(buffer, offset, tile[: _active_lanes(len(tile), count)], (stride,))
 
 
+# Only compiled code prefetches.
+load_streamed, store_streamed = load_lanes, store_lanes
+
+
 def first_lanes(tile: Array, count: int, other: Any) -> Array:
     """Replace the lanes from `count` on with the scalar `other`."""
     return np.where(np.arange(len(tile)) < count, tile, astype(other, tile.dtype))

@@ -362,6 +362,8 @@ def _lanes_dtype(
 
 
 _UNIT = types.literal(1)
+#: Bytes. Much less does not hide the wait for memory, and much more is evicted before its use.
+_AHEAD = 2048
 
 
 @Builtin
@@ -438,6 +440,38 @@ def store_lanes(
                 _write_some(builder, start, x, _remainder(builder, active, size), step)
 
     return types.none, emit
+
+
+def _prefetching(plan: Plan) -> Plan:
+    """The same access, which also prefetches. That never faults, even past the buffer's end."""
+    result, access = plan
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, at: View, *rest: Any) -> Any:
+        word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        start = builder.bitcast(builder.gep(data, [index_of(builder, at)]), byte)
+        # For reading, into every level of the cache, as data.
+        builder.call(prefetch, [builder.gep(start, [_I64(_AHEAD)]), word(0), word(3), word(1)])
+        return access(builder, data, at, *rest)
+
+    return result, emit
+
+
+@Builtin
+def load_streamed(
+    buffer: types.Type, offset: types.Type, lanes: types.Type, count: types.Type = types.none
+) -> Plan:
+    """`load_lanes`, in a buffer that is walked upward and is too large for the cache."""
+    return _prefetching(load_lanes.rule(buffer, offset, lanes, count))
+
+
+@Builtin
+def store_streamed(
+    buffer: types.Type, offset: types.Type, tile: types.Type, count: types.Type = types.none
+) -> Plan:
+    """`store_lanes`, in such a buffer."""
+    return _prefetching(store_lanes.rule(buffer, offset, tile, count))
 
 
 @Builtin

@@ -155,7 +155,7 @@ class Builtin:
 
     def __init__(self, rule: Rule) -> None:
         update_wrapper(self, rule)
-        self.name = rule.__name__
+        self.name, self.rule = rule.__name__, rule
         parameters = inspect.signature(rule)
         plan = cache(rule)
 
