@@ -7,7 +7,7 @@ from typing import Any
 
 from symtensor.expr.graph import Compound, Result
 from symtensor.expr.node import Expr, Node
-from symtensor.expr.size import Computed, Dim, Size, Symbol, of_atom, substitute
+from symtensor.expr.size import Dim, Size, numbered
 
 
 class Numbering:
@@ -49,10 +49,7 @@ class Numbering:
             self.assume(result, (whole, node.role_of(index), *parts))
 
     def _size(self, dim: Dim) -> Dim:
-        def value_of(leaf: Symbol | Computed) -> Dim:
-            return of_atom(leaf if isinstance(leaf, Symbol) else Symbol("", -1 - self[leaf.value]))
-
-        return substitute(dim, value_of)
+        return numbered(dim, self.__getitem__)
 
     def _number(self, key: Any) -> int:
         return self._numbers.setdefault(key, len(self._numbers))

@@ -442,6 +442,19 @@ def _substituted(atom: Atom, value_of: Callable[[Symbol | Computed], Any]) -> An
     return FUNCTIONS[atom.function](left, right)
 
 
+def numbered(dim: Dim, number_of: Callable[[Expr], int]) -> Dim:
+    """A key for `dim`, in which computed Scalars of one number are the same."""
+
+    def value_of(leaf: Symbol | Computed) -> Dim:
+        if isinstance(leaf, Symbol):
+            return of_atom(leaf)
+        # The Scalar may be negative, which a difference of symbols can be, but no single one.
+        serial = -1 - number_of(leaf.value)
+        return of_atom(Symbol("+", serial)) - of_atom(Symbol("-", serial))
+
+    return substitute(dim, value_of)
+
+
 def estimate(dim: Dim) -> int:
     """A guess at a size, for choosing between strategies that are both right."""
     guess = substitute(dim, lambda _: costs.LIKELY_SIZE)

@@ -15,7 +15,7 @@ from symtensor.expr.leaves import Constant, Parameter, Variable, tensor
 from symtensor.expr.node import Expr, Node
 from symtensor.expr.patch import Patch
 from symtensor.expr.primitives.host import DebugPrint
-from symtensor.expr.size import Computed, Size, Symbol, of_atom, substitute
+from symtensor.expr.size import Size, numbered
 from symtensor.runtime.fixed_arguments import key_of
 from symtensor.runtime.function import Function
 from symtensor.runtime.graph import FunctionGraph
@@ -65,15 +65,11 @@ class Form:
         if isinstance(value, Node):
             return Node, self._number(value)
         if isinstance(value, Size):
-            return substitute(value, self._symbol)
+            return numbered(value, self._number)
         if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
             fields = (x.name for x in dataclasses.fields(value) if x.compare)
             return type(value), *(self._plain(getattr(value, name)) for name in fields)
         return key_of(value) if isinstance(value, float | complex | np.generic) else value
-
-    def _symbol(self, leaf: Symbol | Computed) -> Any:
-        is_named = isinstance(leaf, Symbol)
-        return of_atom(leaf if is_named else Symbol("", -1 - self._number(leaf.value)))  # type: ignore[union-attr]
 
 
 class _Program(NamedTuple):

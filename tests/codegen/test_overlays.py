@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from symtensor import costs
 from tests.helpers.cuda import running
 
 
@@ -111,3 +112,14 @@ def test_the_adjoint_of_a_short_slice_touches_no_more_than_that():
 
     loss = st.scan(step, table, length=9)[0].sum()
     assert "load_between" not in st.emit([table, weights], st.grad(loss, table))
+
+
+def test_a_long_history_is_prefetched_and_a_short_one_is_not(monkeypatch):
+    shape = (40, 37)
+    inputs, outputs = waves(with_rolls, shape)
+    assert "_streamed(" not in st.function(inputs, outputs).source
+    monkeypatch.setattr(costs, "STREAMED_BYTES", 3 * 40 * 37 * 8)
+    f, reference = (st.function(inputs, outputs, backend=name) for name in ("numba", "numpy"))
+    assert "load_streamed(" in f.source and "store_streamed(" in f.source
+    for found, wanted in zip(f(*arguments(shape)), reference(*arguments(shape)), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-10)

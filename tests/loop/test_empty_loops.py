@@ -46,3 +46,11 @@ def test_fori_loop_empty_range(backend):
     assert_close(f(data, 1, 3), 15.0)
     assert_close(f(data, 9, 2), 1.0)
     assert_close(f(np.zeros(0), 0, 0), 1.0)
+
+
+def test_loops_that_take_steps_only_from_a_negative_start_stay_apart(backend):
+    x, k = st.scalar("x"), st.scalar("k", "int64")
+    doubled = [st.fori_loop(k, stop, lambda _, c: 2 * c, x) for stop in (0, -1)]
+    f = st.function([x, k], doubled, backend=backend)
+    assert f(1.0, -3) == [8, 4]
+    assert f(1.0, 3) == [1, 1]
