@@ -213,3 +213,16 @@ def test_print_happens_in_each_call(capsys):
 @pytest.mark.parametrize("seed", extended_except(range(16), 2, 5))
 def test_random_programs(seed):
     assert scripts.check(seed, "numba" if seed == 1 else "python") == "right"
+
+
+def test_a_rotated_read_inside_a_loop_whose_stride_is_data():
+    def rotated(x, p):
+        total = 0.0
+        for i in range(p % 4, 5, p % 4 + 1):
+            for j in range(5):
+                total = 0.5 * total + x[(i + j) % len(x)]
+        return total
+
+    with jit_on("python"):
+        for p in (0, 1, 2):
+            assert_same(st.jit(rotated)(normal(0, 5), p), rotated(normal(0, 5), p))

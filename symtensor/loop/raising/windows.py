@@ -15,6 +15,7 @@ from symtensor.expr.primitives.checks import CheckedIndex
 from symtensor.expr.primitives.elementwise import is_call
 from symtensor.expr.primitives.shapes import (
     Concatenate,
+    Reshape,
     Slice,
     SliceUpdate,
     replaced,
@@ -127,7 +128,10 @@ class Steps:
             ]
         order, rest = _leading(axis, x.ndim), without_ones(window.shape)
         pieces = [reshaped(transposed(run(x), order), (run.shape[axis], *rest)) for run in runs]
-        return Concatenate(0)(*pieces) if len(pieces) > 1 else next(iter(pieces), None)
+        if len(pieces) < 2:
+            return next(iter(pieces), None)
+        # A loop around may respell the runs' lengths, so that their formulas no longer add up.
+        return Reshape((self.loop.length, *rest))(Concatenate(0)(*pieces))
 
     def _runs(self, position: Dim) -> list[tuple[Dim, Dim]]:
         """The start and length of two runs of consecutive places that `position` takes, or none."""
