@@ -137,7 +137,8 @@ def _(op: Reshape, node: Expr, position: int, mask: Mask) -> Mask:
             same[new.pop(end)] = old.pop(end)
     changed, others = mask.along(new)
     result = others.moved(same.__getitem__)
-    if not changed:
+    # The other axes of an empty array need not have as many elements before as after.
+    if not changed or node.size == 0:
         return result
     axes = _joined(old, (same[axis] for axis in changed.axes if axis in same))
     test = changed.array(node.shape, _joined(changed.axes, new))

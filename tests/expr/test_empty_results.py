@@ -73,3 +73,11 @@ def test_no_rows_raise_nothing_for_a_loop_of_no_steps_or_an_untaken_branch(backe
     untaken = st.cond(i < 2, lambda: _scalar_in_a_step(x, i), lambda: x)
     for result in st.function([x, i], [idle, untaken], backend=backend)(np.zeros((0, 31)), 40):
         assert result.shape == (0, 31)
+
+
+def test_a_masked_gradient_passes_through_the_reshape_of_an_empty_array(backend):
+    x, wanted = st.tensor("x", (0, 5)), st.tensor("wanted", (3,), "bool")
+    y = st.where(wanted, st.log(x).reshape(0, 3, 5).sum((0, 2)), 1.0).sum()
+    f = st.function([x, wanted], [y, st.grad(y, x)], backend=backend)
+    value, gradient = f(np.ones((0, 5)), [True, False, False])
+    assert (value, gradient.shape) == (2, (0, 5))
