@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import symtensor as st
+from symtensor import costs
 from tests.fuzz import writes
 from tests.helpers import assert_close, case, check_derivatives, eager, normal, numba_extended
 from tests.helpers.counting import cost_of_call
@@ -272,3 +273,23 @@ def test_each_row_of_a_batch_writes_at_its_own_place():
 )
 def test_random_programs(seed, backend):
     writes.check(seed, backend)
+
+
+def test_a_row_that_two_writes_wait_for_is_copied_once(backend, monkeypatch):
+    monkeypatch.setattr(costs, "MOST_VARIANTS", 0)
+    x, shift, n = st.matrix("x", "n", "m"), st.scalar("shift"), st.scalar("k", "int64")
+
+    def step(state, _):
+        kept, _ = state
+        same = st.scan(lambda c, _: (c, None), kept, length=n)[0]
+        changed = same.at[2, :].add(same[2, :] + shift)
+        return (kept, changed), changed
+
+    loss = st.arctan(st.scan(step, (x, x), length=2, reverse=True)[1]).sum()
+    f = st.function([x, shift, n], st.grad(loss, [x, shift]), backend=backend)
+    values = np.linspace(-1, 1, 20).reshape(5, 4)
+    wanted = 2 / (1 + values**2)
+    wanted[2] = 4 / (1 + (2 * values[2] + 0.5) ** 2)
+    by_x, by_shift = f(values, 0.5, 3)
+    np.testing.assert_allclose(by_x, wanted)
+    np.testing.assert_allclose(by_shift, wanted[2].sum() / 2)

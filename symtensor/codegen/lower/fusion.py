@@ -172,7 +172,7 @@ class Plan:
         if self.kinds[x] is Kind.VIEW:
             self.kinds[x] = Kind.STATEMENT
             self.copied.add(x)
-        else:
+        elif x not in self.copied:
             self.roots.add(x)
 
     def is_virtual(self, x: Node) -> bool:
