@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.helpers.cuda import emulator
+from tests.helpers import processes
 
 pytestmark = pytest.mark.cuda_host
 
@@ -68,12 +68,12 @@ def test_the_stand_in_rejects_what_cupy_lets_through(emulated):
 
 def test_the_sanitizer_finds_an_overrun(sanitized):
     code = f"""
-from cuda import strict_cupy as cupy
+from tests.helpers.cuda import strict_cupy as cupy
 cupy.RawModule(code={SOURCE!r}).get_function("swap")((1,), (64,), (cupy.empty(63), 64))
 """
     result = subprocess.run(
         [sys.executable, "-c", code],
-        cwd=emulator.HERE.parent,
+        cwd=processes.ROOT,
         env=sanitized,
         capture_output=True,
         text=True,
