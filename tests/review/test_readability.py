@@ -81,7 +81,7 @@ def test_the_backward_loop_cites_every_line_of_the_step(name):
 @every_model
 @both_targets
 def test_no_step_tests_whether_it_is_the_last_or_carries_a_mask(name, target):
-    assert not re.search(r"is_last|_is_used|\bt == ", emitted(name, target))
+    assert not re.search(r"is_last|_is_used|_test\b|\bt == ", emitted(name, target))
 
 
 @both_targets
