@@ -100,7 +100,7 @@ def _compiled(graph: FunctionGraph, name: str) -> tuple[CpuProgram, Run]:
         total = program.source.splitlines().count("@kernel")
         return f"kernel {min(done + 1, total)} of {total}"
 
-    with compiling(name, stage):
+    with compiling(name, stage), machine_code.collector_paused():
         program = CpuProgram(graph, name, compiled=True)
         return program, program.load()
 

@@ -297,3 +297,17 @@ def test_a_warm_process_imports_neither_numba_nor_the_passes(tmp_path):
     command, root = [sys.executable, "-c", PROGRAM], Path(st.__file__).parents[1]
     seen = [subprocess.check_output(command, cwd=root, env=settings, text=True) for _ in range(2)]
     assert seen == ["['numba', 'symtensor.codegen.passes']\n", "[]\n"]
+
+
+@pytest.mark.parametrize(("order", "needs_lapack"), [(20, False), (70, True)])
+def test_only_a_large_factorisation_waits_for_scipy(order, needs_lapack):
+    program = f"""
+import sys, numpy as np, symtensor as st
+a, b = st.matrix("a", {order}, {order}), st.vector("b", {order})
+f = st.function([a, b], [st.linalg.solve(a, b), st.linalg.cholesky(a)])
+x, factor = f(4 * np.eye({order}), np.ones({order}))
+print(x.max(), factor.max(), "scipy.linalg" in sys.modules)
+"""
+    root = Path(st.__file__).parents[1]
+    seen = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
+    assert seen == f"0.25 2.0 {needs_lapack}\n"

@@ -114,9 +114,8 @@ def load_kept(key: str) -> int | None:
 
 def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool) -> int:
     name = f"symtensor_{key}"
-    with compiling():
-        with _collector_paused():
-            module = build(name)
+    with compiling(), collector_paused():
+        module = build(name)
         optimise(module, name)
         entry = " ".join(_imports(module)).encode() + b"\n" + target_machine().emit_object(module)
         if missing := _missing_symbols(entry):
@@ -135,15 +134,16 @@ def _add(key: str, entry: bytes) -> int:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Building makes many objects that stay alive, which the collector would visit in vain."""
-    enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that stay alive, which the collector would visit in vain."""
+    with _lock:  # or a fork could leave its child without a collector
+        enabled = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if enabled:
+                gc.enable()
 
 
 def optimise(module: llvm.ModuleRef, name: str) -> None:

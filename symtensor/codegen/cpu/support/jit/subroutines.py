@@ -27,6 +27,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PREFIX = f"symtensor_{machine_code.version()}"
 _INTEGER = "int"
+_RESULT_TYPES = {None: types.none, bool: types.boolean}
 _subroutines: dict[str, Callable[..., Any]] = {}
 
 
@@ -168,10 +169,13 @@ def _python_module(
 
 def inlined(function: _Function) -> _Function:
     """Make `function`, of numbers, buffers and tiles, callable from subroutines."""
+    # A function compiles sooner if its result need not be inferred.
+    result = _RESULT_TYPES.get(inspect.signature(function).return_annotation)
 
     @functools.cache
     def lowered(kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
-        _, library, body, descriptor = lower_function(function, kinds, None, function.__name__)
+        name = f"{function.__module__}.{function.__name__}{kinds}"
+        _, library, body, descriptor = lower_function(function, kinds, result, name)
         body.linkage = "linkonce_odr"  # several of a subroutine's parts may bring a copy
         return library, descriptor
 

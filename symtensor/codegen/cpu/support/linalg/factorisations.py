@@ -2,10 +2,11 @@
 
 A matrix is the pair (buffer, offset), contiguous and row-major. LAPACK sees its transpose.
 Small ones go to the loops of `small_factorisations.py` instead, which leave the same layout.
+The caller's code chooses, so that a kernel whose matrices are all small does not import SciPy.
 LU factors are stored by columns, and are followed by their n pivots as floats, counted from 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba.core import cgutils, types
@@ -61,8 +62,7 @@ def _lapack(code: Code, name: str, *arguments: Any) -> Any:
     return code.builder.icmp_signed("!=", code.builder.load(info), INT64(0))
 
 
-@subroutine
-def _lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
+def _lu_factor(code: Code, a: Any, pivots: Any, n: Int, factor: Callable[[], object]) -> None:
     # Factoring the transpose would pivot on columns, and disagree with NumPy on what is singular.
     builder, matrix = code.builder, _rows(code, a, n)
     for row, column in _above_diagonal(code, n):
@@ -70,14 +70,28 @@ def _lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
         from_above, from_below = builder.load(above), builder.load(below)
         builder.store(from_below, above)
         builder.store(from_above, below)
-    code.branch(
-        n <= MAX_ORDER,
-        lambda: small_factorisations.lu_factor(code, matrix.transposed(), pivots, n),
-        lambda: _lapack(code, "getrf", n, n, a, n, pivots),
-    )
+    factor()
     for i in code.loop(0, n):
         pivot = builder.load(builder.gep(pivots, [(i * _pivot_stride(code, pivots, n)).value]))
         builder.store(builder.sitofp(pivot, code.element), matrix.at(n, i))
+
+
+@subroutine
+def _small_lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
+    columns = _rows(code, a, n).transposed()
+    _lu_factor(code, a, pivots, n, lambda: small_factorisations.lu_factor(code, columns, pivots, n))
+
+
+@subroutine
+def _large_lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
+    _lu_factor(code, a, pivots, n, lambda: _lapack(code, "getrf", n, n, a, n, pivots))
+
+
+def _build_lu_factor(code: Code, a: Any, pivots: Any, n: Int) -> None:
+    operands = code, a, pivots, n
+    code.branch(
+        n <= MAX_ORDER, lambda: _small_lu_factor(*operands), lambda: _large_lu_factor(*operands)
+    )
 
 
 def _pivot(code: Code, a: Any, n: Int, row: Int) -> Int:
@@ -87,21 +101,23 @@ def _pivot(code: Code, a: Any, n: Int, row: Int) -> Int:
 
 
 @subroutine
-def _lu_solve(code: Code, a: Any, b: Any, n: Int, k: Int, transposed: Int) -> None:
-    plain, zero, one = transposed.equals(0), code.integer(0), code.integer(1)
-    factors, sides = Matrix(a, plain.choose(1, n), plain.choose(n, 1)), _rows(code, b, k)
-
-    def swap(row: Int) -> None:
+def _pivot_rows(code: Code, a: Any, b: Any, n: Int, k: Int, backwards: Int) -> None:
+    """Exchange the rows of `b` as the factorisation did those of `a`, or undo that."""
+    sides = _rows(code, b, k)
+    for step in code.loop(0, n):
+        row = backwards.equals(0).choose(step, n - 1 - step)
         other = _pivot(code, a, n, row)
         with code.builder.if_then((row < other).value):
             swap_rows(code, sides.at(row, 0), sides.at(other, 0), k)
 
-    for row in code.loop(0, plain.choose(n, 0)):
-        swap(row)
+
+def _build_lu_solve(code: Code, a: Any, b: Any, n: Int, k: Int, transposed: Int) -> None:
+    plain, zero, one = transposed.equals(0), code.integer(0), code.integer(1)
+    factors = Matrix(a, plain.choose(1, n), plain.choose(n, 1))
+    code.branch(plain, lambda: _pivot_rows(code, a, b, n, k, zero))
     substitute(code, factors, b, n, k, one, plain.choose(1, 0))
     substitute(code, factors, b, n, k, zero, plain.choose(0, 1))
-    for row in code.loop(0, plain.choose(0, n)):
-        swap(n - 1 - row)
+    code.branch(plain, lambda: None, lambda: _pivot_rows(code, a, b, n, k, one))
 
 
 def _build_lu_logabsdet(code: Code, a: Any, n: Int) -> Any:
@@ -131,27 +147,45 @@ def _build_lu_sign(code: Code, a: Any, n: Int) -> Any:
     return builder.select(_has_zero_on_diagonal(code, a, n), code.element(0), sign)
 
 
-@subroutine
-def _cholesky_factor(code: Code, a: Any, n: Int) -> Any:
+def _clear_above_diagonal(code: Code, a: Any, n: Int) -> None:
     for row, column in _above_diagonal(code, n):
         code.builder.store(code.element(0), _rows(code, a, n).at(row, column))
-    with code.builder.if_then((n <= MAX_ORDER).value):
-        code.builder.ret(small_factorisations.cholesky_factor(code, _rows(code, a, n), n))
+
+
+@subroutine
+def _small_cholesky_factor(code: Code, a: Any, n: Int) -> Any:
+    _clear_above_diagonal(code, a, n)
+    return small_factorisations.cholesky_factor(code, _rows(code, a, n), n)
+
+
+@subroutine
+def _large_cholesky_factor(code: Code, a: Any, n: Int) -> Any:
+    _clear_above_diagonal(code, a, n)
     return _lapack(code, "potrf", "U", n, a, n)
+
+
+def _build_cholesky_factor(code: Code, a: Any, n: Int) -> Any:
+    failed = cgutils.alloca_once(code.builder, cgutils.bool_t)
+    code.branch(
+        n <= MAX_ORDER,
+        lambda: code.builder.store(_small_cholesky_factor(code, a, n), failed),
+        lambda: code.builder.store(_large_cholesky_factor(code, a, n), failed),
+    )
+    return code.builder.load(failed)
 
 
 def _build_triangular_solve(code: Code, a: Any, b: Any, n: Int, k: Int, lower: Int) -> None:
     substitute(code, _rows(code, a, n), b, n, k, lower, code.integer(0))
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def lu_factor(typing_context: Any, a: Any, room: Any, n: Any) -> Any:
     """Overwrite `a` with its LU factors, and the n elements after it with the pivots.
 
     `room` is scratch memory for 2 n int32s, since SciPy's LAPACK may have 64-bit integers.
     """
     if float_dtype([a], 2) and _are_pivots(room) and are_integers(n):
-        return types.none(a, room, n), generator_for(_lu_factor)
+        return types.none(a, room, n), generator_for(_build_lu_factor)
     return None
 
 
@@ -163,11 +197,11 @@ def has_zero_diagonal(typing_context: Any, a: Any, n: Any) -> Any:
     return None
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def lu_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, transposed: Any) -> Any:
     """Replace b[n, k] with the x that solves a x = b, or a.T x = b, after `lu_factor`."""
     if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(transposed, types.Boolean):
-        return types.none(a, b, n, k, transposed), generator_for(_lu_solve)
+        return types.none(a, b, n, k, transposed), generator_for(_build_lu_solve)
     return None
 
 
@@ -187,15 +221,15 @@ def lu_sign(typing_context: Any, a: Any, n: Any) -> Any:
     return None
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def cholesky_factor(typing_context: Any, a: Any, n: Any) -> Any:
     """Overwrite `a` with its lower Cholesky factor, and return whether it has none."""
     if float_dtype([a], 2) and are_integers(n):
-        return types.boolean(a, n), generator_for(_cholesky_factor)
+        return types.boolean(a, n), generator_for(_build_cholesky_factor)
     return None
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def triangular_solve(typing_context: Any, a: Any, b: Any, n: Any, k: Any, lower: Any) -> Any:
     """Solve as `lu_solve` does with one triangle of `a`."""
     if float_dtype([a, b], 2) and are_integers(n, k) and isinstance(lower, types.Boolean):

@@ -79,34 +79,43 @@ def _solve_lower(code: Code, a: Matrix, x: Matrix, n: Int, k: Int, unit_diagonal
 
 
 @subroutine
+def _by_panels(code: Code, a: Matrix, b: Any, n: Int, k: Int, lower: Int, unit: Int) -> None:
+    # An upper triangle is a lower one when both axes are read backwards.
+    first, step = lower.equals(0).choose(n - 1, 0), lower.equals(0).choose(-1, 1)
+    triangle = Matrix(a.at(first, first), a.row_stride * step, a.column_stride * step)
+    start = code.builder.gep(b, [(first * k).value])
+    _solve_lower(code, triangle, Matrix(start, k * step, code.integer(1)), n, k, unit)
+
+
+@subroutine
+def _by_blas(code: Code, a: Matrix, b: Any, n: Int, k: Int, lower: Int, unit: Int) -> None:
+    def letter(condition: Int, letters: str) -> Int:
+        return condition.choose(*map(ord, letters))
+
+    # BLAS sees the transpose of whatever is row-major, so it solves for `b` from the right.
+    by_rows, is_upper = a.column_stride.equals(1), lower.equals(0)
+    part = by_rows.choose(letter(is_upper, "LU"), letter(is_upper, "UL"))
+    diagonal = letter(unit.equals(0), "NU")
+    one_side = part, letter(by_rows, "TN"), diagonal, n, a.pointer, n, b, 1
+    sides = "R", part, letter(by_rows, "NT"), diagonal, k, n, 1.0, a.pointer, n, b, k
+    code.branch(
+        k.equals(1),
+        lambda: blas.call(code, "blas.trsv", *one_side),
+        lambda: blas.call(code, "blas.trsm", *sides),
+    )
+
+
 def substitute(code: Code, a: Matrix, b: Any, n: Int, k: Int, lower: Int, unit: Int) -> None:
     """Solve with one triangle of `a`, which is contiguous by rows or by columns.
 
     `b` has n contiguous rows of k elements. If `unit` is 1, the diagonal is taken to be ones.
     """
-    is_upper = lower.equals(0)
-
-    def by_panels() -> None:
-        # An upper triangle is a lower one when both axes are read backwards.
-        first, step = is_upper.choose(n - 1, 0), is_upper.choose(-1, 1)
-        triangle = Matrix(a.at(first, first), a.row_stride * step, a.column_stride * step)
-        start = code.builder.gep(b, [(first * k).value])
-        _solve_lower(code, triangle, Matrix(start, k * step, code.integer(1)), n, k, unit)
-
-    def letter(condition: Int, letters: str) -> Int:
-        return condition.choose(*map(ord, letters))
-
-    # BLAS sees the transpose of whatever is row-major, so it solves for `b` from the right.
-    by_rows = a.column_stride.equals(1)
-    part = by_rows.choose(letter(is_upper, "LU"), letter(is_upper, "UL"))
-    diagonal = letter(unit.equals(0), "NU")
-    one_side = part, letter(by_rows, "TN"), diagonal, n, a.pointer, n, b, 1
-    sides = "R", part, letter(by_rows, "NT"), diagonal, k, n, 1.0, a.pointer, n, b, k
+    operands = code, a, b, n, k, lower, unit
+    is_small = k.equals(1).choose(n <= _MAX_VECTOR_ORDER, n <= _MAX_ORDER)
     code.first_of(
         (n.equals(0) | k.equals(0), lambda: None),
-        (n <= k.equals(1).choose(_MAX_VECTOR_ORDER, _MAX_ORDER), by_panels),
-        (k.equals(1), lambda: blas.call(code, "blas.trsv", *one_side)),
-        (True, lambda: blas.call(code, "blas.trsm", *sides)),
+        (is_small, lambda: _by_panels(*operands)),
+        (True, lambda: _by_blas(*operands)),
     )
 
 
