@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, typing
 
+from .intrinsics import WORD, constant_of
 from .variables import Merge, UnsupportedError, Value, Variables
 
 _OPERATORS: dict[type, Any] = {
@@ -154,6 +155,9 @@ class Expressions:
         if is_square and isinstance(x.kind, types.Float):
             # numba would compile a general power.
             return Value(x.kind, self.builder.fmul(x.value, x.value))
+        if isinstance(symbol, ast.Sub) and all(map(_is_known_count, operands)):
+            # So that an unrolled loop knows how many lanes are left.
+            return Value(types.int64, WORD(x.value.constant - operands[1].value.constant))
         return self.apply(_OPERATORS[type(symbol)], *operands)
 
     def test(self, node: ast.expr) -> ir.Value:
@@ -280,3 +284,8 @@ class Expressions:
         signature = typing.signature(found.return_type, x.kind, types.Omitted(index))
         read = self.context.get_function("static_getitem", signature)
         return Value(found.return_type, read(self.builder, (x.value, index)))
+
+
+def _is_known_count(x: Value) -> bool:
+    value = constant_of(x.value)
+    return types.unliteral(x.kind) == types.int64 and value is not None and 0 <= value < 2**63

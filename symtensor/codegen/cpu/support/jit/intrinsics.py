@@ -42,6 +42,12 @@ def make_buffer(
     return buffer
 
 
+def constant_of(value: Any) -> int | None:
+    """Return the Python integer that an LLVM value is, if it is known now."""
+    is_known = isinstance(value, ir.Constant) and type(value.constant) is int
+    return value.constant if is_known else None
+
+
 def call_c(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
     """Call the C function `name`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])

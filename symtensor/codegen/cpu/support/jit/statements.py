@@ -16,9 +16,29 @@ from numba import types
 
 from .assignments import encoded, item_assigner
 from .expressions import Expressions
-from .intrinsics import WORD
+from .intrinsics import WORD, constant_of
 from .syntax import assigned_in
 from .variables import Junction, UnsupportedError, Value
+
+#: Past this many vectors, the last one is too small a part of a loop to repay the copies.
+_UNROLLED_VECTORS = 4
+
+
+def _unrolled_steps(s: ast.For, start: ir.Value, stop: ir.Value, stride: int) -> range | None:
+    """The steps of a short loop in lanes whose last vector is not full.
+
+    If its length is known, that vector needs no mask, which would stall the next load of it.
+    """
+    step = s.iter.args[-1]  # type: ignore[attr-defined]
+    is_in_lanes = isinstance(step, ast.Name) and step.id.startswith("LANES")
+    first, end = constant_of(start), constant_of(stop)
+    if not is_in_lanes or first is None or end is None:
+        return None
+    steps = range(first, end, stride)
+    if steps[_UNROLLED_VECTORS:] or (end - first) % stride == 0:
+        return None
+    has_jumps = s.orelse or any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(s))
+    return None if has_jumps else steps
 
 
 class Statements(Expressions):
@@ -137,6 +157,12 @@ class Statements(Expressions):
 
     def _for(self, s: ast.For) -> None:
         start, stop, stride = self._range(s.iter)
+        if steps := _unrolled_steps(s, start, stop, stride):
+            for step in steps:
+                self._bind(s.target, Value(types.int64, WORD(step)))
+                if not self._block(s.body):
+                    break
+            return
         # The body may assign to the loop's variable, so the count is kept under another name.
         builder, counter = self.builder, f"count {len(self._loops)}"
         self.variables[counter] = Value(types.int64, start)

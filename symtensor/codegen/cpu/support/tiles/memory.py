@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.np.numpy_support import as_dtype
 
+from ..jit.intrinsics import constant_of
 from .elementwise import common_dtype, converted
 from .registers import (
     BOOL,
@@ -361,6 +362,14 @@ def _lanes_dtype(
     return buffer_dtype(buffer, offset, stride, *([] if count == types.none else [count]))
 
 
+def _known_count(builder: ir.IRBuilder, count: View | None, lanes: int) -> int | None:
+    """Return how many lanes take part, if that is known now and is above 0."""
+    if count is None or lanes == 1:
+        return lanes
+    known = constant_of(index_of(builder, count))
+    return min(known, lanes) if known and known > 0 else None
+
+
 _UNIT = types.literal(1)
 #: Bytes. Much less does not hide the wait for memory, and much more is evicted before its use.
 _AHEAD = 2048
@@ -384,8 +393,12 @@ def load_lanes(
     ) -> View:
         start = builder.gep(data, [index_of(builder, at)])
         step = stride_of(builder, stride, by)
-        if n is None or size == 1:
+        known = _known_count(builder, n, size)
+        if known == size:
             return _read_all(builder, start, dtype, size, step)
+        if known and not _is_close(step, dtype, size):
+            zeros = joined(np.stack, [constant_view(dtype, 0)] * (size - known))
+            return joined(np.concatenate, [read(builder, start, dtype, (known,), [step]), zeros])
         tile = _read_run(builder, start, stored, size, index_of(builder, n), step)
         return converted(builder, tile, dtype)
 
@@ -428,8 +441,8 @@ def store_lanes(
         start = builder.gep(data, [index_of(builder, at)])
         step = stride_of(builder, stride, by)
         x = converted(builder, x, stored)
-        if n is None or size == 1:
-            write(builder, start, x, [step])
+        if known := _known_count(builder, n, size):
+            write(builder, start, x[:known], [step])
             return
         active = index_of(builder, n)
         is_full = builder.icmp_signed(">=", active, _I64(size))

@@ -91,6 +91,32 @@ def run(x, copy, backwards, padded, filled, step):
         np.testing.assert_array_equal(filled[: n + spare], [*x, *[x[0]] * spare])
 
 
+@pytest.mark.parametrize("n", [1, 7, 13, 27, 63])
+@pytest.mark.parametrize(
+    ("dtype", "lanes"), [(np.float64, "LANES64"), (np.float32, "LANES32"), (np.bool_, "LANES64")]
+)
+def test_loops_over_lanes_of_a_fixed_length(dtype, lanes, n):
+    source = f"""
+def run(x, copy, backwards, padded, evens, step):
+    for i in range(0, {n}, {lanes}):
+        tile = load_lanes(x, i, {lanes}, {n} - i)
+        store_lanes(copy, i, tile, {n} - i)
+        store_lanes(padded, i, tile)
+        tile = load_lanes(x, {n - 1} - i, {lanes}, {n} - i, step)
+        store_lanes(backwards, 2 * i, tile, {n} - i, 2)
+        store_lanes(evens, i, load_lanes(backwards, 2 * i, {lanes}, {n} - i, 2), {n} - i)
+    return i + {lanes}
+"""
+    x = at_the_end_of_memory(random((n,), dtype))
+    copy, evens = (at_the_end_of_memory(np.zeros(n, dtype)) for _ in range(2))
+    backwards, padded = at_the_end_of_memory(np.ones(2 * n - 1, dtype)), np.ones(80, dtype)
+    end = function_of(source, "compiled")(x, copy, backwards, padded, evens, -1)
+    np.testing.assert_array_equal(copy, x)
+    np.testing.assert_array_equal(evens, x[::-1])
+    np.testing.assert_array_equal(backwards[1::2], 1)
+    np.testing.assert_array_equal(padded, [*x, *[0] * (end - n), *[1] * (80 - end)])
+
+
 @pytest.mark.parametrize(
     ("dtype", "lanes", "stride"),
     [(np.float32, "LANES32", 2), (np.float64, "LANES32", 3), (np.int32, "LANES32", 4)],
