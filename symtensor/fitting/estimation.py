@@ -162,7 +162,14 @@ def fit(
     one_of(cov, "cov", _COVARIANCES)
     whole_number(max_steps, "max_steps", 1)
     nobs = None if nobs is None else whole_number(nobs, "nobs", 1)
-    report, model = FitProgress("fit", progress), Model(loglik, start, data)
+    report = FitProgress("fit", progress)
+    with report.covering_compilations():
+        return _fit(Model(loglik, start, data), data, cov, nobs, max_steps, report)
+
+
+def _fit(
+    model: Model, data: Any, cov: str, nobs: int | None, max_steps: int, report: FitProgress
+) -> Fit:
     report.say("compiling the gradient")
     first_order = model.compiled(_loss)
     loss, gradient, (count, nodes) = first_order(model.start)

@@ -8,9 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 #: Seconds of silence before work counts as long, and between reports.
 _PATIENCE, _INTERVAL = 2.0, 2.0
+_is_silenced = ContextVar("is_silenced", default=False)
 
 
 class Progress:
@@ -32,11 +34,20 @@ class Progress:
             print(f"{self._label}: {now - self._began:.0f} s, {text}", file=sys.stderr, flush=True)
             self._due = now + _INTERVAL
 
+    @contextlib.contextmanager
+    def covering_compilations(self) -> Iterator[None]:
+        """If no lines are wanted, the compilations that the work needs write none either."""
+        token = _is_silenced.set(self._patience == math.inf or _is_silenced.get())
+        try:
+            yield
+        finally:
+            _is_silenced.reset(token)
+
 
 @contextlib.contextmanager
 def compiling(name: str, stage: Callable[[], str]) -> Iterator[None]:
     """On a terminal, say which `stage` a long compilation has reached."""
-    if not _is_terminal():
+    if _is_silenced.get() or not _is_terminal():
         yield
         return
     progress, has_ended = Progress(f"compiling {name!r}"), threading.Event()

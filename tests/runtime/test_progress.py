@@ -54,3 +54,19 @@ def test_a_long_compilation_reports_on_a_terminal_and_nowhere_else(monkeypatch):
 def test_a_short_compilation_is_silent(monkeypatch):
     monkeypatch.setattr(progress, "_PATIENCE", 3600)
     assert said(monkeypatch, Stream(True)) == ""
+
+
+@pytest.mark.parametrize("is_wanted", [False, None])
+def test_a_fit_without_progress_compiles_in_silence(monkeypatch, is_wanted):
+    reporters, load = [], cpu.CpuProgram.load
+
+    def watched(program):
+        reporters.append("symtensor-progress" in [x.name for x in threading.enumerate()])
+        return load(program)
+
+    monkeypatch.setattr(sys, "stderr", Stream(True))
+    monkeypatch.setattr(cpu.CpuProgram, "load", watched)
+    ys = [1.0, 3.0] * (2 if is_wanted is None else 3)  # a fit that has not been compiled before
+    found = st.fit(lambda p, y: -((y - p["m"]) ** 2), {"m": 0.0}, ys, progress=is_wanted)
+    assert found.params["m"] == pytest.approx(2)
+    assert set(reporters) == {is_wanted is None}
