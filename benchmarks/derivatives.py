@@ -14,6 +14,8 @@ import time
 import tracemalloc
 
 import numpy as np
+import workloads
+from entrants import symtensor_graph
 
 import symtensor as st
 
@@ -58,6 +60,26 @@ def large_weight():
     return f, lambda steps: (rng.normal(size=(512, 512)) / 32, rng.normal(size=(steps, 512)))
 
 
+def factors_hessian():
+    """The race's `factors`, with a Hessian for the first seven rows of its transition matrix."""
+    loss, (transition, *others), data = workloads.factors(np.random.default_rng(0))
+
+    def loss_of_rows(xp, rows, rest, *arguments):
+        return loss(xp, xp.concatenate([rows.reshape(7, 40), rest]), *arguments)
+
+    *fixed, ys = transition[:7].ravel(), transition[7:], *others, *data
+    inputs, (value, _) = symtensor_graph(loss_of_rows, fixed[:1], [*fixed[1:], ys], True)
+    return st.function(inputs, st.hessian(value, inputs[0])), lambda steps: (*fixed, ys[:steps])
+
+
+#: How to build each job whose memory is measured, and its number of steps.
+JOBS = {
+    "scan": (lambda: long_scan("sqrt"), 10**6),
+    "weight": (large_weight, 1000),
+    "hessian": (factors_hessian, 300),
+}
+
+
 def peak_bytes():
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
@@ -68,7 +90,8 @@ def measure_peaks(job):
     import numba  # noqa: F401
 
     idle = peak_bytes()
-    (f, arguments), steps = (long_scan("sqrt"), 10**6) if job == "scan" else (large_weight(), 1000)
+    build, steps = JOBS[job]
+    f, arguments = build()
     f(*arguments(2))
     tracemalloc.start()
     f(*arguments(steps))
@@ -88,6 +111,7 @@ def memory():
     idle, peak, allocated = peaks("weight")
     report("512x512 weight, 1,000 steps: MB that the call allocates", allocated, 50)
     print(f"  the process is {peak - idle:.1f} MB above idle")
+    report("Hessian for 280 parameters of factors: MB at the peak", peaks("hessian")[1], 700)
 
 
 def checkpoints():

@@ -146,9 +146,12 @@ def _directions_at_once(outputs: list[Expr], sources: list[Source], is_forward: 
         return 1
     arrays = [x for x in active if isinstance(x, Expr)]
     each = sum(estimate(x.size) * x.dtype.itemsize for x in arrays)
-    fitting = max(costs.JACOBIAN_BYTES // max(each, 1), costs.FEWEST_DIRECTIONS)
+    fitting = costs.JACOBIAN_BYTES // max(each, 1)
     if keeps_histories and not all(isinstance(loop.length, int) for loop in loops):
+        # Histories are likely to be longer than `estimate` takes a named size to be.
+        fitting = fitting * costs.LIKELY_SIZE // costs.LIKELY_STEPS
         fitting = min(fitting, costs.DIRECTIONS_AT_ANY_LENGTH)
+    fitting = max(fitting, costs.FEWEST_DIRECTIONS)
     if estimate(total) <= fitting:
         return None
     # Chunks of equal size waste the least on padding.
