@@ -224,9 +224,10 @@ class _Namer:
         # A number alone would make it look like the gradient of a forward temporary.
         is_derivative = isinstance(x.origin, DerivativeOrigin)
         stem = name.removesuffix("_next").removesuffix("_new").removesuffix("_part")
+        stem = stem.removesuffix("_is_used").removesuffix("_test")
         if is_derivative and x.dtype.kind == "b":
             # Only the sweep knows whether a test holds where a value is used, or where it is not.
-            return stem.removeprefix("d_").removesuffix("_is_used").removesuffix("_test") + "_test"
+            return stem.removeprefix("d_") + "_test"
         if is_derivative and x.dtype.kind in "iu":
             return "index" if isinstance(x.op, Constant) else stem.removeprefix("d_") + "_index"
         if is_derivative or isinstance(x.op, Constant):

@@ -19,7 +19,7 @@ from symtensor.expr.node import Expr
 from symtensor.expr.primitives.arranging import arange, concatenate
 from symtensor.expr.primitives.elementwise import where
 from symtensor.expr.primitives.markers import stop_gradient
-from symtensor.expr.primitives.maths import absolute, isfinite
+from symtensor.expr.primitives.maths import absolute, floor, isfinite
 from symtensor.expr.primitives.promotion import cast
 from symtensor.expr.primitives.shapes import reshaped, slice_axis, zeros_of
 from symtensor.solve.equations import Traced
@@ -87,7 +87,8 @@ class Probed:
 def _direction(x: Expr, place: int) -> Expr:
     """Numbers near 1 that all differ, so that no symmetry of a model cancels their effects."""
     spread_out = (arange(x.size) + place * math.sqrt(2)) * _GOLDEN_RATIO
-    direction = cast(reshaped(0.5 + spread_out % 1, x.shape), x.dtype)
+    fraction = spread_out - floor(spread_out)  # `% 1` would call C for each element
+    direction = cast(reshaped(0.5 + fraction, x.shape), x.dtype)
     return direction * (0.8 + 0.6j) if x.dtype.kind == "c" else direction
 
 
