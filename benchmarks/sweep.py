@@ -59,7 +59,7 @@ def sweep(build, axes):
     for n in STATES:
         loss, params, data = build(np.random.default_rng(0), n)
         named = symtensor_graph(loss, params, data, shapes=list(map(tuple, axes)))
-        general = general or Function(FunctionGraph(*named), "numba", "main", has_variants=False)
+        general = general or Function(FunctionGraph(*named), "numba", "main", fixes_sizes=False)
         functions = {"fixed": st.function(*symtensor_graph(loss, params, data))}
         functions |= {"named": st.function(*named)} if n in NAMED_STATES else {}
         yield n, microseconds_a_step(functions | {"general": general}, [*params, *data])

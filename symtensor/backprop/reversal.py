@@ -29,7 +29,7 @@ from symtensor.expr.size import Shape
 from symtensor.loop.accumulators import with_wide_sums
 from symtensor.loop.loop import Carry, Feed, Loop, Step
 from symtensor.loop.naming import name_step
-from symtensor.loop.passes.checkpointing import in_chunks, in_periods, needs_checkpoints
+from symtensor.loop.passes.checkpointing import in_chunks
 
 
 @reverse_compound.register(Loop)
@@ -39,7 +39,6 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
     if (chunked := in_chunks(loop)) is not None:
         subgraph.push(bp, chunked, deltas)
         return
-    given = loop
     loop, perishable = ready_to_reverse(loop, bp.perishable)
     name_step(loop)
     step = Step(f"d{loop.name}")
@@ -79,10 +78,6 @@ def reverse_loop(loop: Loop, deltas: Sequence[Gradient | None], bp: Backpropagat
 
     results = [*(c.next for c in parts.carries), *parts.outputs]
     results, saved, positions = _on_saved_values(loop, step, results, perishable, bp)
-    if needs_checkpoints(loop, [feed.sequence for feed in saved]):
-        subgraph = Subgraph()
-        subgraph.push(bp, in_periods(given, "sqrt"), deltas)
-        return
     carries = [carry._replace(next=new) for carry, new in zip(parts.carries, results, strict=False)]
     header = replace(
         loop.header, name=f"d{loop.name}", reverse=not loop.header.reverse, is_adjoint=True

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from symtensor.expr.primitives.products import Matmul
 from symtensor.expr.primitives.shapes import Reshape
 from symtensor.expr.pruning import prune
 from symtensor.expr.simplify import simplify
+from symtensor.expr.size import Symbol
 from symtensor.loop.deferring import defer_failures
 from symtensor.loop.passes import (
     accumulating,
@@ -37,8 +38,10 @@ from symtensor.loop.passes import (
 from symtensor.loop.passes.applying import LoopPass, anywhere, except_over_rows, rewrite_loops
 from symtensor.loop.passes.checkpointing import in_chunks
 from symtensor.loop.passes.formulas import stack_formulas
+from symtensor.loop.passes.recomputing import recompute_histories
 
 Roots = Sequence[Expr]
+Likely = Mapping[Symbol, int] | None
 
 
 class Pass(NamedTuple):
@@ -52,12 +55,19 @@ class Pass(NamedTuple):
     tidies: bool = True
 
 
-def passes_for(target: str, has_short_loops: bool = False) -> list[Pass]:
+def passes_for(
+    target: str, has_short_loops: bool = False, likely_sizes: Likely = None
+) -> list[Pass]:
     """The passes for "numba" or "cuda", in the order in which they run."""
     is_cpu = target == "numba"
     rows = (cpu_rows if is_cpu else cuda_rows).rows_per_block
     convolutions = Pass("keep_convolutions", keep_convolutions, needs_bodies=False, tidies=False)
     reuse = Pass("reuse_functions", partial(reusing.reuse_functions, are_short=has_short_loops))
+    likely = likely_sizes or {}
+
+    def split_rows(roots: Roots) -> Roots:
+        return _tidy(blocking.split_rows(roots, rows))
+
     return [
         *([convolutions] if is_cpu else []),
         Pass("stack_formulas", stack_formulas, needs_bodies=False, tidies=False),
@@ -71,7 +81,8 @@ def passes_for(target: str, has_short_loops: bool = False) -> list[Pass]:
         Pass("hoist_invariants", _each_loop(anywhere(hoisting.hoist_invariants))),
         Pass("separate_sums", _each_loop(anywhere(sinking.separate_sums))),
         Pass("split_components", _split_components, tidies=False),
-        Pass("split_rows", lambda roots: _tidy(blocking.split_rows(roots, rows)), tidies=False),
+        Pass("recompute_histories", partial(recompute_histories, likely=likely, split=split_rows)),
+        Pass("split_rows", split_rows, tidies=False),
         Pass("separate_sums_again", _each_loop(anywhere(sinking.separate_sums))),
         Pass("sink_sums", _each_loop(except_over_rows(sinking.sink_sums))),
         Pass("sink_outputs", _each_loop(except_over_rows(sinking.sink_outputs))),
@@ -86,10 +97,10 @@ def passes_for(target: str, has_short_loops: bool = False) -> list[Pass]:
 
 
 def run_passes(
-    roots: Roots, target: str, has_short_loops: bool = False
+    roots: Roots, target: str, has_short_loops: bool = False, likely_sizes: Likely = None
 ) -> Iterator[tuple[str, Roots]]:
     """The name of each pass in turn, and the roots after it."""
-    for each in passes_for(target, has_short_loops):
+    for each in passes_for(target, has_short_loops, likely_sizes):
         if not each.needs_bodies or any(isinstance(node, Compound) for node in toposort(roots)):
             new = each.run(roots)
             if new is not None and not all(map(operator.is_, new, roots)):

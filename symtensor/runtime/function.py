@@ -30,7 +30,7 @@ class Function(Reviewable):
         backend: str,
         name: str,
         debug: bool = False,
-        has_variants: bool = True,
+        fixes_sizes: bool = True,
     ) -> None:
         if backend not in ("numba", "cupy", "numpy", "python"):
             known = '"numba", "cupy", "numpy" or "python"'
@@ -39,7 +39,7 @@ class Function(Reviewable):
         if backend in ("numba", "cupy"):
             refuse_if_too_large(graph.roots)
         self._graph, self._backend, self.name, self._debug = graph, backend, name, debug
-        self._has_variants = has_variants
+        self._fixes_sizes = fixes_sizes
         self._signature = Signature(name, graph.inputs, graph.sizes, graph.requirements)
         self._shared, self._updated = graph.shared, graph.updated
         self._access = frozenset(graph.shared), frozenset(graph.updated)
@@ -56,7 +56,7 @@ class Function(Reviewable):
             with compiling(name, lambda: "for the GPU"):
                 self._program: Any = CudaProgram(graph, name)
                 self._signature, self._run = self._program.signature(), self._program.load()
-        elif backend == "numba" and has_variants and (variants := variants_of(graph, name)):
+        elif backend == "numba" and (variants := variants_of(graph, name, fixes_sizes)):
             self._program = self._run = variants
         elif backend == "numba":
             from symtensor.runtime.warm import start
@@ -116,7 +116,7 @@ class Function(Reviewable):
         return evaluate(self._order, graph.roots, leaves, self._signature.bind(arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self._graph, self._backend, self.name, self._debug, self._has_variants)
+        return Function, (self._graph, self._backend, self.name, self._debug, self._fixes_sizes)
 
     def __repr__(self) -> str:
         outputs = self._graph.structure.fill(_Shown(x.type) for x in self._graph.roots)

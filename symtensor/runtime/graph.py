@@ -31,6 +31,8 @@ class FunctionGraph:
 
     #: Whether every call is known to have so few steps that loops can keep more of their values.
     has_short_loops = False
+    #: About what the named sizes are, if calls may be so large that their loops need checkpoints.
+    likely_sizes: dict[Symbol, int] | None = None
 
     def __init__(
         self,

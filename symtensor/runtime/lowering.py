@@ -24,7 +24,7 @@ def lower_graph(
     inputs, real = split_complex([*graph.inputs, *graph.shared], graph.roots)
     watch("split_complex", real)
     with tiles_suited_to(real, target):
-        for name, roots in run_passes(real, target, graph.has_short_loops):
+        for name, roots in run_passes(real, target, graph.has_short_loops, graph.likely_sizes):
             watch(name, roots)
         names = [root.name or root.alias for root in graph.roots]
         names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)

@@ -110,4 +110,4 @@ class Programs:
         inputs = [*form.inputs, *extra.values()]
         # A jitted function chooses for itself which sizes to compile in.
         graph, name = FunctionGraph(inputs, outputs), self._name or "main"
-        return Function(graph, "numba", name, self._debug, has_variants=False)
+        return Function(graph, "numba", name, self._debug, fixes_sizes=False)

@@ -2,7 +2,7 @@
 
 The sizes of the first call are compiled in. Other sizes share the general program, until one set
 of them has run enough steps to repay a compilation. A length is never compiled in, but whether it
-is short may be, since a short loop can keep more for its gradient.
+is short or very long may be, since that decides how much a loop keeps for its gradient.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from symtensor.expr.primitives.collectives import is_collective
 from symtensor.expr.size import Dim, Symbol, computed_in, leaves_of, of_atom, substitute
 from symtensor.loop.control import While
 from symtensor.loop.loop import Loop
+from symtensor.loop.passes.recomputing import history_bytes
 from symtensor.loop.passes.reusing import reusable_bytes
 from symtensor.runtime.arguments import Signature
 from symtensor.runtime.graph import FunctionGraph
@@ -31,14 +32,21 @@ from symtensor.runtime.loading import Run
 _MOST_COUNTED = 4096
 
 
-def variants_of(graph: FunctionGraph, name: str) -> Variants | None:
-    """The programs of a graph, or None if one program suits all its sizes."""
+def variants_of(graph: FunctionGraph, name: str, fixes_sizes: bool) -> Variants | None:
+    """The programs of a graph, or None if one program suits all its sizes.
+
+    Without `fixes_sizes`, only a call that needs checkpoints gets a program of its own.
+    """
     nodes = list(all_nodes(graph.roots)) if graph.sizes and costs.MOST_VARIANTS else []
     # Ranks must run the same code to keep their weights equal, whatever the sizes of their batches.
     if any(map(is_collective, nodes)):
         return None
-    symbols, histories = _state_sizes(graph, nodes), reusable_bytes(nodes)
-    return Variants(graph, name, symbols, histories) if symbols or histories else None
+    symbols = _state_sizes(graph, nodes) if fixes_sizes else []
+    reusable = reusable_bytes(nodes) if fixes_sizes else []
+    histories = [x for x in history_bytes(nodes) if set() < _symbols([x]) <= set(graph.sizes)]
+    if not (symbols or reusable or histories):
+        return None
+    return Variants(graph, name, symbols, reusable, histories)
 
 
 def _state_sizes(graph: FunctionGraph, nodes: Sequence[Node]) -> list[Symbol]:
@@ -106,6 +114,8 @@ class _Key(NamedTuple):
     #: The sizes of the state. One that is 0 here stays named.
     sizes: tuple[int, ...]
     is_short: bool
+    #: If a history may be too large, the powers of two that all the named sizes round up to.
+    magnitudes: tuple[int, ...]
 
 
 class _Variant(NamedTuple):
@@ -117,9 +127,15 @@ class Variants:
     """The programs of one graph. Calling this runs the one that suits the arguments."""
 
     def __init__(
-        self, graph: FunctionGraph, name: str, symbols: Sequence[Symbol], histories: Sequence[Dim]
+        self,
+        graph: FunctionGraph,
+        name: str,
+        symbols: Sequence[Symbol],
+        reusable: Sequence[Dim],
+        histories: Sequence[Dim],
     ) -> None:
-        self._graph, self._name, self._symbols, self._histories = graph, name, symbols, histories
+        self._graph, self._name, self._symbols = graph, name, symbols
+        self._reusable, self._histories = reusable, histories
         self._origin, self._lengths = current_origin(), _lengths_of_loops(graph)
         positions = {x: i for i, x in enumerate(graph.inputs)}
         self._axes = [(positions[x], axis) for x, axis in graph.sizes.values()]
@@ -128,6 +144,8 @@ class Variants:
         self._steps: Counter[_Key] = Counter()
         self._general: _Variant | None = None
         self._latest: _Variant | None = None
+        if not (symbols or reusable):
+            self._latest = self._for_any_sizes()  # which all but the largest calls run
 
     @property
     def source(self) -> str:
@@ -146,25 +164,32 @@ class Variants:
         """What to compile in for a call, and how many steps that call takes."""
         bound: dict[Any, int] = dict(zip(self._graph.sizes, sizes, strict=True))
         fixed = [bound[x] if bound[x] <= costs.LARGEST_FIXED_STATE else 0 for x in self._symbols]
-        histories = [substitute(x, bound.__getitem__) for x in self._histories]
-        is_short = bool(histories) and max(histories) <= costs.REUSED_BYTES
+        reusable = [substitute(x, bound.__getitem__) for x in self._reusable]
+        is_short = bool(reusable) and max(reusable) <= costs.REUSED_BYTES
+        histories = (substitute(x, bound.__getitem__) for x in self._histories)
+        is_long = max(histories, default=0) > costs.LARGEST_HISTORY
+        magnitudes = tuple(1 << (size - 1).bit_length() for size in sizes) if is_long else ()
         steps = sum(substitute(x, bound.__getitem__) for x in self._lengths)
         if len(self._seen) > _MOST_COUNTED:
             self._seen.clear()
             self._steps.clear()
-        self._seen[sizes] = found = _Key(tuple(fixed), is_short), steps
+        self._seen[sizes] = found = _Key(tuple(fixed), is_short, magnitudes), steps
         return found
 
     def _choose(self, key: _Key, steps: int) -> _Variant:
-        if not (any(key.sizes) or key.is_short) or len(self._by_key) >= costs.MOST_VARIANTS:
+        if not (key.magnitudes or self._is_worth_compiling(key, steps)):
             return self._for_any_sizes()
-        if self._general or self._by_key:
-            # Steps are counted, and not seconds, so that a script rounds alike in every run.
-            self._steps[key] += steps
-            if self._steps[key] <= costs.STEPS_BEFORE_FIXING:
-                return self._for_any_sizes()
         self._by_key[key] = variant = self._fixed(key)
         return variant
+
+    def _is_worth_compiling(self, key: _Key, steps: int) -> bool:
+        if not (any(key.sizes) or key.is_short) or len(self._by_key) >= costs.MOST_VARIANTS:
+            return False
+        if not (self._general or self._by_key):
+            return True
+        # Steps are counted, and not seconds, so that a script rounds alike in every run.
+        self._steps[key] += steps
+        return self._steps[key] > costs.STEPS_BEFORE_FIXING
 
     def _fixed(self, key: _Key) -> _Variant:
         values = {x: size for x, size in zip(self._symbols, key.sizes, strict=True) if size}
@@ -172,6 +197,7 @@ class Variants:
             with building_for(self._origin):
                 graph = _with_sizes(self._graph, values)
                 graph.has_short_loops = key.is_short
+                graph.likely_sizes = dict(zip(self._graph.sizes, key.magnitudes, strict=False))
                 return self._compiled(graph)
         except (ArithmeticError, IndexError, ValueError):
             # What cannot be built for these sizes may lie in a branch that no call takes.

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import symtensor as st
-from symtensor import costs
 from tests.helpers import assert_close, evaluate, normal, numba_extended, slope
 
 
@@ -118,14 +117,3 @@ def test_rows_that_never_mix_are_checkpointed_in_blocks(backend):
     for found, expected in zip(f(w, data), (wanted, d_w), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-11)
     assert backend == "numpy" or "scan_chunks_rows: each of 8" in f.source
-
-
-@pytest.mark.parametrize("largest", [0, 2**30])
-def test_a_history_that_is_too_large_gets_checkpoints_unasked(largest, monkeypatch):
-    monkeypatch.setattr(costs, "LARGEST_HISTORY", largest)
-    rate, start = st.vector("rate", 2), np.array([1.0, 2.0, 3.0])
-    end = st.scan(lambda y, _: (y * rate[0] * rate[0], None), start, length=50)[0].sum()
-    slope = st.grad(end, rate)[0]
-    assert any("chunks" in loop.name for loop in st.loops(slope)) == (largest == 0)
-    got = evaluate({rate: [1.01, 0]}, [slope, st.grad(slope, rate)[0]], "python")
-    assert_close(got, [600 * 1.01**99, 600 * 99 * 1.01**98])
