@@ -36,9 +36,16 @@ def recompute_histories(
 
     They need none if their histories are small enough once `split` has cut their rows into blocks.
     """
-    if not _has_large_history(roots, likely) or not _has_large_history(split(roots), likely):
+    if not _has_large_history(roots, likely):
         return None
+    if not _has_large_history(in_blocks := split(roots), likely):
+        return None
+    # Blocks run on threads, but a history that passes from one loop over blocks to another stays.
+    in_blocks = _with_checkpoints(in_blocks, likely)
+    return _with_checkpoints(roots, likely) if _has_large_history(in_blocks, likely) else in_blocks
 
+
+def _with_checkpoints(roots: Sequence[Expr], likely: Mapping[Symbol, int]) -> list[Expr]:
     def in_region(roots: Sequence[Expr], binder: Binder | None) -> Sequence[Expr]:
         nodes = region(roots, binder)
         recomputation = _Recomputation(nodes, roots)
