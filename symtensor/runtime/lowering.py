@@ -10,6 +10,7 @@ from symtensor.codegen.lower.kinds import tiles_suited_to
 from symtensor.codegen.lower.program import lower
 from symtensor.codegen.passes import Roots, run_passes
 from symtensor.expr.graph import requirements_of
+from symtensor.expr.origin import building_for
 from symtensor.expr.size import Requirement
 from symtensor.runtime.graph import FunctionGraph
 
@@ -28,7 +29,9 @@ def lower_graph(
             watch(name, roots)
         names = [root.name or root.alias for root in graph.roots]
         names[len(names) - len(graph.updated) :] = (f"new_{x.name}" for x in graph.updated)
-        program = lower(inputs, roots, names)
+        # A statement that serves no node cites no line, even if a later call asked for this code.
+        with building_for(None):
+            program = lower(inputs, roots, names)
     # A size that seemed to depend on data may have turned out not to.
     found = graph.checkable(requirements_of(roots))
     return program, list(dict.fromkeys([*graph.requirements, *found]))

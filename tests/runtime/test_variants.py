@@ -92,3 +92,13 @@ def test_an_index_beyond_the_size_raises_only_where_it_is_reached():
     with pytest.raises(IndexError, match=r"test_variants\.py"):
         f([1, 2], 1)
     assert f([1, 2, 3], 1).tolist() == [3, 6, 9]
+
+
+def test_a_program_for_some_sizes_cites_only_the_model():
+    a, xs = st.vector("a", "n"), st.matrix("xs", "T", "n")
+    loss = st.scan(lambda h, x: (st.tanh(a * h + x), (h * h).sum()), 0 * a, xs)[1].sum()
+    outputs = [loss, st.grad(loss, a)]
+    f = st.function([a, xs], outputs)
+    f(np.ones(3), np.ones((5, 3)))
+    assert "st.scan(" in f.source
+    assert "st.function(" not in f.source and "f(np.ones" not in f.source
