@@ -36,7 +36,7 @@ SAVED_ELEMENTS, SAVED_GROWTH = 64, 4
 #: A function such as `exp` is saved whatever its size, if all such histories of a loop take at most
 #: this many bytes. They then stay in the last cache, from which loading is faster than computing.
 REUSED_BYTES = 2**24
-#: A loop whose history is known to take more bytes gets checkpoints. They cost two more runs of
+#: A loop whose history is known to take more bytes gets checkpoints. They cost another run of
 #: the loop, which is more than a smaller history loses by not fitting the cache.
 LARGEST_HISTORY = 2**30
 #: What is computed from slices of a carry is saved in its place, up to this many times its size.

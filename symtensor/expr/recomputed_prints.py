@@ -19,10 +19,19 @@ from symtensor.expr.rewrite import Rewriter
 
 def with_prints_marked(node: Compound) -> Compound:
     """`node` on the same operands, with the prints inside it marked as recomputed."""
+    return _rebuilt(node, _PrintMarker({}))
+
+
+def without_prints(node: Compound) -> Compound:
+    """`node` on the same operands, with no prints inside it."""
+    return _rebuilt(node, _PrintRemover({}))
+
+
+def _rebuilt(node: Compound, rewriter: Rewriter) -> Compound:
     if not node.has_effect:
         return node
     with building_for(node.origin):
-        result = node.rebuild(_PrintMarker({}))[0]
+        result = node.rebuild(rewriter)[0]
     assert isinstance(result.op, Result)
     return result.op.source
 
@@ -35,6 +44,12 @@ class _PrintMarker(Rewriter):
         if isinstance(node.op, DebugPrint):
             return replace(node.op, is_recomputed=True)(*map(self.operand, node.inputs))
         return super().expr(node)
+
+
+class _PrintRemover(_PrintMarker):
+    def expr(self, node: Expr) -> Expr:
+        is_print = isinstance(node.op, DebugPrint)
+        return self.operand(node.inputs[0]) if is_print else super().expr(node)
 
 
 def without_repeated_prints(roots: Sequence[Expr]) -> list[Expr]:

@@ -43,7 +43,8 @@ def variants_of(graph: FunctionGraph, name: str, fixes_sizes: bool) -> Variants 
         return None
     symbols = _state_sizes(graph, nodes) if fixes_sizes else []
     reusable = reusable_bytes(nodes) if fixes_sizes else []
-    histories = [x for x in history_bytes(nodes) if set() < _symbols([x]) <= set(graph.sizes)]
+    named = (x for x in history_bytes(nodes) if not isinstance(x, int))
+    histories = [x for x in named if _symbols([x]) <= set(graph.sizes)]
     if not (symbols or reusable or histories):
         return None
     return Variants(graph, name, symbols, reusable, histories)
@@ -114,8 +115,8 @@ class _Key(NamedTuple):
     #: The sizes of the state. One that is 0 here stays named.
     sizes: tuple[int, ...]
     is_short: bool
-    #: If a history may be too large, the powers of two that all the named sizes round up to.
-    magnitudes: tuple[int, ...]
+    #: If a history may be too large, the number of binary digits in its size, and otherwise 0.
+    magnitude: int
 
 
 class _Variant(NamedTuple):
@@ -157,7 +158,7 @@ class Variants:
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         sizes = tuple([arrays[i].shape[axis] for i, axis in self._axes])
         key, steps = self._seen.get(sizes) or self._measure(sizes)
-        self._latest = variant = self._by_key.get(key) or self._choose(key, steps)
+        self._latest = variant = self._by_key.get(key) or self._choose(key, steps, sizes)
         return variant.run(*arrays)
 
     def _measure(self, sizes: tuple[int, ...]) -> tuple[_Key, int]:
@@ -167,20 +168,23 @@ class Variants:
         reusable = [substitute(x, bound.__getitem__) for x in self._reusable]
         is_short = bool(reusable) and max(reusable) <= costs.REUSED_BYTES
         histories = (substitute(x, bound.__getitem__) for x in self._histories)
-        is_long = max(histories, default=0) > costs.LARGEST_HISTORY
-        magnitudes = tuple(1 << (size - 1).bit_length() for size in sizes) if is_long else ()
+        largest = max(histories, default=0)
+        magnitude = largest.bit_length() if largest > costs.LARGEST_HISTORY else 0
         steps = sum(substitute(x, bound.__getitem__) for x in self._lengths)
         if len(self._seen) > _MOST_COUNTED:
             self._seen.clear()
             self._steps.clear()
-        self._seen[sizes] = found = _Key(tuple(fixed), is_short, magnitudes), steps
+        self._seen[sizes] = found = _Key(tuple(fixed), is_short, magnitude), steps
         return found
 
-    def _choose(self, key: _Key, steps: int) -> _Variant:
-        if not (key.magnitudes or self._is_worth_compiling(key, steps)):
-            return self._for_any_sizes()
-        self._by_key[key] = variant = self._fixed(key)
-        return variant
+    def _choose(self, key: _Key, steps: int, sizes: tuple[int, ...]) -> _Variant:
+        if not self._is_worth_compiling(key, steps):
+            if not key.magnitude:
+                return self._for_any_sizes()
+            key = _Key((0,) * len(key.sizes), False, key.magnitude)
+        if key not in self._by_key:
+            self._by_key[key] = self._fixed(key, sizes)
+        return self._by_key[key]
 
     def _is_worth_compiling(self, key: _Key, steps: int) -> bool:
         if not (any(key.sizes) or key.is_short) or len(self._by_key) >= costs.MOST_VARIANTS:
@@ -191,13 +195,14 @@ class Variants:
         self._steps[key] += steps
         return self._steps[key] > costs.STEPS_BEFORE_FIXING
 
-    def _fixed(self, key: _Key) -> _Variant:
+    def _fixed(self, key: _Key, sizes: tuple[int, ...]) -> _Variant:
         values = {x: size for x, size in zip(self._symbols, key.sizes, strict=True) if size}
         try:
             with building_for(self._origin):
                 graph = _with_sizes(self._graph, values)
                 graph.has_short_loops = key.is_short
-                graph.likely_sizes = dict(zip(self._graph.sizes, key.magnitudes, strict=False))
+                if key.magnitude:
+                    graph.likely_sizes = dict(zip(self._graph.sizes, sizes, strict=True))
                 return self._compiled(graph)
         except (ArithmeticError, IndexError, ValueError):
             # What cannot be built for these sizes may lie in a branch that no call takes.

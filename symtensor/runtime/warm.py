@@ -100,8 +100,10 @@ def _compiled(graph: FunctionGraph, name: str) -> tuple[CpuProgram, Run]:
         total = program.source.splitlines().count("@kernel")
         return f"kernel {min(done + 1, total)} of {total}"
 
-    with compiling(name, stage), machine_code.collector_paused():
-        program = CpuProgram(graph, name, compiled=True)
+    with compiling(name, stage):
+        with machine_code.collecting_rarely():
+            program = CpuProgram(graph, name, compiled=True)
+            import symtensor.codegen.cpu.support.compiled  # noqa: F401  (numba is many objects)
         return program, program.load()
 
 

@@ -62,6 +62,25 @@ def test_a_named_length_has_checkpoints_only_in_long_calls(kind):
         assert ("for chunk in" in f.source) == (steps > 100)
 
 
+def test_a_length_that_is_a_difference():
+    w, xs, skipped = st.vector("w", WIDTH), st.vector("xs", "T"), st.vector("skipped", "K")
+    loss = scanned(w, xs[skipped.shape[0] :])
+    f = st.function([w, xs, skipped], [loss, st.grad(loss, w)])
+    at, data = arguments(500)
+    assert_close(np.hstack(f(at, data, np.zeros(300))), by_complex_steps(at, data[300:]))
+    assert "for chunk in" in f.source
+
+
+def test_long_calls_share_a_program_for_other_states():
+    w, xs = st.vector("w", "n"), st.vector("xs", "T")
+    last, _ = st.scan(lambda h, x: (w * h + x, None), 0 * w, xs)
+    f, sources = st.function([w, xs], st.grad(last.sum(), w)), set()
+    for n in (8, 9, 10, 11):
+        assert_close(f(np.ones(n), np.ones(64)), np.full(n, 64 * 63 / 2))
+        sources.add(f.source)
+    assert len(sources) == 2 and all("for chunk in" in source for source in sources)
+
+
 def test_second_derivatives():
     rate, start = st.vector("rate", 2), np.array([1.0, 2.0, 3.0])
     end = st.scan(lambda y, _: (y * rate[0] * rate[0], None), start, length=50)[0].sum()
@@ -85,11 +104,17 @@ def test_a_failure_cites_its_step():
         evaluate({m: np.eye(2), scales: np.arange(100.0) - 57}, [loss, st.grad(loss, m)], "python")
 
 
-def test_a_step_prints_once(capsys):
+@pytest.mark.parametrize("has_value", [False, True])
+def test_a_step_prints_once(capsys, has_value):
     a = st.scalar("a")
     last, _ = st.scan(lambda h, _: (st.sin(st.debug_print("h", a * h)), None), 1.0, length=200)
-    evaluate({a: 0.5}, [last, st.grad(last, a)], "python")
+    f = st.function([a], [st.grad(last, a), *[last] * has_value], backend="python")
+    h, slope = 1.0, 0.0
+    for _ in range(200):
+        h, slope = np.sin(1.5 * h), np.cos(1.5 * h) * (h + 1.5 * slope)
+    assert_close(f(1.5)[0], slope)
     assert len(capsys.readouterr().out.splitlines()) == 200
+    assert "for chunk in" in f.source
 
 
 def test_on_cuda(cupy):

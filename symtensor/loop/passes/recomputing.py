@@ -12,9 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from symtensor import costs
-from symtensor.expr.graph import all_nodes, region, users_of
+from symtensor.expr.graph import Compound, all_nodes, region, users_of
 from symtensor.expr.node import Binder, Expr, Node
 from symtensor.expr.origin import building_for
+from symtensor.expr.recomputed_prints import without_prints
 from symtensor.expr.rewrite import edit, in_every_region
 from symtensor.expr.size import Dim, Symbol, leaves_of, substitute
 from symtensor.loop.loop import For, Loop
@@ -24,6 +25,7 @@ from symtensor.loop.passes.checkpointing import Chunk, above_root
 def history_bytes(nodes: Sequence[Node]) -> list[Dim]:
     """For each backward loop, the most that it can read from histories."""
     loops = (x for x in nodes if isinstance(x, Loop) and x.header.is_adjoint)
+    # An argument has no deps, and takes no memory of ours.
     return [_bytes([x for x in loop.sequences if x.deps]) for loop in loops]
 
 
@@ -40,9 +42,10 @@ def recompute_histories(
         return None
     if not _has_large_history(in_blocks := split(roots), likely):
         return None
-    # Blocks run on threads, but a history that passes from one loop over blocks to another stays.
-    in_blocks = _with_checkpoints(in_blocks, likely)
-    return _with_checkpoints(roots, likely) if _has_large_history(in_blocks, likely) else in_blocks
+    # Checkpoints within blocks are best, since blocks run on threads. They cannot shorten a history
+    # that is written in one loop over blocks and read in another. Then the rows stay together.
+    both = _with_checkpoints(in_blocks, likely)
+    return _with_checkpoints(roots, likely) if _has_large_history(both, likely) else both
 
 
 def _with_checkpoints(roots: Sequence[Expr], likely: Mapping[Symbol, int]) -> list[Expr]:
@@ -55,13 +58,17 @@ def _with_checkpoints(roots: Sequence[Expr], likely: Mapping[Symbol, int]) -> li
         edits = {
             old: new
             for loop, chunked in recomputation.done.items()
-            # A failure of the user's own loop should cite the step, and not a chunk.
-            if loop.header.is_adjoint or not loop.can_fail
+            if not _stays_whole(loop)
             for old, new in zip(loop.results, chunked.finals, strict=True)
         }
         return edit(roots, edits, binder) if edits else roots
 
     return in_every_region(roots, in_region)
+
+
+def _stays_whole(loop: Loop) -> bool:
+    """Whether a loop also runs as written, so that a failure cites its step and not a chunk."""
+    return loop.can_fail and not (loop.header.is_adjoint or loop.has_effect)
 
 
 def _has_large_history(roots: Sequence[Expr], likely: Mapping[Symbol, int]) -> bool:
@@ -82,7 +89,7 @@ class _Recomputation:
     """The loops of one region that run in chunks."""
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Expr]) -> None:
-        self._users, self._roots = users_of(nodes), set(roots)
+        self._nodes, self._users, self._roots = set(nodes), users_of(nodes), set(roots)
         # Loops of one length must have the very same chunks.
         self.period_for = functools.cache(above_root)
         self.done: dict[Loop, Loop] = {}
@@ -91,7 +98,10 @@ class _Recomputation:
         """Whether `x` is only ever walked by loops, and can be computed again."""
         if not isinstance(x, For) or x in self._roots:
             return False
-        if x.loop.has_effect or x.loop.header.has_checkpoints:
+        if x.loop.header.has_checkpoints:
+            return False
+        # An effect must happen once: in the loop over chunks, which then replaces this one.
+        if x.loop.has_effect and (x.loop not in self._nodes or without_prints(x.loop).has_effect):
             return False
         users = self._users.get(x, ())
         return all(isinstance(user, Loop) and x in set(user.sequences) for user in users)
@@ -123,7 +133,7 @@ class _RecomputingChunk(Chunk):
     def __init__(self, loop: Loop, recomputation: _Recomputation) -> None:
         super().__init__(loop, recomputation.period_for(loop.length))
         self._recomputation = recomputation
-        self._runs: dict[Loop, Loop] = {}
+        self._runs: dict[Loop, Compound] = {}
 
     def rows(self, sequence: Expr) -> Expr:
         if not self._recomputation.is_history(sequence):
@@ -134,5 +144,6 @@ class _RecomputingChunk(Chunk):
             feeds = [self.step.feed(x, carry.param.name) for x, carry in checkpoints]
             self.feeds += feeds
             with building_for(source.origin):
-                self._runs[source] = self.steps_of(source, [feed.param for feed in feeds])
+                run = self.steps_of(source, [feed.param for feed in feeds])
+            self._runs[source] = without_prints(run)
         return self._runs[source].results[sequence.op.index]  # type: ignore[attr-defined]

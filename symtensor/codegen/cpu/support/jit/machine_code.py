@@ -33,6 +33,7 @@ if hasattr(os, "register_at_fork"):
 #: The symbols of BLAS and LAPACK go on with the library and the routine, as in "blas_dgemm".
 SCIPY_PREFIX = "symtensor_scipy_"
 _NUMBA_SETTINGS = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "BOUNDSCHECK")
+_YOUNG_OBJECTS = 50_000
 
 _addresses: dict[str, int] = {}
 _finders: list[Callable[[str], int | None]] = []
@@ -114,8 +115,9 @@ def load_kept(key: str) -> int | None:
 
 def _load_new(key: str, build: Callable[[str], llvm.ModuleRef], cacheable: bool) -> int:
     name = f"symtensor_{key}"
-    with compiling(), collector_paused():
-        module = build(name)
+    with compiling():
+        with collecting_rarely():
+            module = build(name)
         optimise(module, name)
         entry = " ".join(_imports(module)).encode() + b"\n" + target_machine().emit_object(module)
         if missing := _missing_symbols(entry):
@@ -134,16 +136,18 @@ def _add(key: str, entry: bytes) -> int:
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that stay alive, which the collector would visit in vain."""
-    with _lock:  # or a fork could leave its child without a collector
-        enabled = gc.isenabled()
+def collecting_rarely() -> Iterator[None]:
+    """Compiling makes many objects that stay alive, which the collector would visit in vain.
+
+    This is for work in Python. While LLVM works, only other threads would gather garbage.
+    """
+    with _lock:  # so that neither a fork nor another compilation keeps the change
+        young, *older = gc.get_threshold()
         try:
-            gc.disable()
+            gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
             yield
         finally:
-            if enabled:
-                gc.enable()
+            gc.set_threshold(young, *older)
 
 
 def optimise(module: llvm.ModuleRef, name: str) -> None:
