@@ -8,6 +8,13 @@ import numpy as np
 MAX_VALUES = 200  # the C compiler needs minutes and gigabytes for a larger scalar graph
 
 
+class Cells(np.ndarray):
+    """Symbols whose scalars stay arrays, so that NumPy broadcasts them and CasADi does not."""
+
+    def __getitem__(self, index):
+        return super().__getitem__((*np.index_exp[index], ...))
+
+
 def casadi(loss, params, data):
     import casadi as ca
 
@@ -18,11 +25,11 @@ def casadi(loss, params, data):
         if isinstance(a, ca.SX):
             box = np.empty((), object)
             box[()] = a
-            return box
-        return np.asarray(a, object)
+            return box.view(Cells)
+        return np.asarray(a, object).view(Cells)
 
     def unpack(vector, shape):
-        return np.fromiter(ca.vertsplit(vector), object).reshape(shape)
+        return cells(np.fromiter(ca.vertsplit(vector), object).reshape(shape))
 
     def symbols(shape):
         return unpack(ca.SX.sym("s", int(np.prod(shape))), shape)

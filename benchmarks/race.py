@@ -179,6 +179,7 @@ def parse_arguments():
 
 def main():
     args = parse_arguments()
+    report.compile_bytecode()
     table, groups = {}, {}
     for name, workload in load_workloads(args.workloads).items():
         if args.names and not {name, workload.group} & set(args.names):

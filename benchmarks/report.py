@@ -4,6 +4,7 @@
 `table` maps each workload to its rows.
 """
 
+import compileall
 import contextlib
 import importlib.metadata
 import os
@@ -18,6 +19,11 @@ from entrants import ENTRANTS, OURS, PEERS
 REPOSITORY = Path(__file__).resolve().parents[1]
 PACKAGES = ("numba", "numpy", "scipy", "jax", "pytensor", "casadi", "torch")
 UNSUPPORTED, FAILED, CRASHED, WRONG = "unsupported", "failed", "crashed", "WRONG RESULT"
+
+
+def compile_bytecode():
+    """pip has done this for the peers. Without it, each first result pays to parse the package."""
+    compileall.compile_dir(REPOSITORY / "symtensor", quiet=1)
 
 
 def timings(rows, key):

@@ -128,6 +128,7 @@ def main():
     if args.one:
         print(*first_result(*args.one))
         return
+    report.compile_bytecode()
     times = {name: row_of(name, args.rounds) for name in args.names}
     times["geometric mean"] = list(
         map(statistics.geometric_mean, zip(*times.values(), strict=True))
