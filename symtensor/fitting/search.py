@@ -228,7 +228,7 @@ class Search:
         Formulas lose their digits near a boundary, as gammaln(y + n) - gammaln(n) does for a large
         n, and their errors pass for gains.
         """
-        for i in np.flatnonzero(self._bounded & (self._travelled() > _REMOTE)).tolist():
+        for i in (self._bounded & (self._travelled() > _REMOTE)).nonzero()[0].tolist():
             here, way = self.best, self.best.z[i] - self._start[i]
             is_noisy = self._is_noisy(here, i)
             if not is_noisy and abs(here.gradient[i]) > _LEVEL / 10:

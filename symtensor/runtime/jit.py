@@ -140,7 +140,7 @@ class Jitted:
             call = call._replace(
                 is_data=[a and type(x) is not int for a, x in zip(flags, leaves, strict=True)]
             )
-            trace = self._find(None, call)
+            trace = self._find(None, _kind_of(call), call)
         labels = list(itertools.compress(labels, call.is_data))
         if any(labels):
             trace.pairing.check(labels)
@@ -154,7 +154,7 @@ class Jitted:
         if kind in self._with_integers:
             return None
         try:
-            trace = self._find(key, call)
+            trace = self._find(key, kind, call)
         except TypeError as error:
             if isinstance(error, Unbounded) or not any(type(x) is int for x in call.data):
                 raise
@@ -172,8 +172,8 @@ class Jitted:
         # Only an error needs the name, which is slow to find.
         return _numbers(leaf, f"the argument {argument_labels(self._fn, structure)[position]!r}")
 
-    def _find(self, key: Any, call: Call) -> Trace:
-        kind, shapes = _kind_of(call), tuple(map(np.shape, call.data))
+    def _find(self, key: Any, kind: Any, call: Call) -> Trace:
+        shapes = tuple(map(np.shape, call.data))
         key = (kind, shapes) if key is None else key
         trace = self._traces.get(key)
         if trace is not None and trace.is_current():
