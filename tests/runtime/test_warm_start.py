@@ -2,11 +2,7 @@
 
 import dataclasses
 import linecache
-import os
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +17,7 @@ from symtensor.expr.primitives.convolution import Convolution, Factor
 from symtensor.runtime import cpu, graph_key
 from symtensor.runtime.graph import FunctionGraph
 from symtensor.runtime.graph_key import GraphKey
+from tests.helpers.processes import output_of
 
 USUAL = {
     "rate": 0.5,
@@ -293,9 +290,8 @@ print(sorted({"numba", "symtensor.codegen.passes"} & set(sys.modules)))
 
 @pytest.mark.extended
 def test_a_warm_process_imports_neither_numba_nor_the_passes(tmp_path):
-    settings = os.environ | {"SYMTENSOR_CACHE_DIR": str(tmp_path), "SYMTENSOR_THREADS": "2"}
-    command, root = [sys.executable, "-c", PROGRAM], Path(st.__file__).parents[1]
-    seen = [subprocess.check_output(command, cwd=root, env=settings, text=True) for _ in range(2)]
+    settings = {"SYMTENSOR_CACHE_DIR": str(tmp_path), "SYMTENSOR_THREADS": "2"}
+    seen = [output_of(PROGRAM, **settings) for _ in range(2)]
     assert seen == ["['numba', 'symtensor.codegen.passes']\n", "[]\n"]
 
 
@@ -308,6 +304,4 @@ f = st.function([a, b], [st.linalg.solve(a, b), st.linalg.cholesky(a)])
 x, factor = f(4 * np.eye({order}), np.ones({order}))
 print(x.max(), factor.max(), "scipy.linalg" in sys.modules)
 """
-    root = Path(st.__file__).parents[1]
-    seen = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
-    assert seen == f"0.25 2.0 {needs_lapack}\n"
+    assert output_of(program) == f"0.25 2.0 {needs_lapack}\n"
